@@ -13,6 +13,9 @@ add_project_arguments('-D_GNU_SOURCE', '-DUROCE_VERSION="@0@"'.format(meson.proj
                       '-DUROCE_BINDIR_TO_LIBDIR="@0@"'.format(bindir_to_libdir),
                       '-fvisibility=hidden', '-fno-strict-aliasing', '-Wshadow',
                       '-Wstrict-prototypes', '-Wmissing-prototypes', language: 'c')
+if get_option('b_sanitize') != 'none'
+  add_project_arguments('-DUROCE_INVARIANTS=1', language: 'c')
+endif
 
 root = include_directories('.')
 # rdma-core lends its headers only: this library stands in for libibverbs.
@@ -21,7 +24,9 @@ verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true)
 # Each room adds to these. `stack_sources` is linked into the command, the tests and the
 # benchmarks too; `abi_sources` defines other libraries' symbols, so only liburoce has it.
 # `ethdev_sources` is a module that is loaded on demand, so that liburoce does not link DPDK.
+# `checked_sources` is the part of the stack that has invariants, which the unit tests build again.
 stack_sources = []
+checked_sources = []
 stack_dependencies = [verbs_headers, dependency('threads')]
 abi_sources = []
 abi_link_args = []
@@ -30,12 +35,14 @@ ethdev_sources = []
 ethdev_dependencies = []
 command_sources = []
 
-foreach room : ['stack/base', 'stack/wire', 'stack/mem', 'stack/net', 'stack/transport',
-                'stack/host', 'drivers/shm', 'drivers/ethdev', 'stack/engine', 'stack/uplink',
-                'stack/adapter', 'stack/cm', 'stack/sdp', 'drivers/verbs', 'drivers/rdmacm',
-                'drivers/sockets', 'drivers/libc', 'apps/uroce']
+foreach room : ['stack/base', 'stack/wire', 'stack/mem', 'stack/net', 'stack/ipc', 'stack/transport',
+                'drivers/shm', 'drivers/ethdev', 'stack/host', 'stack/engine', 'stack/observe',
+                'stack/uplink', 'stack/adapter', 'stack/cm', 'stack/sdp', 'stack/abi/verbs',
+                'stack/abi/rdmacm', 'stack/abi/sockets', 'stack/abi/libc', 'apps/uroce']
   subdir(room)
 endforeach
+
+stack_sources += checked_sources
 
 # Fat objects let the command and the many test programs link with no second optimisation.
 stack_archive = static_library('stack', stack_sources, include_directories: root,
@@ -59,7 +66,7 @@ if ethdev_sources.length() > 0
                            include_directories: root, dependencies: ethdev_dependencies,
                            install: true, install_dir: get_option('libdir') / 'uroce')
 endif
-subdir('drivers/verbs/alias')
+subdir('stack/abi/verbs/alias')
 subdir('apps/install')
 alias_target('product', product)
 

@@ -1,4 +1,4 @@
-command_sources += files('main.c', 'options.c', 'run.c')
-subdir('net')
-subdir('cm')
-subdir('watch')
+command_sources += files('main.c', 'options.c')
+foreach group : ['launch', 'connect', 'list', 'observe', 'doctor']
+  subdir(group)
+endforeach

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "drivers/shm/shm.h"
-#include "stack/host/socket.h"
+#include "stack/ipc/socket.h"
 #include "stack/uplink/dpdk.h"
 
 #define MEETING_PLACE "ceiling"

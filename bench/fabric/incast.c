@@ -16,7 +16,7 @@
 
 struct host {
 	struct transport transport;
-	struct route route;
+	struct egress egress;
 };
 
 /* Host 0 is the one. Flow `n` joins it to host `n + 1`, and has the same QPN at both ends. */
@@ -72,7 +72,7 @@ static struct qp *open_qp(struct run *run, unsigned int from, unsigned int to)
 		.destination = gid_from_ipv4(htobe32(0x0a000001 + to)),
 		.destination_mac = {[4] = to >> 8, to},
 	};
-	struct qp_destination destination = {.route = &run->hosts[from].route};
+	struct qp_destination destination = {.egress = &run->hosts[from].egress};
 	struct qp *qp;
 
 	check(qp_allocate(&wanted, &qp));
@@ -123,7 +123,7 @@ static void open_run(struct run *run)
 		transport->now_is_exact = true;
 		transport->go_back_n = run->incast.go_back_n;
 		check(timers_reserve(&transport->timers, i ? 1 : senders));
-		route_init(&run->hosts[i].route, &run->network->ports[i].link);
+		egress_init(&run->hosts[i].egress, &run->network->ports[i].link);
 	}
 	for (unsigned int i = 0; i < senders; i++) {
 		run->flows[i].at_one = open_qp(run, 0, i + 1);

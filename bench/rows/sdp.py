@@ -69,7 +69,7 @@ def rstream(pair: Pair) -> Probe:
 
 
 def idle_kib(pair: Pair) -> float:
-    peers = [sys.executable, str(product.SOURCE / "test/sockets/peers.py")]
+    peers = [sys.executable, str(product.SOURCE / "test/abi/sockets/peers.py")]
     _, client = pair.with_options(ONLY).run(
         [*peers, "echo", PORT], [*peers, "crowd", pair.server.address, PORT, CROWD], PORT
     )

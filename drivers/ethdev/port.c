@@ -29,7 +29,7 @@ static struct profile profile;
 static enum ethdev_kind kind;
 static uint16_t port_id;
 static struct queue_terms terms;
-static struct queue *queues[ETHDEV_QUEUES_MAX];
+static struct port_queue *queues[ETHDEV_QUEUES_MAX];
 static _Atomic unsigned int queue_count;
 static bool memif_client;
 static uint64_t redial_ns;
@@ -106,7 +106,7 @@ static int add_queue(uint16_t id, int numa_node)
 			       4 * (QUEUE_BATCH + LINK_BURST) + CHAIN_EXTRA * QUEUE_BATCH;
 	struct rte_mempool *pool = pool_create(id, buffers, profile.buffer_size, numa_node);
 	int socket = rte_eal_has_hugepages() ? numa_node : SOCKET_ID_ANY;
-	struct queue *queue = pool ? rte_malloc_socket(NULL, sizeof(*queue), 0, socket) : NULL;
+	struct port_queue *queue = pool ? rte_malloc_socket(NULL, sizeof(*queue), 0, socket) : NULL;
 	int error;
 
 	if (!queue) {
@@ -152,7 +152,7 @@ static int restart(void)
 }
 
 /* A driver that cannot stop one queue has only one, so no other holder's mbufs are touched. */
-static void purge(const struct queue *queue)
+static void purge(const struct port_queue *queue)
 {
 	pthread_mutex_lock(&control_lock);
 	if (!ended &&
@@ -221,7 +221,7 @@ static void undo_open(void)
 	if (device.device)
 		rte_dev_remove(device.device);
 	while (queue_count) {
-		struct queue *queue = queues[--queue_count];
+		struct port_queue *queue = queues[--queue_count];
 
 		rte_mempool_free(queue->pool);
 		rte_free(queue);

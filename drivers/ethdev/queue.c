@@ -16,22 +16,22 @@
 /* Several times what a full ring takes at 1 Gb/s. */
 #define DRAIN_NS (200 * MILLISECOND)
 
-static struct queue *sender(struct link_tx *link)
+static struct port_queue *sender(struct link_tx *link)
 {
-	return container_of(link, struct queue, tx);
+	return container_of(link, struct port_queue, tx);
 }
 
-static struct queue *receiver(struct link_rx *link)
+static struct port_queue *receiver(struct link_rx *link)
 {
-	return container_of(link, struct queue, rx);
+	return container_of(link, struct port_queue, rx);
 }
 
-static void count_discarded(struct queue *queue, unsigned int count)
+static void count_discarded(struct port_queue *queue, unsigned int count)
 {
 	store_relaxed(&queue->discarded, load_relaxed(&queue->discarded) + count);
 }
 
-COLD static void discard(struct queue *queue)
+COLD static void discard(struct port_queue *queue)
 {
 	rte_pktmbuf_free_bulk(queue->queued, queue->queued_count);
 	count_discarded(queue, queue->queued_count);
@@ -41,7 +41,7 @@ COLD static void discard(struct queue *queue)
 	queue->stalled_ns = 0;
 }
 
-static void leave(struct queue *queue)
+static void leave(struct port_queue *queue)
 {
 	/* Pairs with the acquire in queues_shut(). */
 	store_release(&queue->bursting, false);
@@ -51,7 +51,7 @@ static void leave(struct queue *queue)
  * A lock or a fence here would wait, at every burst, for all stores to the peer's cache lines. So
  * the fence between this store and this load is made by queues_shut(), with membarrier().
  */
-static bool enter(struct queue *queue)
+static bool enter(struct port_queue *queue)
 {
 	store_relaxed(&queue->bursting, true);
 	atomic_signal_fence(memory_order_seq_cst);
@@ -62,7 +62,7 @@ static bool enter(struct queue *queue)
 	return false;
 }
 
-void queues_shut(struct queue *const *queues, unsigned int count)
+void queues_shut(struct port_queue *const *queues, unsigned int count)
 {
 	bool were_open = false;
 
@@ -77,18 +77,18 @@ void queues_shut(struct queue *const *queues, unsigned int count)
 			sched_yield();
 }
 
-void queues_open(struct queue *const *queues, unsigned int count)
+void queues_open(struct port_queue *const *queues, unsigned int count)
 {
 	for (unsigned int i = 0; i < count; i++)
 		store_release(&queues[i]->open, true);
 }
 
 struct burst {
-	struct queue *queue;
+	struct port_queue *queue;
 	unsigned int sent;
 };
 
-static ALWAYS_INLINE unsigned int transmit(struct queue *queue)
+static ALWAYS_INLINE unsigned int transmit(struct port_queue *queue)
 {
 	return rte_eth_tx_burst(queue->port_id, queue->id, queue->queued, queue->queued_count);
 }
@@ -104,7 +104,7 @@ static void transmit_guarded(void *argument)
  * The application unmapped a payload under the driver, which has sent nothing of this burst. The
  * frames that it had copied by then are on the stack again, from `first_freed` up.
  */
-COLD static unsigned int lose_burst(struct queue *queue, unsigned int first_freed)
+COLD static unsigned int lose_burst(struct port_queue *queue, unsigned int first_freed)
 {
 	const struct pool_stack *stack = queue->stack;
 	unsigned int copied = 0;
@@ -116,7 +116,7 @@ COLD static unsigned int lose_burst(struct queue *queue, unsigned int first_free
 	return queue->queued_count;
 }
 
-static NOINLINE unsigned int transmit_chains(struct queue *queue)
+static NOINLINE unsigned int transmit_chains(struct port_queue *queue)
 {
 	unsigned int first_freed = queue->stack->count;
 	struct burst burst = {queue, 0};
@@ -130,13 +130,13 @@ static NOINLINE unsigned int transmit_chains(struct queue *queue)
 		       : lose_burst(queue, first_freed);
 }
 
-static void flatten(struct queue *queue)
+static void flatten(struct port_queue *queue)
 {
 	chains_flatten(queue->queued, queue->queued_count, queue->terms->guard);
 	queue->has_chains = false;
 }
 
-static void push(struct queue *queue)
+static void push(struct port_queue *queue)
 {
 	unsigned int sent = 0;
 
@@ -160,7 +160,7 @@ static void push(struct queue *queue)
 }
 
 /* An oversized frame is written to nowhere: refusing it would block all that follow it. */
-COLD static uint8_t *reserve_oversized(struct queue *queue)
+COLD static uint8_t *reserve_oversized(struct port_queue *queue)
 {
 	count_discarded(queue, 1);
 	queue->last_was_oversized = true;
@@ -169,7 +169,7 @@ COLD static uint8_t *reserve_oversized(struct queue *queue)
 
 static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UNUSED)
 {
-	struct queue *queue = sender(link);
+	struct port_queue *queue = sender(link);
 	struct pool_stack *stack = queue->stack;
 	struct rte_mbuf *buffer;
 
@@ -193,7 +193,7 @@ static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UN
 
 static void cancel(struct link_tx *link)
 {
-	struct queue *queue = sender(link);
+	struct port_queue *queue = sender(link);
 	struct rte_mbuf *buffer;
 
 	if (queue->last_was_oversized)
@@ -205,7 +205,7 @@ static void cancel(struct link_tx *link)
 
 static void attach(struct link_tx *link, uint8_t *hole, const struct link_payload *payload)
 {
-	struct queue *queue = sender(link);
+	struct port_queue *queue = sender(link);
 
 	if (unlikely(queue->last_was_oversized))
 		return;
@@ -214,7 +214,7 @@ static void attach(struct link_tx *link, uint8_t *hole, const struct link_payloa
 }
 
 /* The descriptor at the greatest offset is the one that was filled last. A shut port is stopped. */
-static bool nic_is_sending(struct queue *queue)
+static bool nic_is_sending(struct port_queue *queue)
 {
 	bool sending;
 
@@ -229,7 +229,7 @@ static bool nic_is_sending(struct queue *queue)
 
 static void recall(struct link_tx *link)
 {
-	struct queue *queue = sender(link);
+	struct port_queue *queue = sender(link);
 	uint64_t give_up_ns = clock_now_ns() + DRAIN_NS;
 
 	flatten(queue);
@@ -244,7 +244,7 @@ static void recall(struct link_tx *link)
 }
 
 /* A full port pushes back. One with no link loses frames as a pulled cable does. */
-COLD static uint64_t wait_for_room(struct queue *queue, uint64_t now_ns)
+COLD static uint64_t wait_for_room(struct port_queue *queue, uint64_t now_ns)
 {
 	struct rte_eth_link link = {.link_status = RTE_ETH_LINK_DOWN};
 
@@ -265,14 +265,14 @@ COLD static uint64_t wait_for_room(struct queue *queue, uint64_t now_ns)
 
 static uint64_t flush(struct link_tx *link, uint64_t now_ns)
 {
-	struct queue *queue = sender(link);
+	struct port_queue *queue = sender(link);
 
 	if (queue->queued_count)
 		push(queue);
 	return likely(!queue->queued_count) ? NEVER : wait_for_room(queue, now_ns);
 }
 
-static void poll_port(struct queue *queue)
+static void poll_port(struct port_queue *queue)
 {
 	unsigned int count = 0;
 
@@ -295,7 +295,7 @@ static void poll_port(struct queue *queue)
 
 static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned int capacity)
 {
-	struct queue *queue = receiver(link);
+	struct port_queue *queue = receiver(link);
 	unsigned int count;
 
 	/* Vector receive paths want whole bursts, whatever the caller has room for. */
@@ -316,7 +316,7 @@ static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned
 
 static void release(struct link_rx *link, unsigned int count)
 {
-	struct queue *queue = receiver(link);
+	struct port_queue *queue = receiver(link);
 	struct rte_mbuf **buffers = queue->received + queue->received_first;
 	struct pool_stack *stack = queue->stack;
 
@@ -342,7 +342,7 @@ static void close_receiver(struct link_rx *link UNUSED)
 {
 }
 
-void queue_init(struct queue *queue, const struct queue_terms *terms, uint16_t id,
+void queue_init(struct port_queue *queue, const struct queue_terms *terms, uint16_t id,
 		struct rte_mempool *pool)
 {
 	static const struct link_tx_ops tx_ops = {reserve, cancel, flush, close_sender};
@@ -350,7 +350,7 @@ void queue_init(struct queue *queue, const struct queue_terms *terms, uint16_t i
 		.receive = receive, .release = release, .close = close_receiver};
 	const struct profile *profile = terms->profile;
 
-	*queue = (struct queue){
+	*queue = (struct port_queue){
 		.tx = {.ops = &tx_ops,
 		       .attacher = profile->reader == READER_NONE ? NULL : &queue->attacher,
 		       .window = profile->window,

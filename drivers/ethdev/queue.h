@@ -7,7 +7,7 @@
 
 #define QUEUE_BATCH 32
 
-struct queue;
+struct port_queue;
 
 /* What the queues of a port have in common. */
 struct queue_terms {
@@ -15,10 +15,10 @@ struct queue_terms {
 	const struct profile *profile;
 	ethdev_guard *guard;
 	/* Drops what the NIC has yet to send. The queue's holder calls it, outside any burst. */
-	void (*purge)(const struct queue *queue);
+	void (*purge)(const struct port_queue *queue);
 };
 
-struct queue {
+struct port_queue {
 	CACHE_ALIGNED struct link_tx tx;
 	struct link_rx rx;
 	/* The gate by which the control path shuts bursts out: see queues_shut(). */
@@ -53,9 +53,9 @@ struct queue {
 };
 
 /* It starts shut. */
-void queue_init(struct queue *queue, const struct queue_terms *terms, uint16_t id,
+void queue_init(struct port_queue *queue, const struct queue_terms *terms, uint16_t id,
 		struct rte_mempool *pool);
 
 /* Returns once no burst is in the driver, nor will be until the queues are opened. */
-void queues_shut(struct queue *const *queues, unsigned int count);
-void queues_open(struct queue *const *queues, unsigned int count);
+void queues_shut(struct port_queue *const *queues, unsigned int count);
+void queues_open(struct port_queue *const *queues, unsigned int count);

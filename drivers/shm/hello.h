@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-#include "stack/host/socket.h"
+#include "stack/ipc/socket.h"
 
 struct shm_hello {
 	struct hello hello;

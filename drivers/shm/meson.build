@@ -1,1 +1,1 @@
-stack_sources += files('receiver.c', 'ring.c', 'sender.c')
+checked_sources += files('receiver.c', 'ring.c', 'sender.c')

@@ -7,6 +7,7 @@
 #include "drivers/shm/shm.h"
 #include "stack/base/counters.h"
 #include "stack/base/descriptor.h"
+#include "stack/base/invariant.h"
 
 #define HEADERS_AHEAD 6
 
@@ -34,7 +35,8 @@ static COLD void break_link(struct receiver *receiver)
 	shutdown(receiver->link.wake_fd, SHUT_RDWR);
 }
 
-/* Each header leads to the next, so in a run of long frames they are guessed. */
+/* Only a header says where the next one is, so the prefetch guesses that the frames are equally
+ * long. */
 static NOINLINE uint32_t take_long(struct ring *ring, uint32_t position, uint32_t header,
 				   struct frame *frame)
 {
@@ -76,6 +78,8 @@ static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned
 			break_link(receiver);
 			break;
 		}
+		INVARIANT(frame->data >= ring->bytes &&
+			  frame->data + length <= ring->bytes + sizeof(ring->bytes));
 		if (!(header & RECORD_ENDS_BURST)) {
 			receiver->ends[count++] = position;
 			continue;

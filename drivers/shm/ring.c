@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "stack/host/memory.h"
+#include "stack/ipc/memory.h"
 
 int ring_create(void)
 {

@@ -13,14 +13,15 @@
 #include "stack/base/clock.h"
 #include "stack/base/counters.h"
 #include "stack/base/descriptor.h"
+#include "stack/base/invariant.h"
 #include "stack/mem/copy.h"
 
 /* A full ring pushes back, so the window only has to be large. */
 #define WINDOW 65536
 #define WRITE_AHEAD (16 * CACHE_LINE)
-/* In a run of long frames, only the headers are sure to go through the cache. */
+/* Long payloads may be written with non-temporal stores, so only their headers are prefetched. */
 #define HEADERS_AHEAD 4
-/* Longer than the stall that a wake-up itself causes, or each would lead to the next. */
+/* A doorbell itself preempts the reader. This is longer than that, or each would cause another. */
 #define UNREAD_NS (50 * MICROSECOND)
 /* A ring that stays full this long drops, as a wire would, so that nothing queues behind it. */
 #define STALL_NS (200 * MILLISECOND)
@@ -43,7 +44,7 @@ struct sender {
 	uint32_t consumed_seen;
 	uint32_t newest_burst;
 	uint64_t unread_since_ns;
-	bool rung;
+	bool doorbell_rung;
 	bool stalled;
 	bool discarded; /* the newest frame went to `discard` */
 	uint8_t discard[FRAME_MAX];
@@ -91,6 +92,8 @@ static ALWAYS_INLINE uint8_t *add_record(struct sender *sender, uint32_t length,
 	uint32_t size = record_size(position, length);
 	uint8_t *frame = record_frame(sender->ring, position, length);
 
+	INVARIANT(position % RECORD_HEADER == 0 && fits(sender, size));
+	INVARIANT(frame + length <= sender->ring->bytes + sizeof(sender->ring->bytes));
 	if (position == sender->published)
 		sender->first_header = header;
 	else
@@ -98,7 +101,8 @@ static ALWAYS_INLINE uint8_t *add_record(struct sender *sender, uint32_t length,
 	sender->before_last = sender->last;
 	sender->last = position;
 	sender->position = record_next(position, size);
-	/* The reader had this line last, and a store that misses holds up all behind it. */
+	/* The line ahead is in the reader's cache, and a store that misses delays all later stores.
+	 */
 	prefetch_for_write(ring_header(
 		sender->ring,
 		position + (length < RECORD_LONG ? WRITE_AHEAD : HEADERS_AHEAD * size)));
@@ -142,11 +146,11 @@ static COLD void ring_doorbell(struct sender *sender)
 
 	count_shared(COUNTER_DOORBELLS, 1);
 	host_send(sender->link.hangup_fd, "", 1, -1);
-	sender->rung = true;
+	sender->doorbell_rung = true;
 	errno = saved_errno;
 }
 
-/* The reader must have left the start of the ring well behind. */
+/* Whether to wrap early, at SHORT_LAP_BYTES. The start of the ring must be mostly free for that. */
 static bool lap_can_end(struct sender *sender)
 {
 	uint32_t offset = sender->position % RING_BYTES;
@@ -177,6 +181,7 @@ static void publish(struct sender *sender)
 	uint32_t header = sender->first_header | MIN(lines, RECORD_LINES_MAX) << RECORD_LINES_SHIFT;
 	uint32_t ending = RECORD_ENDS_BURST | (lap_can_end(sender) ? RECORD_ENDS_LAP : 0);
 
+	INVARIANT(sender->published % CACHE_LINE == 0);
 	if (sender->long_frames_ns)
 		finish_long_frames(sender);
 	if (sender->last == sender->published) {
@@ -193,13 +198,14 @@ static void publish(struct sender *sender)
 	store_release(ring_header(ring, sender->published), header);
 	sender->newest_burst = sender->published;
 	sender->published = sender->position;
-	sender->rung = false;
+	sender->doorbell_rung = false;
 	/* Pairs with the fence in arm(): the reader sees the burst, or we see its wish. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (unlikely(load_relaxed(&ring->wants_doorbell)) &&
 	    atomic_exchange(&ring->wants_doorbell, false))
 		ring_doorbell(sender);
-	/* If the next burst is one line too, its end is ready, and it touches no other line. */
+	/* After a one-line burst, zero the next one's end now, so that it too writes only one line.
+	 */
 	if (!lines && fits(sender, CACHE_LINE)) {
 		sender->cleared = sender->position + CACHE_LINE;
 		store_relaxed(ring_header(ring, sender->cleared), 0);
@@ -219,7 +225,7 @@ static uint64_t check_reader(struct sender *sender, uint64_t now_ns)
 		sender->unread_since_ns = now_ns;
 	sender->consumed_seen = consumed;
 	unread_ns = now_ns - sender->unread_since_ns;
-	if (unread_ns >= UNREAD_NS && !sender->rung)
+	if (unread_ns >= UNREAD_NS && !sender->doorbell_rung)
 		ring_doorbell(sender);
 	sender->stalled = unread_ns >= STALL_NS;
 	return sender->unread_since_ns + MAX(2 * unread_ns, UNREAD_NS);

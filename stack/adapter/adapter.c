@@ -3,22 +3,21 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "stack/adapter/internal.h"
+#include "stack/adapter/adapter.h"
 #include "stack/base/fork.h"
-#include "stack/engine/receivers.h"
-#include "stack/engine/tap.h"
+#include "stack/engine/engines.h"
+#include "stack/engine/yield.h"
 #include "stack/host/directory.h"
+#include "stack/observe/monitor.h"
+#include "stack/observe/observer.h"
+#include "stack/observe/report.h"
 #include "stack/uplink/uplink.h"
 
 #define CANCEL_WAIT_NS (500 * MILLISECOND)
 #define EXIT_WAIT_NS (20 * MILLISECOND)
 
-struct engine *_Atomic lent_engine;
-
 /* Guards starting, which may take long, and is held around whatever holds all the engines. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct engine *engines[LIMIT_ENGINES];
-static atomic_uint engines_made;
 static atomic_bool running;
 static int start_error;
 static bool lcores_taken; /* by this process or one that it was forked from */
@@ -26,32 +25,25 @@ static unsigned int exact_clock_users;
 
 static int add_engine(const struct settings *settings, int cpu)
 {
-	unsigned int index = engines_made;
-	int error = index < LIMIT_ENGINES
-			    ? engine_create(index, cpu, settings->capture, &engines[index])
-			    : -E2BIG;
+	int error = engines_add((struct engine_options){.cpu = cpu,
+							.capture = settings->capture,
+							.monitor = &frame_monitor,
+							.go_back_n = settings->go_back_n,
+							.exact_clock_users = exact_clock_users});
 
-	if (error) {
+	if (error)
 		log_error(
 			"cannot start engine %u: %s. Check `ulimit -n -u`, and name at most %u lcores.",
-			index, strerror(-error), LIMIT_ENGINES);
-		return error;
-	}
-	engines[index]->transport.go_back_n = settings->go_back_n;
-	engines[index]->exact_clock_users = exact_clock_users;
-	engines_made = index + 1;
-	return 0;
+			engines_count(), strerror(-error), LIMIT_ENGINES);
+	return error;
 }
 
 static int add_engines(const struct settings *settings)
 {
 	int error = 0;
 
-	if (lcores_taken || !CPU_COUNT(&settings->lcores)) {
-		error = add_engine(settings, -1);
-		lent_engine = error ? NULL : engines[0];
-		return error;
-	}
+	if (lcores_taken || !CPU_COUNT(&settings->lcores))
+		return add_engine(settings, -1);
 	lcores_taken = true;
 	for (int cpu = 0; cpu < CPU_SETSIZE && !error; cpu++)
 		if (CPU_ISSET(cpu, &settings->lcores))
@@ -66,7 +58,7 @@ static int start(void)
 
 	if (!settings)
 		return settings_error();
-	error = tap_start(settings);
+	error = monitor_start(settings);
 	if (error)
 		return error;
 	error = reactor_start();
@@ -77,12 +69,13 @@ static int start(void)
 	}
 	error = add_engines(settings);
 	if (!error)
-		error = uplink_start(settings, engines, engines_made);
+		error = uplink_start(settings, engines_array(), engines_count());
 	if (error)
 		return error;
 	/* Connected queue pairs work without the directory, and it has said why it failed. */
 	directory_open(geteuid());
 	observer_start();
+	report_counters_at_exit(settings->counters);
 	return 0;
 }
 
@@ -108,30 +101,6 @@ bool adapter_is_running(void)
 	return running;
 }
 
-struct engine *adapter_engine(unsigned int index)
-{
-	return index < engines_made ? engines[index] : NULL;
-}
-
-struct engine *adapter_next_engine(void)
-{
-	static atomic_uint turn;
-
-	return engines[turn++ % engines_made];
-}
-
-static void lock_engines(void)
-{
-	for (unsigned int i = 0; i < engines_made; i++)
-		engine_lock(engines[i]);
-}
-
-static void unlock_engines(void)
-{
-	for (unsigned int i = engines_made; i--;)
-		engine_unlock(engines[i]);
-}
-
 static void lock_adapter(void)
 {
 	pthread_mutex_lock(&lock);
@@ -145,21 +114,13 @@ static void unlock_adapter(void)
 void adapter_stop_engines(void)
 {
 	lock_adapter();
-	lock_engines();
+	engines_lock();
 }
 
 void adapter_resume_engines(void)
 {
-	unlock_engines();
+	engines_unlock();
 	unlock_adapter();
-}
-
-void adapter_wait_for_engines(void)
-{
-	for (unsigned int i = 0; i < engines_made; i++) {
-		engine_lock(engines[i]);
-		engine_unlock(engines[i]);
-	}
 }
 
 /* A thread that took an engine before the change is open to cancellation, so it is waited for. */
@@ -170,9 +131,9 @@ void adapter_expect_cancellation(bool expected)
 	cancellation_expected = expected;
 	if (!expected || settled)
 		return;
-	for (unsigned int i = 0; i < engines_made; i++)
-		if (engine_lock_by(engines[i], clock_now_ns() + CANCEL_WAIT_NS))
-			engine_unlock(engines[i]);
+	for (unsigned int i = 0; i < engines_count(); i++)
+		if (engine_lock_by(engines_at(i), clock_now_ns() + CANCEL_WAIT_NS))
+			engine_unlock(engines_at(i));
 	settled = true;
 }
 
@@ -180,75 +141,55 @@ void adapter_want_exact_clock(int change)
 {
 	lock_adapter();
 	exact_clock_users += change;
-	for (unsigned int i = 0; i < engines_made; i++)
-		engines[i]->exact_clock_users = exact_clock_users;
+	for (unsigned int i = 0; i < engines_count(); i++)
+		engines_at(i)->exact_clock_users = exact_clock_users;
 	unlock_adapter();
 }
 
 bool adapter_poll(void)
 {
-	struct engine *engine = load_acquire(&lent_engine);
+	struct engine *engine = load_acquire(&inline_engine);
 	bool busy = engine && engine_poll(engine);
 
-	pace_polling(engine, busy);
+	yield_after_poll(engine, busy);
 	return busy;
 }
 
 void adapter_rest(void)
 {
-	struct engine *engine = load_acquire(&lent_engine);
+	struct engine *engine = load_acquire(&inline_engine);
 
 	if (engine)
 		engine_rest(engine);
 }
 
-void adapter_read_counters(uint64_t totals[COUNTERS])
-{
-	for (size_t counter = 0; counter < COUNTERS; counter++) {
-		totals[counter] = shared_counters.value[counter];
-		for (unsigned int i = 0; i < engines_made; i++)
-			totals[counter] += engines[i]->transport.counters.value[counter];
-	}
-}
-
 uint32_t adapter_home_qpn(void)
 {
-	return engine_home_qpn(engines[0]);
+	return engine_home_qpn(engines_at(0));
 }
 
-int adapter_send_management(const struct path *path, const void *mad)
+int adapter_send_mad(const struct path *path, const void *mad)
 {
 	int error = adapter_start();
 
 	if (error)
 		return error;
-	engine_enter(engines[0]);
-	error = management_send(engines[0], path, mad);
-	engine_leave(engines[0]);
+	engine_enter(engines_at(0));
+	error = gsi_send(&engines_at(0)->host, path, mad);
+	engine_leave(engines_at(0));
 	return error;
 }
 
-/* Their links are the parent's, so they are left as they are, for inherited queue pairs to see. */
-static void disown_engines(void)
+static void unlock_in_child(void)
 {
-	for (unsigned int i = 0; i < engines_made; i++)
-		engines[i]->mode = ENGINE_INHERITED;
-	unlock_engines();
-	engines_made = 0;
-	lent_engine = NULL;
 	running = false;
 	start_error = 0;
-	multicast_forget();
-}
-
-CONSTRUCTOR(RANK_ENGINES) static void follow_forks_with_engines(void)
-{
-	pthread_atfork(lock_engines, unlock_engines, disown_engines);
+	unlock_adapter();
 }
 
 CONSTRUCTOR(RANK_ADAPTER) static void follow_forks(void)
 {
-	pthread_atfork(lock_adapter, unlock_adapter, unlock_adapter);
+	pthread_atfork(lock_adapter, unlock_adapter, unlock_in_child);
 }
 
 /* Hardware would have sent the last ACKs and posts by now. */
@@ -256,8 +197,8 @@ static void send_what_is_left(struct engine *engine, uint64_t give_up_ns)
 {
 	if (!engine_lock_by(engine, give_up_ns))
 		return;
-	engine_take_rung(engine);
-	receivers_activate_all(engine);
+	lcore_take_doorbells(engine);
+	receivers_activate_all(&engine->receivers);
 	transport_release_acks(&engine->transport);
 	/* Whole rounds, since a multicast leaves only once the engine has received it itself. */
 	do
@@ -271,6 +212,6 @@ static void send_what_is_left(struct engine *engine, uint64_t give_up_ns)
 
 DESTRUCTOR(RANK_ADAPTER) static void at_exit(void)
 {
-	for (unsigned int i = 0; running && i < engines_made; i++)
-		send_what_is_left(engines[i], clock_now_ns() + EXIT_WAIT_NS);
+	for (unsigned int i = 0; running && i < engines_count(); i++)
+		send_what_is_left(engines_at(i), clock_now_ns() + EXIT_WAIT_NS);
 }

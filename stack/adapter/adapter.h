@@ -12,7 +12,7 @@
 #pragma once
 
 #include "stack/base/counters.h"
-#include "stack/engine/management.h"
+#include "stack/host/gsi.h"
 #include "stack/mem/region.h"
 #include "stack/transport/cq.h"
 #include "stack/transport/limits.h"
@@ -24,7 +24,7 @@ int adapter_start(void);
 bool adapter_is_running(void);
 
 /*
- * Lends this thread to the engine for one round. Returns whether anything arrived or was sent.
+ * Runs one round of the inline engine. Returns whether anything arrived or was sent.
  * After a long run of empty rounds it yields the core.
  */
 bool adapter_poll(void);
@@ -38,14 +38,17 @@ void adapter_rest(void);
  */
 void adapter_expect_cancellation(bool expected);
 
-/* The process's counters, summed. */
-void adapter_read_counters(uint64_t totals[COUNTERS]);
+/* Holds every engine, and keeps the adapter from starting meanwhile. */
+void adapter_stop_engines(void);
+void adapter_resume_engines(void);
+/* Counts the completion queues that want timestamps. */
+void adapter_want_exact_clock(int change);
 
 /* A QPN in a block that this process holds: steering to it leads here. After adapter_start(). */
 uint32_t adapter_home_qpn(void);
 
 /* Sends MAD_LENGTH bytes from QP1 to QP1. It never waits: -EAGAIN means that the link is full. */
-int adapter_send_management(const struct path *path, const void *mad);
+int adapter_send_mad(const struct path *path, const void *mad);
 
 /* Memory. */
 
@@ -88,7 +91,7 @@ int qp_post_receive(struct qp *qp, struct ibv_recv_wr *request, struct ibv_recv_
 
 /* For posting in place: see send_queue.h, and ring after send_queue_commit(). */
 struct send_queue *qp_send_queue(struct qp *qp);
-int qp_ring(struct qp *qp);
+int qp_ring_doorbell(struct qp *qp);
 
 int qp_attach_multicast(struct qp *qp, const union ibv_gid *group);
 int qp_detach_multicast(struct qp *qp, const union ibv_gid *group);

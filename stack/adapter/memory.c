@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "stack/adapter/internal.h"
+#include "stack/adapter/adapter.h"
 #include "stack/base/fork.h"
+#include "stack/engine/engines.h"
 
 /* Made at first use, and only touched as far as it fills. */
 static struct key_table *keys;
@@ -52,7 +53,7 @@ int region_destroy(struct region *region)
 
 	if (error)
 		return error;
-	adapter_wait_for_engines();
+	engines_quiesce();
 	region_free(region);
 	return 0;
 }

@@ -1,2 +1,1 @@
-stack_sources += files('adapter.c', 'memory.c', 'placement.c', 'queue_pairs.c', 'queues.c',
-                       'observer.c', 'report.c')
+stack_sources += files('adapter.c', 'memory.c', 'placement.c', 'queue_pairs.c', 'queues.c')

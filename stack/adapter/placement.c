@@ -9,7 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "stack/adapter/internal.h"
+#include "stack/adapter/placement.h"
+#include "stack/engine/engines.h"
 
 static void move_to(int node, const void *bytes, size_t length)
 {
@@ -24,7 +25,7 @@ static void move_to(int node, const void *bytes, size_t length)
 		numa_move_pages(0, 1, &(void *){(void *)page}, &node, &status, MPOL_MF_MOVE);
 }
 
-void qp_move_near(struct qp *qp, int cpu)
+static void move_near(struct qp *qp, int cpu)
 {
 	const struct send_queue *sends = &qp->send_queue;
 	const struct receive_queue *receives = &qp->receive_queue;
@@ -37,4 +38,13 @@ void qp_move_near(struct qp *qp, int cpu)
 	move_to(node, sends->slots, ((size_t)sends->mask + 1) * sends->stride);
 	move_to(node, receives->slots,
 		((size_t)receives->mask + 1) * receive_wqe_size(receives->max_sges));
+}
+
+struct engine *place_qp(struct qp *qp)
+{
+	static atomic_uint turn;
+	struct engine *engine = engines_at(turn++ % engines_count());
+
+	move_near(qp, engine->cpu);
+	return engine;
 }

@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Queue pairs as other threads reach them: each call takes the queue pair's engine. */
-#include "stack/adapter/internal.h"
+#include "stack/adapter/adapter.h"
+#include "stack/adapter/placement.h"
+#include "stack/engine/engines.h"
 #include "stack/host/groups.h"
+#include "stack/host/multicast.h"
 #include "stack/net/port.h"
 #include "stack/uplink/uplink.h"
 
 /* As long as Linux waits for a neighbour. */
 #define RESOLVE_TIMEOUT_NS (3 * SECOND)
 
-static atomic_uint qp_count;
+static atomic_uint live_qps;
 
 static bool inherited(const struct qp *qp)
 {
@@ -20,21 +23,20 @@ static COLD int refuse_inherited(const struct qp *qp)
 	return refuse(EIO, "qp %#x belongs to the process that this one was forked from", qp->qpn);
 }
 
-static int place(struct qp *qp)
+static int give_qpn(struct qp *qp)
 {
-	struct engine *engine = adapter_next_engine();
+	struct engine *engine = place_qp(qp);
 	int error;
 
-	if (qp_count++ >= LIMIT_QPS) {
+	if (live_qps++ >= LIMIT_QPS) {
 		error = refuse(ENOMEM, "create QP: all %u of max_qp are in use", LIMIT_QPS);
 	} else {
-		qp_move_near(qp, engine->cpu);
 		engine_lock(engine);
-		error = engine_add_qp(engine, qp);
+		error = leases_add_qp(&engine->host, qp);
 		engine_unlock(engine);
 	}
 	if (error)
-		qp_count--;
+		live_qps--;
 	return error;
 }
 
@@ -46,7 +48,7 @@ int qp_create(struct qp_attributes *attributes, struct qp **qp)
 		error = qp_allocate(attributes, qp);
 	if (error)
 		return error;
-	error = place(*qp);
+	error = give_qpn(*qp);
 	if (error)
 		qp_free(*qp);
 	return error;
@@ -71,12 +73,12 @@ static int open_path(struct qp *qp, const struct port_info *port, struct ibv_ah_
 static int find_destination(struct engine *engine, uint32_t remote_qpn,
 			    struct qp_destination *destination)
 {
-	struct peer *peer =
-		destination->path.local ? engine_dial(engine, remote_qpn) : &engine->uplink;
+	struct peer *peer = destination->path.local ? peers_dial(&engine->host, remote_qpn)
+						    : &engine->host.peers.uplink;
 
 	if (!peer)
 		return -ENOMEM;
-	destination->route = &peer->route;
+	destination->egress = &peer->egress;
 	return 0;
 }
 
@@ -144,11 +146,11 @@ int qp_destroy(struct qp *qp)
 		/* What was posted to a pinned engine gets the turn it would have had. */
 		transport_transmit(&engine->transport);
 		qp_apply(qp, &reset, IBV_QP_STATE, 0, NULL);
-		engine_remove_qp(engine, qp);
+		leases_remove_qp(&engine->host, qp);
 		engine_leave(engine);
 		path_close(&qp->path);
 	}
-	qp_count--;
+	live_qps--;
 	qp_free(qp);
 	return 0;
 }
@@ -162,7 +164,7 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *request, struct ibv_send_wr 
 		return refuse_inherited(qp);
 	}
 	error = send_queue_post(&qp->send_queue, request, bad);
-	engine_ring(qp);
+	engine_ring_doorbell(qp);
 	return error;
 }
 
@@ -172,7 +174,7 @@ int qp_post_receive(struct qp *qp, struct ibv_recv_wr *request, struct ibv_recv_
 	int error = receive_queue_post(&qp->receive_queue, request, bad, &flush);
 
 	if (unlikely(flush))
-		engine_ring(qp);
+		engine_ring_doorbell(qp);
 	return error;
 }
 
@@ -181,11 +183,11 @@ struct send_queue *qp_send_queue(struct qp *qp)
 	return &qp->send_queue;
 }
 
-int qp_ring(struct qp *qp)
+int qp_ring_doorbell(struct qp *qp)
 {
 	if (unlikely(inherited(qp)))
 		return refuse_inherited(qp);
-	engine_ring(qp);
+	engine_ring_doorbell(qp);
 	return 0;
 }
 

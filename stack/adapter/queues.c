@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Completion queues and shared receive queues, which any engine may be using. */
-#include "stack/adapter/internal.h"
+#include "stack/adapter/adapter.h"
 #include "stack/base/settings.h"
+#include "stack/engine/engines.h"
+#include "stack/engine/yield.h"
 
 int cq_create(struct cq_attributes *attributes, struct cq **cq)
 {
@@ -36,15 +38,15 @@ int cq_destroy(struct cq *cq)
 
 int cq_poll(struct cq *cq, int capacity, struct ibv_wc *completions, uint64_t *timestamps_ns)
 {
-	struct engine *engine = load_acquire(&lent_engine);
+	struct engine *engine = load_acquire(&inline_engine);
 
 	if (!cq_looks_empty(cq)) {
 		if (engine)
-			engine_note_activity(engine, 1);
-		pace_polling(engine, true);
+			note_activity(&engine->progress, 1);
+		yield_after_poll(engine, true);
 	} else {
 		/* A yield comes first, or the caller would act on a queue that has since filled. */
-		pace_polling(engine, engine && engine_poll(engine));
+		yield_after_poll(engine, engine && engine_poll(engine));
 		if (cq_looks_empty(cq))
 			return cq_empty_result(cq);
 	}
@@ -64,7 +66,7 @@ int srq_destroy(struct srq *srq)
 		return refuse(EBUSY, "%u queue pairs still use the shared receive queue",
 			      srq->users);
 	srq_revoke(srq);
-	adapter_wait_for_engines();
+	engines_quiesce();
 	srq_free(srq);
 	return 0;
 }

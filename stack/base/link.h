@@ -40,9 +40,9 @@ struct link_tx_ops {
 	/* Takes back the frame that the last call reserved. */
 	void (*cancel)(struct link_tx *link);
 	/*
-	 * Sends what is queued. `now_ns` may lag by a millisecond. Returns when to call it again
-	 * even if nothing new is queued: 0 for at once, as when the port took only a part; or
-	 * NEVER.
+	 * Sends what is queued. `now_ns` is the engine's time, which may lag: see `now_ns` in
+	 * transport.h. Returns when to call it again even if nothing new is queued: 0 for at once,
+	 * as when the port took only a part; or NEVER.
 	 */
 	uint64_t (*flush)(struct link_tx *link, uint64_t now_ns);
 	void (*close)(struct link_tx *link);

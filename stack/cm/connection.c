@@ -15,12 +15,12 @@
 #define ACK_DELAY 12
 #define RETRY_COUNT_MAX 7
 
-static int refuse_state(const struct connection *connection, const char *verb)
+static int refuse_state(const struct cm_connection *connection, const char *verb)
 {
 	return refuse(EINVAL, "cannot %s a connection in state %d", verb, connection->state);
 }
 
-static int add_offer(struct cm_message *message, struct connection *connection,
+static int add_offer(struct cm_message *message, struct cm_connection *connection,
 		     const struct cm_parameters *parameters)
 {
 	if (parameters->private_length > message_private_room(message->kind))
@@ -37,7 +37,7 @@ static int add_offer(struct cm_message *message, struct connection *connection,
 	return 0;
 }
 
-int connection_connect(struct connection *connection, const struct cm_parameters *parameters,
+int connection_connect(struct cm_connection *connection, const struct cm_parameters *parameters,
 		       uint64_t patience_ns, uint64_t now_ns)
 {
 	struct cm_message request;
@@ -61,7 +61,7 @@ int connection_connect(struct connection *connection, const struct cm_parameters
 	return 0;
 }
 
-static void send_last_word(struct connection *connection, const struct cm_message *message,
+static void send_last_word(struct cm_connection *connection, const struct cm_message *message,
 			   uint64_t now_ns)
 {
 	send_and_keep(connection, message);
@@ -69,7 +69,7 @@ static void send_last_word(struct connection *connection, const struct cm_messag
 	enter_time_wait(connection, now_ns);
 }
 
-int connection_accept(struct connection *connection, const struct cm_parameters *parameters,
+int connection_accept(struct cm_connection *connection, const struct cm_parameters *parameters,
 		      uint64_t now_ns)
 {
 	bool datagram = connection->type == IBV_QPT_UD;
@@ -94,7 +94,7 @@ int connection_accept(struct connection *connection, const struct cm_parameters 
 	return 0;
 }
 
-static struct cm_message compose_rejection(const struct connection *connection,
+static struct cm_message compose_rejection(const struct cm_connection *connection,
 					   enum cm_reason reason)
 {
 	bool datagram = connection->type == IBV_QPT_UD;
@@ -111,7 +111,7 @@ static struct cm_message compose_rejection(const struct connection *connection,
 	return rejection;
 }
 
-int connection_reject(struct connection *connection, enum cm_reason reason,
+int connection_reject(struct cm_connection *connection, enum cm_reason reason,
 		      const void *private_data, size_t length, uint64_t now_ns)
 {
 	struct cm_message rejection = compose_rejection(connection, reason);
@@ -130,7 +130,7 @@ int connection_reject(struct connection *connection, enum cm_reason reason,
 	return 0;
 }
 
-int connection_establish(struct connection *connection)
+int connection_establish(struct cm_connection *connection)
 {
 	struct cm_message ready = compose(connection, CM_RTU);
 
@@ -151,7 +151,7 @@ int connection_establish(struct connection *connection)
 	}
 }
 
-static struct cm_message compose_disconnection(const struct connection *connection)
+static struct cm_message compose_disconnection(const struct cm_connection *connection)
 {
 	struct cm_message request = compose(connection, CM_DREQ);
 
@@ -160,7 +160,7 @@ static struct cm_message compose_disconnection(const struct connection *connecti
 	return request;
 }
 
-int connection_disconnect(struct connection *connection, uint64_t now_ns)
+int connection_disconnect(struct cm_connection *connection, uint64_t now_ns)
 {
 	struct cm_message request;
 
@@ -187,7 +187,7 @@ int connection_disconnect(struct connection *connection, uint64_t now_ns)
 }
 
 /* The reason with which a connection that is not yet agreed is given up, or 0. */
-static enum cm_reason reason_to_leave(const struct connection *connection)
+static enum cm_reason reason_to_leave(const struct cm_connection *connection)
 {
 	switch (connection->state) {
 	case CONNECTION_AWAITS_REP:
@@ -200,7 +200,7 @@ static enum cm_reason reason_to_leave(const struct connection *connection)
 	}
 }
 
-void connection_abandon(struct connection *connection, uint64_t now_ns)
+void connection_abandon(struct cm_connection *connection, uint64_t now_ns)
 {
 	connection->user = NULL;
 	if (connection->state == CONNECTION_NEW || connection->state == CONNECTION_CLOSED) {
@@ -214,7 +214,7 @@ void connection_abandon(struct connection *connection, uint64_t now_ns)
 	make_orphan(connection);
 }
 
-void connection_lose_peer(struct connection *connection, uint64_t now_ns)
+void connection_lose_peer(struct cm_connection *connection, uint64_t now_ns)
 {
 	if (connection->state >= CONNECTION_AWAITS_DISCONNECT)
 		return;
@@ -227,9 +227,9 @@ void connection_lose_peer(struct connection *connection, uint64_t now_ns)
 
 static void say_farewell(const void *node, VISIT visit, int depth UNUSED)
 {
-	struct connection *connection =
-		container_of(*(uint32_t *const *)node, struct connection, id);
-	enum connection_state state = connection->state;
+	struct cm_connection *connection =
+		container_of(*(uint32_t *const *)node, struct cm_connection, id);
+	enum cm_state state = connection->state;
 	struct cm_message farewell;
 
 	if ((visit != postorder && visit != leaf) ||

@@ -17,7 +17,7 @@
 /* How long a message is repeated before its sender gives up. */
 #define PATIENCE_NS (40 * SECOND)
 
-enum connection_state {
+enum cm_state {
 	CONNECTION_NEW,
 	CONNECTION_AWAITS_REP,
 	CONNECTION_AWAITS_ACCEPT,
@@ -37,9 +37,9 @@ struct peer_key {
 	bool listed;
 };
 
-struct connection {
+struct cm_connection {
 	uint32_t id;
-	enum connection_state state;
+	enum cm_state state;
 	struct exchange *exchange;
 	void *user; /* NULL for an orphan */
 
@@ -83,9 +83,9 @@ struct exchange_ops {
 	void (*send)(struct exchange *exchange, const struct way *way,
 		     const uint8_t mad[MAD_LENGTH]);
 	/* Judges a new request. To grant it, set `connection->user`: REQUEST is then reported. */
-	int (*admit)(struct connection *connection, const struct cm_message *request);
+	int (*admit)(struct cm_connection *connection, const struct cm_message *request);
 	/* Only for connections with a user. */
-	void (*report)(struct connection *connection, const struct cm_event *event);
+	void (*report)(struct cm_connection *connection, const struct cm_event *event);
 };
 
 /* Zero it, then set the first group. */
@@ -121,21 +121,21 @@ bool exchange_expire(struct exchange *exchange, uint64_t now_ns);
 void exchange_say_farewell(struct exchange *exchange);
 
 /* Returns NULL when memory or IDs run out. */
-struct connection *connection_create(struct exchange *exchange, void *user);
+struct cm_connection *connection_create(struct exchange *exchange, void *user);
 
 /* The user lets go. The connection ends as its state demands, and then frees itself. */
-void connection_abandon(struct connection *connection, uint64_t now_ns);
+void connection_abandon(struct cm_connection *connection, uint64_t now_ns);
 
 /* These return 0, or -EINVAL in the wrong state or for private data that does not fit. */
-int connection_connect(struct connection *connection, const struct cm_parameters *parameters,
+int connection_connect(struct cm_connection *connection, const struct cm_parameters *parameters,
 		       uint64_t patience_ns, uint64_t now_ns);
-int connection_accept(struct connection *connection, const struct cm_parameters *parameters,
+int connection_accept(struct cm_connection *connection, const struct cm_parameters *parameters,
 		      uint64_t now_ns);
-int connection_reject(struct connection *connection, enum cm_reason reason,
+int connection_reject(struct cm_connection *connection, enum cm_reason reason,
 		      const void *private_data, size_t length, uint64_t now_ns);
 /* -EISCONN if it is established already. */
-int connection_establish(struct connection *connection);
-int connection_disconnect(struct connection *connection, uint64_t now_ns);
+int connection_establish(struct cm_connection *connection);
+int connection_disconnect(struct cm_connection *connection, uint64_t now_ns);
 
 /* The peer is known to be gone, and will answer nothing. */
-void connection_lose_peer(struct connection *connection, uint64_t now_ns);
+void connection_lose_peer(struct cm_connection *connection, uint64_t now_ns);

@@ -5,7 +5,7 @@
 #include "stack/base/log.h"
 #include "stack/cm/id.h"
 #include "stack/cm/ip_header.h"
-#include "stack/cm/post.h"
+#include "stack/cm/mad_queue.h"
 #include "stack/net/port.h"
 
 /* Linux's for RoCE: half a second. */
@@ -81,7 +81,7 @@ static int start_connection(struct cm_id *id, struct cm_parameters parameters)
 	struct ip_header header = {address_gid(&id->local), address_gid(&id->remote),
 				   address_port(&id->local)};
 	size_t room = message_private_room(id->type == IBV_QPT_UD ? CM_SIDR_REQ : CM_REQ);
-	struct connection *connection;
+	struct cm_connection *connection;
 	int error;
 
 	if (id->state != ID_RESOLVED)
@@ -179,7 +179,8 @@ static int attributes_for_init(const struct cm_id *id, struct ibv_qp_attr *attri
 }
 
 /* The RNR timer stays 0, which is the longest, as Linux leaves it. */
-static int attributes_for_rtr(const struct connection *connection, struct ibv_qp_attr *attributes)
+static int attributes_for_rtr(const struct cm_connection *connection,
+			      struct ibv_qp_attr *attributes)
 {
 	int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 	int error = way_to_attributes(&connection->way, &attributes->ah_attr);
@@ -197,7 +198,7 @@ static int attributes_for_rtr(const struct connection *connection, struct ibv_qp
 
 static int attributes_for_rts(const struct cm_id *id, struct ibv_qp_attr *attributes)
 {
-	const struct connection *connection = id->connection;
+	const struct cm_connection *connection = id->connection;
 	int mask = IBV_QP_STATE | IBV_QP_SQ_PSN;
 
 	attributes->sq_psn = connection->send_psn;

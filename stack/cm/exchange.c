@@ -33,29 +33,29 @@ static int compare_peers(const void *a, const void *b)
 	return order ? order : memcmp(&left->address, &right->address, sizeof(left->address));
 }
 
-struct connection *find_by_id(struct exchange *exchange, uint32_t id)
+struct cm_connection *find_by_id(struct exchange *exchange, uint32_t id)
 {
 	uint32_t **found = tfind(&id, &exchange->by_id, compare_ids);
 
-	return found ? container_of(*found, struct connection, id) : NULL;
+	return found ? container_of(*found, struct cm_connection, id) : NULL;
 }
 
-struct connection *find_by_peer_id(struct exchange *exchange, const union ibv_gid *address,
-				   uint32_t id)
+struct cm_connection *find_by_peer_id(struct exchange *exchange, const union ibv_gid *address,
+				      uint32_t id)
 {
 	struct peer_key key = {.address = *address, .number = id};
 	struct peer_key **found = tfind(&key, &exchange->by_peer_id, compare_peers);
 
-	return found ? container_of(*found, struct connection, peer_id) : NULL;
+	return found ? container_of(*found, struct cm_connection, peer_id) : NULL;
 }
 
-struct connection *find_by_peer_qpn(struct exchange *exchange, const union ibv_gid *address,
-				    uint32_t qpn)
+struct cm_connection *find_by_peer_qpn(struct exchange *exchange, const union ibv_gid *address,
+				       uint32_t qpn)
 {
 	struct peer_key key = {.address = *address, .number = qpn};
 	struct peer_key **found = tfind(&key, &exchange->by_peer_qpn, compare_peers);
 
-	return found ? container_of(*found, struct connection, peer_qpn) : NULL;
+	return found ? container_of(*found, struct cm_connection, peer_qpn) : NULL;
 }
 
 static bool list_key(struct peer_key *key, void **tree)
@@ -73,7 +73,7 @@ static void unlist_key(struct peer_key *key, void **tree)
 	key->listed = false;
 }
 
-bool list_peer(struct connection *connection, uint32_t id, uint32_t qpn)
+bool list_peer(struct cm_connection *connection, uint32_t id, uint32_t qpn)
 {
 	struct exchange *exchange = connection->exchange;
 
@@ -87,12 +87,12 @@ bool list_peer(struct connection *connection, uint32_t id, uint32_t qpn)
 	       list_key(&connection->peer_qpn, &exchange->by_peer_qpn);
 }
 
-void unlist_peer_id(struct connection *connection)
+void unlist_peer_id(struct cm_connection *connection)
 {
 	unlist_key(&connection->peer_id, &connection->exchange->by_peer_id);
 }
 
-void unlist_peer_qpn(struct connection *connection)
+void unlist_peer_qpn(struct cm_connection *connection)
 {
 	unlist_key(&connection->peer_qpn, &connection->exchange->by_peer_qpn);
 }
@@ -108,7 +108,7 @@ uint64_t draw_secret(struct exchange *exchange)
 	return exchange->secrets[--exchange->secrets_left];
 }
 
-bool draw_id(struct connection *connection)
+bool draw_id(struct cm_connection *connection)
 {
 	struct exchange *exchange = connection->exchange;
 	uint32_t **node;
@@ -125,19 +125,19 @@ bool draw_id(struct connection *connection)
 	return node;
 }
 
-struct connection *connection_create(struct exchange *exchange, void *user)
+struct cm_connection *connection_create(struct exchange *exchange, void *user)
 {
 	/* With room for every orphan from the start, the table does not follow the rate of churn.
 	 */
 	uint32_t timers = exchange->connections - exchange->orphan_count + ORPHANS_MAX + 1;
-	struct connection *connection;
+	struct cm_connection *connection;
 
 	if (exchange->connections >= CONNECTIONS_MAX || timers_reserve(&exchange->timers, timers))
 		return NULL;
 	connection = malloc(sizeof(*connection));
 	if (!connection)
 		return NULL;
-	*connection = (struct connection){.exchange = exchange, .user = user};
+	*connection = (struct cm_connection){.exchange = exchange, .user = user};
 	if (!draw_id(connection)) {
 		free(connection);
 		return NULL;
@@ -147,7 +147,7 @@ struct connection *connection_create(struct exchange *exchange, void *user)
 	return connection;
 }
 
-void close_connection(struct connection *connection)
+void close_connection(struct cm_connection *connection)
 {
 	struct exchange *exchange = connection->exchange;
 
@@ -164,7 +164,7 @@ void close_connection(struct connection *connection)
 	free(connection);
 }
 
-void make_orphan(struct connection *connection)
+void make_orphan(struct cm_connection *connection)
 {
 	struct exchange *exchange = connection->exchange;
 
@@ -172,10 +172,11 @@ void make_orphan(struct connection *connection)
 		list_init(&exchange->orphans);
 	list_append(&exchange->orphans, &connection->orphan);
 	if (exchange->orphan_count > ORPHANS_MAX)
-		close_connection(container_of(exchange->orphans.next, struct connection, orphan));
+		close_connection(
+			container_of(exchange->orphans.next, struct cm_connection, orphan));
 }
 
-void report(struct connection *connection, enum cm_event_type type, int status,
+void report(struct cm_connection *connection, enum cm_event_type type, int status,
 	    const struct cm_message *cause)
 {
 	struct cm_event event = {.type = type, .status = status};
@@ -192,7 +193,7 @@ void report(struct connection *connection, enum cm_event_type type, int status,
 	connection->exchange->ops->report(connection, &event);
 }
 
-struct cm_message compose(const struct connection *connection, enum cm_kind kind)
+struct cm_message compose(const struct cm_connection *connection, enum cm_kind kind)
 {
 	return (struct cm_message){.kind = kind,
 				   .transaction = connection->transaction,
@@ -209,26 +210,26 @@ void send_once(struct exchange *exchange, const struct way *way, const struct cm
 	exchange->ops->send(exchange, way, mad);
 }
 
-void send_again(struct connection *connection)
+void send_again(struct cm_connection *connection)
 {
 	connection->exchange->ops->send(connection->exchange, &connection->way, connection->last);
 }
 
-void send_and_keep(struct connection *connection, const struct cm_message *message)
+void send_and_keep(struct cm_connection *connection, const struct cm_message *message)
 {
 	message_build(message, connection->last);
 	send_again(connection);
 }
 
-static void wait_for_answer(struct connection *connection, uint64_t now_ns)
+static void wait_for_answer(struct cm_connection *connection, uint64_t now_ns)
 {
 	timer_start(&connection->exchange->timers, &connection->timer,
 		    MIN(now_ns + connection->interval_ns, connection->give_up_ns));
 	connection->interval_ns = MIN(2 * connection->interval_ns, LONGEST_RETRY_NS);
 }
 
-void send_until_answered(struct connection *connection, const struct cm_message *message,
-			 enum connection_state state, uint64_t patience_ns, uint64_t now_ns)
+void send_until_answered(struct cm_connection *connection, const struct cm_message *message,
+			 enum cm_state state, uint64_t patience_ns, uint64_t now_ns)
 {
 	connection->state = state;
 	connection->extended = false;
@@ -239,13 +240,13 @@ void send_until_answered(struct connection *connection, const struct cm_message 
 	wait_for_answer(connection, now_ns);
 }
 
-void rest_in(struct connection *connection, enum connection_state state)
+void rest_in(struct cm_connection *connection, enum cm_state state)
 {
 	connection->state = state;
 	timer_stop(&connection->exchange->timers, &connection->timer);
 }
 
-void enter_time_wait(struct connection *connection, uint64_t now_ns)
+void enter_time_wait(struct cm_connection *connection, uint64_t now_ns)
 {
 	uint64_t wait_ns = 2 * ns_from_exponent(connection->ack_timeout);
 
@@ -255,27 +256,27 @@ void enter_time_wait(struct connection *connection, uint64_t now_ns)
 		    now_ns + MIN(MAX(wait_ns, TIME_WAIT_MIN_NS), TIME_WAIT_MAX_NS));
 }
 
-void leave_time_wait(struct connection *connection)
+void leave_time_wait(struct cm_connection *connection)
 {
 	if (connection->reports_exit)
 		report(connection, CM_EVENT_TIME_WAIT_EXIT, 0, NULL);
 	close_connection(connection);
 }
 
-void become_established(struct connection *connection)
+void become_established(struct cm_connection *connection)
 {
 	rest_in(connection, CONNECTION_ESTABLISHED);
 	count(connection->exchange->counters, COUNTER_CM_ESTABLISHED);
 }
 
-void end_unmade(struct connection *connection, int reason, const struct cm_message *cause,
+void end_unmade(struct cm_connection *connection, int reason, const struct cm_message *cause,
 		uint64_t now_ns)
 {
 	enter_time_wait(connection, now_ns);
 	report(connection, CM_EVENT_REJECTED, reason, cause);
 }
 
-void end_connection(struct connection *connection, int status, uint64_t now_ns)
+void end_connection(struct cm_connection *connection, int status, uint64_t now_ns)
 {
 	unlist_peer_qpn(connection);
 	if (connection->state == CONNECTION_AWAITS_DREP)
@@ -285,7 +286,7 @@ void end_connection(struct connection *connection, int status, uint64_t now_ns)
 	report(connection, CM_EVENT_DISCONNECTED, status, NULL);
 }
 
-static void give_up(struct connection *connection, uint64_t now_ns)
+static void give_up(struct cm_connection *connection, uint64_t now_ns)
 {
 	count(connection->exchange->counters, COUNTER_CM_TIMEOUTS);
 	if (connection->state == CONNECTION_AWAITS_DREP) {
@@ -299,11 +300,11 @@ static void give_up(struct connection *connection, uint64_t now_ns)
 bool exchange_expire(struct exchange *exchange, uint64_t now_ns)
 {
 	struct timer *timer = timers_pop(&exchange->timers, now_ns);
-	struct connection *connection;
+	struct cm_connection *connection;
 
 	if (!timer)
 		return false;
-	connection = container_of(timer, struct connection, timer);
+	connection = container_of(timer, struct cm_connection, timer);
 	if (connection->state == CONNECTION_TIME_WAIT) {
 		leave_time_wait(connection);
 	} else if (now_ns >= connection->give_up_ns) {

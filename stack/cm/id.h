@@ -48,7 +48,7 @@ struct cm_id {
 	bool on_adapter;
 	struct way way;
 	struct next_hop_wait *resolving;
-	struct connection *connection;
+	struct cm_connection *connection;
 	struct list peer_node;
 
 	struct claim listening;
@@ -96,7 +96,7 @@ int id_bind(struct cm_id *id, const union cm_address *address, bool to_connect);
 
 /* listener.c */
 
-int listener_admit(struct connection *connection, const struct cm_message *request);
+int listener_admit(struct cm_connection *connection, const struct cm_message *request);
 void id_leave_backlog(struct cm_id *id);
 
 /* Stops taking requests. Those that the handler has heard of live on. */

@@ -40,7 +40,7 @@ static int refuse_service(const struct cm_message *request, const union ibv_gid 
 	return CM_REASON_INVALID_SERVICE;
 }
 
-static int add_request(struct cm_id *listener, struct connection *connection,
+static int add_request(struct cm_id *listener, struct cm_connection *connection,
 		       const struct ip_header *addresses)
 {
 	struct cm_id *id = malloc(sizeof(*id));
@@ -69,7 +69,7 @@ static int add_request(struct cm_id *listener, struct connection *connection,
 	return ADMISSION_GRANTED;
 }
 
-int listener_admit(struct connection *connection, const struct cm_message *request)
+int listener_admit(struct cm_connection *connection, const struct cm_message *request)
 {
 	struct ip_header addresses;
 	struct cm_id *listener;

@@ -15,7 +15,7 @@
 #include "stack/base/reactor.h"
 #include "stack/cm/id.h"
 #include "stack/cm/ip_header.h"
-#include "stack/cm/post.h"
+#include "stack/cm/mad_queue.h"
 #include "stack/host/directory.h"
 #include "stack/net/port.h"
 
@@ -24,7 +24,7 @@
 #define EXIT_WAIT_NS (100 * MILLISECOND)
 
 static void send_datagram(struct exchange *exchange, const struct way *way, const uint8_t *mad);
-static void report_event(struct connection *connection, const struct cm_event *event);
+static void report_event(struct cm_connection *connection, const struct cm_event *event);
 static void dispatch_task(struct task *task);
 
 static const struct exchange_ops exchange_ops = {send_datagram, listener_admit, report_event};
@@ -78,7 +78,7 @@ int manager_leave(int result)
 static void send_datagram(struct exchange *exchange UNUSED, const struct way *way,
 			  const uint8_t *mad)
 {
-	post_send(way, mad);
+	mad_queue_send(way, mad);
 }
 
 /* Only a datagram brings parameters, and its events are handled before the next one is read. */
@@ -96,7 +96,7 @@ void id_report(struct cm_id *id, const struct cm_event *event)
 		list_append(&ready, &id->ready_node);
 }
 
-static void report_event(struct connection *connection, const struct cm_event *event)
+static void report_event(struct cm_connection *connection, const struct cm_event *event)
 {
 	struct cm_id *id = connection->user;
 
@@ -136,9 +136,9 @@ static bool receive(uint64_t now_ns)
 	struct way way;
 
 	mail = false;
-	delivery = post_receive(&message, &way);
-	if (delivery != POST_MESSAGE)
-		return delivery == POST_SET_ASIDE;
+	delivery = mad_queue_receive(&message, &way);
+	if (delivery != MAD_MESSAGE)
+		return delivery == MAD_SET_ASIDE;
 	if (message_is_request(&message))
 		port_query(&port);
 	if (message_is_request(&message) || message.kind == CM_REP)
@@ -320,7 +320,7 @@ static void in_child(void)
 CONSTRUCTOR(RANK_CM) static void start(void)
 {
 	pthread_atfork(manager_lock, in_parent, in_child);
-	post_start(on_mail);
+	mad_queue_start(on_mail);
 }
 
 /* As the kernel does for a process that exits. A signal's handler may exit with the lock held. */

@@ -19,7 +19,7 @@
 #define REJ_INFORMATION_LENGTH 9
 #define SIDR_REQ_PKEY 4
 
-enum transport {
+enum cm_transport {
 	TRANSPORT_RC = 0,
 	TRANSPORT_UC = 1,
 	TRANSPORT_EXTENDED = 3,
@@ -205,7 +205,7 @@ bool message_parse(struct cm_message *message, const uint8_t mad[MAD_LENGTH])
 /* RoCE has no LIDs, and is never "subnet local". */
 static void build_request(const struct cm_message *message, uint8_t *body)
 {
-	enum transport transport = message->type == IBV_QPT_UC ? TRANSPORT_UC : TRANSPORT_RC;
+	enum cm_transport transport = message->type == IBV_QPT_UC ? TRANSPORT_UC : TRANSPORT_RC;
 
 	if (message->type == IBV_QPT_XRC_RECV) {
 		transport = TRANSPORT_EXTENDED;

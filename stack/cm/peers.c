@@ -10,7 +10,7 @@
 /* The kernel tells nobody when it drops a dead process's lock, so we ask. */
 #define CHECK_INTERVAL_NS (100 * MILLISECOND)
 
-struct peer {
+struct watched_process {
 	uint32_t block;
 	uint32_t owner;
 	struct list ids;
@@ -22,12 +22,12 @@ static void check_peers(struct task *task);
 static struct list peers = LIST_INITIALIZER(peers);
 static struct task checking = {.run = check_peers};
 
-static struct peer *peer_at(struct list *node)
+static struct watched_process *peer_at(struct list *node)
 {
-	return container_of(node, struct peer, node);
+	return container_of(node, struct watched_process, node);
 }
 
-static struct peer *peer_of_block(uint32_t block)
+static struct watched_process *peer_of_block(uint32_t block)
 {
 	list_for_each(node, &peers)
 		if (peer_at(node)->block == block)
@@ -35,7 +35,7 @@ static struct peer *peer_of_block(uint32_t block)
 	return NULL;
 }
 
-static void drop(struct peer *peer)
+static void drop(struct watched_process *peer)
 {
 	list_for_each(node, &peer->ids) {
 		list_remove(node);
@@ -51,7 +51,7 @@ static void check_peers(struct task *task)
 {
 	manager_lock();
 	list_for_each(node, &peers) {
-		struct peer *peer = peer_at(node);
+		struct watched_process *peer = peer_at(node);
 
 		if (list_empty(&peer->ids) || !peer->owner)
 			drop(peer);
@@ -66,7 +66,7 @@ static void check_peers(struct task *task)
 void peer_watch(struct cm_id *id)
 {
 	uint32_t block = id->connection->peer_id.number >> CONNECTION_ID_BITS;
-	struct peer *peer;
+	struct watched_process *peer;
 
 	if (!port_owns(&id->way.remote) || owner_is_us(owner_of_block(block)))
 		return;
@@ -75,7 +75,7 @@ void peer_watch(struct cm_id *id)
 		peer = malloc(sizeof(*peer));
 		if (!peer)
 			return;
-		*peer = (struct peer){.block = block, .owner = owner_of_block(block)};
+		*peer = (struct watched_process){.block = block, .owner = owner_of_block(block)};
 		list_init(&peer->ids);
 		list_append(&peers, &peer->node);
 		reactor_schedule(&checking, clock_now_ns() + CHECK_INTERVAL_NS);
@@ -86,7 +86,7 @@ void peer_watch(struct cm_id *id)
 void peer_heard(const struct way *way, uint32_t sender_id)
 {
 	uint32_t block = sender_id >> CONNECTION_ID_BITS;
-	struct peer *peer = port_owns(&way->remote) ? peer_of_block(block) : NULL;
+	struct watched_process *peer = port_owns(&way->remote) ? peer_of_block(block) : NULL;
 
 	if (peer && peer->owner != owner_of_block(block) && owner_of_block(block))
 		drop(peer);

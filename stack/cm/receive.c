@@ -12,20 +12,20 @@
 #define DATAGRAM_ACK_TIMEOUT 17
 #define RELISTEN_WAIT_NS (900 * MILLISECOND)
 
-struct arrival {
+struct cm_arrival {
 	struct exchange *exchange;
 	const struct cm_message *message;
 	struct way way;
 	uint64_t now_ns;
 };
 
-static void note(const struct arrival *arrival, enum counter counter)
+static void note(const struct cm_arrival *arrival, enum counter counter)
 {
 	count(arrival->exchange->counters, counter);
 }
 
 /* Answers from the message alone, with no connection behind it. */
-static void answer(const struct arrival *arrival, enum cm_kind kind, uint16_t reason)
+static void answer(const struct cm_arrival *arrival, enum cm_kind kind, uint16_t reason)
 {
 	const struct cm_message *message = arrival->message;
 	struct cm_message reply = {.kind = kind,
@@ -40,7 +40,7 @@ static void answer(const struct arrival *arrival, enum cm_kind kind, uint16_t re
 	send_once(arrival->exchange, &arrival->way, &reply);
 }
 
-static void refuse_request(const struct arrival *arrival, enum cm_reason reason)
+static void refuse_request(const struct cm_arrival *arrival, enum cm_reason reason)
 {
 	if (arrival->message->kind == CM_REQ)
 		answer(arrival, CM_REJ, reason);
@@ -49,7 +49,7 @@ static void refuse_request(const struct arrival *arrival, enum cm_reason reason)
 		       reason == CM_REASON_INVALID_SERVICE ? SIDR_NO_SERVICE : SIDR_REJECTED);
 }
 
-static void ask_for_time(struct connection *connection, enum cm_subject subject)
+static void ask_for_time(struct cm_connection *connection, enum cm_subject subject)
 {
 	struct cm_message message = compose(connection, CM_MRA);
 
@@ -59,9 +59,9 @@ static void ask_for_time(struct connection *connection, enum cm_subject subject)
 }
 
 /* 12.9.8.3: a peer that offers a queue pair again has forgotten the connection that had it. */
-static bool ends_stale(const struct arrival *arrival, uint32_t qpn)
+static bool ends_stale(const struct cm_arrival *arrival, uint32_t qpn)
 {
-	struct connection *old = find_by_peer_qpn(arrival->exchange, &arrival->way.remote, qpn);
+	struct cm_connection *old = find_by_peer_qpn(arrival->exchange, &arrival->way.remote, qpn);
 
 	if (!old)
 		return false;
@@ -76,7 +76,7 @@ static bool ends_stale(const struct arrival *arrival, uint32_t qpn)
 	return true;
 }
 
-static void on_duplicate_request(const struct arrival *arrival, struct connection *connection)
+static void on_duplicate_request(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	note(arrival, COUNTER_CM_DUPLICATES);
 	if (connection->state == CONNECTION_AWAITS_ACCEPT && connection->type != IBV_QPT_UD)
@@ -88,7 +88,7 @@ static void on_duplicate_request(const struct arrival *arrival, struct connectio
 }
 
 /* Returns the reason to refuse a REQ for what it says of the path, or 0 after adopting that. */
-static enum cm_reason adopt_path(struct arrival *arrival, enum ibv_mtu mtu)
+static enum cm_reason adopt_path(struct cm_arrival *arrival, enum ibv_mtu mtu)
 {
 	const struct cm_message *request = arrival->message;
 
@@ -107,7 +107,7 @@ static enum cm_reason adopt_path(struct arrival *arrival, enum ibv_mtu mtu)
 	return request->mtu < IBV_MTU_256 || request->mtu > mtu ? CM_REASON_INVALID_MTU : 0;
 }
 
-static void take_offer(struct connection *connection, const struct cm_message *message)
+static void take_offer(struct cm_connection *connection, const struct cm_message *message)
 {
 	connection->send_psn = message->psn;
 	connection->responder_resources = message->parameters.initiator_depth;
@@ -115,10 +115,10 @@ static void take_offer(struct connection *connection, const struct cm_message *m
 	connection->rnr_retry_count = message->parameters.rnr_retry_count;
 }
 
-static void admit(const struct arrival *arrival, enum ibv_mtu mtu)
+static void admit(const struct cm_arrival *arrival, enum ibv_mtu mtu)
 {
 	const struct cm_message *request = arrival->message;
-	struct connection *connection = connection_create(arrival->exchange, NULL);
+	struct cm_connection *connection = connection_create(arrival->exchange, NULL);
 	int verdict = CM_REASON_NO_RESOURCES;
 
 	if (connection) {
@@ -145,11 +145,11 @@ static void admit(const struct arrival *arrival, enum ibv_mtu mtu)
 		close_connection(connection);
 }
 
-static void on_request(struct arrival *arrival, enum ibv_mtu mtu)
+static void on_request(struct cm_arrival *arrival, enum ibv_mtu mtu)
 {
 	const struct cm_message *request = arrival->message;
 	enum cm_reason fault = request->kind == CM_REQ ? adopt_path(arrival, mtu) : 0;
-	struct connection *known =
+	struct cm_connection *known =
 		find_by_peer_id(arrival->exchange, &arrival->way.remote, request->sender_id);
 
 	if (fault) {
@@ -177,7 +177,7 @@ static void on_request(struct arrival *arrival, enum ibv_mtu mtu)
 	admit(arrival, mtu);
 }
 
-static void on_first_reply(const struct arrival *arrival, struct connection *connection)
+static void on_first_reply(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	const struct cm_message *reply = arrival->message;
 	uint32_t qpn =
@@ -198,7 +198,7 @@ static void on_first_reply(const struct arrival *arrival, struct connection *con
 
 /* Each of these returns false if the message is out of place in the connection's state. */
 
-static bool on_reply(const struct arrival *arrival, struct connection *connection)
+static bool on_reply(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	switch (connection->state) {
 	case CONNECTION_AWAITS_REP:
@@ -218,7 +218,7 @@ static bool on_reply(const struct arrival *arrival, struct connection *connectio
 	return true;
 }
 
-static bool on_ready(const struct arrival *arrival, struct connection *connection)
+static bool on_ready(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	if (connection->state == CONNECTION_AWAITS_RTU)
 		connection_establish(connection);
@@ -230,7 +230,7 @@ static bool on_ready(const struct arrival *arrival, struct connection *connectio
 }
 
 /* Once only, or a peer that never answers could hold us for ever. */
-static bool on_more_time(const struct arrival *arrival, struct connection *connection)
+static bool on_more_time(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	const struct cm_message *message = arrival->message;
 
@@ -251,7 +251,7 @@ static bool on_more_time(const struct arrival *arrival, struct connection *conne
  * one that still held our queue pair for a process that was killed has now let go of it. That one
  * may also remember our ID from an earlier connection, so it gets another.
  */
-static bool requests_again(const struct arrival *arrival, struct connection *connection)
+static bool requests_again(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	struct cm_message request;
 
@@ -278,9 +278,10 @@ static bool requests_again(const struct arrival *arrival, struct connection *con
  * on, and only then listen again. A slower adapter hides the race. So a port to which we are still
  * connected gets a moment to come back, in any port space.
  */
-static bool may_listen_again(const struct arrival *arrival, const struct connection *connection)
+static bool may_listen_again(const struct cm_arrival *arrival,
+			     const struct cm_connection *connection)
 {
-	const struct connection *latest =
+	const struct cm_connection *latest =
 		find_by_id(arrival->exchange, arrival->exchange->latest_id);
 	int no_listener =
 		connection->type == IBV_QPT_UD ? SIDR_NO_SERVICE : CM_REASON_INVALID_SERVICE;
@@ -293,7 +294,7 @@ static bool may_listen_again(const struct arrival *arrival, const struct connect
 	       arrival->now_ns < connection->first_sent_ns + RELISTEN_WAIT_NS;
 }
 
-static bool on_rejection(const struct arrival *arrival, struct connection *connection)
+static bool on_rejection(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	const struct cm_message *rejection = arrival->message;
 
@@ -310,7 +311,8 @@ static bool on_rejection(const struct arrival *arrival, struct connection *conne
 	return true;
 }
 
-static bool on_disconnect_request(const struct arrival *arrival, struct connection *connection)
+static bool on_disconnect_request(const struct cm_arrival *arrival,
+				  struct cm_connection *connection)
 {
 	/* Until our user has answered the REP, the peer's retries keep the news for us. */
 	if (arrival->message->parameters.qpn != connection->qpn ||
@@ -330,7 +332,7 @@ static bool on_disconnect_request(const struct arrival *arrival, struct connecti
 	return true;
 }
 
-static bool on_disconnect_reply(const struct arrival *arrival, struct connection *connection)
+static bool on_disconnect_reply(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	if (connection->state == CONNECTION_AWAITS_DREP)
 		end_connection(connection, 0, arrival->now_ns);
@@ -341,7 +343,7 @@ static bool on_disconnect_reply(const struct arrival *arrival, struct connection
 	return true;
 }
 
-static bool on_datagram_reply(const struct arrival *arrival, struct connection *connection)
+static bool on_datagram_reply(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	const struct cm_message *reply = arrival->message;
 
@@ -355,7 +357,7 @@ static bool on_datagram_reply(const struct arrival *arrival, struct connection *
 	return true;
 }
 
-static bool (*const handlers[])(const struct arrival *, struct connection *) = {
+static bool (*const handlers[])(const struct cm_arrival *, struct cm_connection *) = {
 	[CM_MRA] = on_more_time,
 	[CM_REJ] = on_rejection,
 	[CM_REP] = on_reply,
@@ -369,10 +371,10 @@ static bool (*const handlers[])(const struct arrival *, struct connection *) = {
  * A message counts only from the peer's address, and with the peer's ID. Until that is known, it
  * must repeat the request's transaction; or, as a DREQ, name the queue pair.
  */
-static struct connection *addressee(const struct arrival *arrival)
+static struct cm_connection *addressee(const struct cm_arrival *arrival)
 {
 	const struct cm_message *message = arrival->message;
-	struct connection *connection;
+	struct cm_connection *connection;
 
 	if (message->kind == CM_REJ && !message->receiver_id)
 		connection = find_by_peer_id(arrival->exchange, &arrival->way.remote,
@@ -391,7 +393,7 @@ static struct connection *addressee(const struct arrival *arrival)
 }
 
 /* Tells a peer that waits for us that there is nothing here. These answers get none. */
-static void on_unexpected(const struct arrival *arrival, struct connection *connection)
+static void on_unexpected(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	enum cm_kind kind = arrival->message->kind;
 
@@ -409,8 +411,8 @@ static void on_unexpected(const struct arrival *arrival, struct connection *conn
 void exchange_receive(struct exchange *exchange, const struct cm_message *message,
 		      const struct way *arrival_way, enum ibv_mtu mtu, uint64_t now_ns)
 {
-	struct arrival arrival = {exchange, message, *arrival_way, now_ns};
-	struct connection *connection;
+	struct cm_arrival arrival = {exchange, message, *arrival_way, now_ns};
+	struct cm_connection *connection;
 
 	if (message_is_request(message)) {
 		on_request(&arrival, mtu);

@@ -6,7 +6,7 @@
 #include "stack/base/log.h"
 #include "stack/base/random.h"
 #include "stack/cm/id.h"
-#include "stack/cm/post.h"
+#include "stack/cm/mad_queue.h"
 #include "stack/net/address.h"
 #include "stack/net/resolution.h"
 #include "stack/net/route.h"

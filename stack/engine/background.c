@@ -1,18 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * The background thread of a lent engine. It must not compete with a polling application, which may
- * have the only core, so it then sleeps, and looks once a tick. When the application has stopped,
- * it runs the engine until that falls idle or has made something for the application to see. Then
- * it asks for doorbells and sleeps, for good once nothing has happened for some ticks.
- */
+#include "stack/engine/background.h"
+
 #include <poll.h>
 #include <sys/eventfd.h>
 
 #include "stack/base/thread.h"
-#include "stack/engine/progress.h"
+#include "stack/engine/round.h"
 
 #define TICK_NS MILLISECOND
-/* A look takes the core from the application, so one that polls for long is looked at less. */
+/* Each tick preempts the application, so the tick grows with how long that has been polling. */
 #define LONG_TICK_NS (4 * MILLISECOND)
 #define TICKS_PER_SPELL 8
 #define SPIN_NS (50 * MICROSECOND)
@@ -26,40 +22,41 @@
 /* Long enough for the application to get the core back and reply. */
 #define ACK_HOLD_BACKGROUND_NS (100 * MICROSECOND)
 
-void background_poke(struct engine *engine)
+void background_wake(struct engine *engine)
 {
 	int saved_errno = errno;
 
-	if (engine->mode != ENGINE_LENT)
+	if (engine->mode != ENGINE_INLINE)
 		return;
-	store_relaxed(&engine->background, BACKGROUND_LISTENING);
-	eventfd_write(engine->poke_fd, 1);
+	store_relaxed(&engine->background.waits, BACKGROUND_AWAITS_FRAME_OR_TICK);
+	eventfd_write(engine->background.wake_fd, 1);
 	errno = saved_errno;
 }
 
 void background_ensure(struct engine *engine)
 {
-	if (unlikely(load_relaxed(&engine->background) == BACKGROUND_ASLEEP))
-		background_poke(engine);
+	if (unlikely(load_relaxed(&engine->background.waits) == BACKGROUND_AWAITS_FRAME))
+		background_wake(engine);
 }
 
 /* Returns whether something woke it before the time was up. */
 static bool sleep_for(struct engine *engine, uint64_t duration_ns, bool hear_ports)
 {
 	struct timespec timeout = timespec_from_ns(duration_ns);
-	struct pollfd sources[2 + ENGINE_PORT_FDS_MAX];
+	struct pollfd sources[2 + PORT_FDS_MAX];
 	/* Pairs with the release in watch_link(). */
-	unsigned int ports = hear_ports ? load_acquire(&engine->port_fd_count) : 0;
-	eventfd_t pokes;
+	unsigned int ports = hear_ports ? load_acquire(&engine->receivers.port_fd_count) : 0;
+	eventfd_t wakes;
 
-	sources[0] = (struct pollfd){.fd = engine->poke_fd, .events = POLLIN};
-	sources[1] = (struct pollfd){.fd = engine->doorbells_fd, .events = POLLIN};
+	sources[0] = (struct pollfd){.fd = engine->background.wake_fd, .events = POLLIN};
+	sources[1] = (struct pollfd){.fd = engine->receivers.doorbells_fd, .events = POLLIN};
 	for (unsigned int i = 0; i < ports; i++)
-		sources[2 + i] = (struct pollfd){.fd = engine->port_fds[i], .events = POLLIN};
+		sources[2 + i] =
+			(struct pollfd){.fd = engine->receivers.port_fds[i], .events = POLLIN};
 	if (ppoll(sources, 2 + ports, duration_ns == NEVER ? NULL : &timeout, NULL) <= 0)
 		return false;
 	if (sources[0].revents)
-		eventfd_read(engine->poke_fd, &pokes);
+		eventfd_read(engine->background.wake_fd, &wakes);
 	if (sources[1].revents)
 		receivers_answer(engine);
 	return true;
@@ -76,9 +73,9 @@ struct background_state {
 static bool application_polls(struct engine *engine, struct background_state *state)
 {
 	uint64_t now_ns = clock_now_ns();
-	uint32_t activity = load_relaxed(&engine->activity);
+	uint32_t activity = load_relaxed(&engine->progress.activity);
 	bool polls = activity - state->activity > (now_ns - state->looked_ns) / POLLING_GAP_NS &&
-		     !application_rests(engine);
+		     !application_rests(&engine->progress);
 
 	if (activity != state->activity)
 		state->busy_ns = now_ns;
@@ -95,9 +92,10 @@ static uint64_t plan_sleep(struct engine *engine, const struct background_state 
 	uint64_t idle_ns = now_ns - MIN(state->busy_ns, now_ns);
 	uint64_t sleep_ns = idle_ns < LINGER_NS ? TICK_NS : NEVER;
 
-	store_relaxed(&engine->background,
-		      sleep_ns == NEVER ? BACKGROUND_ASLEEP : BACKGROUND_LISTENING);
-	if (engine->silent_ports)
+	store_relaxed(&engine->background.waits, sleep_ns == NEVER
+							 ? BACKGROUND_AWAITS_FRAME
+							 : BACKGROUND_AWAITS_FRAME_OR_TICK);
+	if (engine->receivers.silent_ports)
 		sleep_ns = MIN(sleep_ns, MIN(MAX(idle_ns / 4, NAP_NS), SILENT_PORT_NS));
 	if (deadline_ns != NEVER)
 		sleep_ns = MIN(sleep_ns, MAX(deadline_ns, now_ns + NAP_NS) - now_ns);
@@ -123,24 +121,25 @@ static uint64_t serve(struct engine *engine, struct background_state *state)
 			return NAP_NS;
 		engine_read_clock(engine);
 		now_ns = transport->now_ns;
-		transport->ack_hold_ns = application_rests(engine) ? 0 : ACK_HOLD_BACKGROUND_NS;
+		transport->ack_hold_ns =
+			application_rests(&engine->progress) ? 0 : ACK_HOLD_BACKGROUND_NS;
 		completions = transport->completions;
 		busy = engine_round(engine);
 		delivered |= transport->completions != completions;
 		if (!busy && (delivered || !list_empty(&transport->held_acks) ||
 			      now_ns > state->busy_ns + SPIN_NS)) {
-			receivers_arm(engine);
+			receivers_arm(&engine->receivers);
 			busy = engine_round(engine);
 			sleep_ns = busy ? 0 : plan_sleep(engine, state);
 		}
 		if (busy) {
 			state->busy_ns = now_ns;
-			store_relaxed(&engine->background, BACKGROUND_LISTENING);
+			store_relaxed(&engine->background.waits, BACKGROUND_AWAITS_FRAME_OR_TICK);
 		}
 		spin_unlock(&engine->lock);
 		if (sleep_ns)
 			return sleep_ns;
-		if (load_relaxed(&engine->activity) != state->activity &&
+		if (load_relaxed(&engine->progress.activity) != state->activity &&
 		    application_polls(engine, state))
 			return NAP_NS;
 		/* New links and ended ones must not wait for a long transfer. */
@@ -149,7 +148,7 @@ static uint64_t serve(struct engine *engine, struct background_state *state)
 	}
 }
 
-/* One round for a polling application that has let frames lie. It arms nothing. */
+/* A doorbell came though the application seems to poll, so this runs one round. It arms nothing. */
 static void help_out(struct engine *engine)
 {
 	if (!spin_trylock(&engine->lock))
@@ -177,9 +176,9 @@ static void run_in_background(void *argument)
 
 		watching = application_polls(engine, &state);
 		if (watching) {
-			/* Pairs with engine_rest(), which pokes us if it sees this. */
-			engine->background = BACKGROUND_WATCHING;
-			watching = !application_rests(engine);
+			/* Pairs with engine_rest(), which wakes us if it sees this. */
+			engine->background.waits = BACKGROUND_AWAITS_TICK;
+			watching = !application_rests(&engine->progress);
 		}
 		if (!watching) {
 			sleep_ns = serve(engine, &state);
@@ -195,6 +194,6 @@ static void run_in_background(void *argument)
 
 int background_start(struct engine *engine)
 {
-	engine->rested_at = -RESTING_ACTIVITY;
+	engine->progress.rested_at = -RESTING_ACTIVITY;
 	return thread_start("uroce-progress", run_in_background, engine);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Making an engine, and holding it. */
+#include "stack/engine/engine.h"
+
 #include <numa.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -8,7 +9,7 @@
 #include <unistd.h>
 
 #include "stack/base/descriptor.h"
-#include "stack/engine/progress.h"
+#include "stack/engine/round.h"
 
 atomic_bool cancellation_expected = true;
 
@@ -23,9 +24,9 @@ static uint64_t identify_file(const char *path)
 
 static int open_descriptors(struct engine *engine)
 {
-	engine->poke_fd = descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	engine->doorbells_fd = descriptor_keep(epoll_create1(EPOLL_CLOEXEC));
-	return MIN(MIN(engine->poke_fd, engine->doorbells_fd), 0);
+	engine->background.wake_fd = descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	engine->receivers.doorbells_fd = descriptor_keep(epoll_create1(EPOLL_CLOEXEC));
+	return MIN(MIN(engine->background.wake_fd, engine->receivers.doorbells_fd), 0);
 }
 
 /* On the heap, where a leak checker sees what it owns; in whole pages, which alone can be placed.
@@ -42,31 +43,73 @@ static struct engine *allocate(int cpu)
 	return memset(engine, 0, size);
 }
 
-int engine_create(unsigned int index, int cpu, const char *capture, struct engine **engine)
+static struct engine *engine_of_host(struct host *host)
 {
-	struct engine *created = allocate(cpu);
+	return container_of(host, struct engine, host);
+}
+
+static void enter_for_host(struct host *host)
+{
+	engine_enter(engine_of_host(host));
+}
+
+static void leave_for_host(struct host *host)
+{
+	engine_leave(engine_of_host(host));
+}
+
+static int add_receiver_for_host(struct host *host, struct link_rx *link)
+{
+	return receivers_add(engine_of_host(host), link);
+}
+
+static struct egress *find_egress(struct transport *transport, const struct path *path,
+				  uint32_t qpn)
+{
+	return peers_datagram_egress(&container_of(transport, struct engine, transport)->host, path,
+				     qpn);
+}
+
+static void init(struct engine *engine, const struct engine_options *options)
+{
+	static const struct engine_upcalls for_host = {enter_for_host, leave_for_host,
+						       add_receiver_for_host};
+	static const struct transport_upcalls for_transport = {find_egress};
+
+	engine->mode = options->cpu < 0 ? ENGINE_INLINE : ENGINE_PINNED;
+	engine->cpu = options->cpu;
+	receivers_init(&engine->receivers);
+	transport_init(&engine->transport, options->index);
+	engine->exact_clock_users = options->exact_clock_users;
+	engine->transport.go_back_n = options->go_back_n;
+	engine->transport.owner = &for_transport;
+	engine->host.transport = &engine->transport;
+	engine->host.engine = &for_host;
+	engine->host.monitor = options->monitor;
+	engine->host.capture_id = identify_file(options->capture);
+	peers_init(&engine->host);
+}
+
+int engine_create(const struct engine_options *options, struct engine **engine)
+{
+	struct engine *created = allocate(options->cpu);
 	int error;
 
 	if (!created)
 		return -ENOMEM;
-	created->mode = cpu < 0 ? ENGINE_LENT : ENGINE_PINNED;
-	created->cpu = cpu;
-	created->capture_id = identify_file(capture);
-	receivers_init(created);
-	transport_init(&created->transport, index);
-	peers_init(created);
+	init(created, options);
 	error = open_descriptors(created);
 	if (!error)
-		error = engine_add_lease(created);
+		error = leases_add_block(&created->host);
 	if (error) {
-		descriptor_close(created->poke_fd);
-		descriptor_close(created->doorbells_fd);
+		descriptor_close(created->background.wake_fd);
+		descriptor_close(created->receivers.doorbells_fd);
 		free(created);
 		return error;
 	}
-	created->home_qpn = created->first_lease->block << QPN_BLOCK_BITS;
+	created->host.leases.home_qpn = created->host.leases.first->block << QPN_BLOCK_BITS;
 	*engine = created;
-	return cpu < 0 ? background_start(created) : pinned_start(created);
+	return options->cpu < 0 ? background_start(created) : lcore_start(created);
 }
 
 void engine_wait_for_lock(struct engine *engine)
@@ -101,12 +144,12 @@ void engine_enter(struct engine *engine)
 {
 	engine_lock(engine);
 	engine_read_clock(engine);
-	engine_take_rung(engine);
+	lcore_take_doorbells(engine);
 }
 
 void engine_leave(struct engine *engine)
 {
-	if (!list_empty(&engine->transport.active_routes)) {
+	if (!list_empty(&engine->transport.active_egresses)) {
 		transport_transmit(&engine->transport);
 		background_ensure(engine);
 	}
@@ -116,14 +159,4 @@ void engine_leave(struct engine *engine)
 unsigned int engine_round(struct engine *engine)
 {
 	return engine_has_work(engine) ? engine_work(engine) : 0;
-}
-
-uint32_t engine_home_qpn(const struct engine *engine)
-{
-	return engine->home_qpn;
-}
-
-int engine_cpu(const struct engine *engine)
-{
-	return engine->cpu;
 }

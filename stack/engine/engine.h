@@ -1,38 +1,123 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * An engine owns a set of queue pairs, one queue of each link, and their timers. Whoever holds it
- * may touch them: its lcore, an application thread that posts or polls, or the background thread.
- *
- * These calls take the engine themselves, and are safe from any thread that holds none.
+ * An engine owns a set of queue pairs, one queue of each link, and their timers. Only the thread
+ * that holds it may touch them: its lcore (lcore.h), an application thread that posts or polls
+ * (inline.h), or the background thread (background.h).
  */
 #pragma once
 
-#include "stack/base/link.h"
+#include <pthread.h>
 
-struct engine;
+#include "stack/engine/background.h"
+#include "stack/engine/inline.h"
+#include "stack/engine/lcore.h"
+#include "stack/engine/links.h"
+#include "stack/engine/receivers.h"
+#include "stack/host/host.h"
+#include "stack/transport/qp.h"
 
-/* The engine owns the link from here on. Returns 0, or -errno and leaves it to the caller. */
-int engine_add_receiver(struct engine *engine, struct link_rx *link);
+enum engine_mode {
+	ENGINE_INLINE, /* run by whichever thread posts or polls, and otherwise in the background */
+	ENGINE_PINNED,
+	ENGINE_INHERITED, /* the parent's, in a forked child: it never runs again */
+};
 
-/*
- * Sends everything that leaves the host through `link`: a port's queue, or with NULL, nowhere. The
- * engine owns it, and closes the one before. `admit` judges each frame that another process asks
- * this engine to send (a private copy, known to be RoCEv2); with NULL, none is sent.
- */
-int engine_set_uplink(struct engine *engine, struct link_tx *link,
-		      bool (*admit)(const uint8_t *frame, uint32_t length));
+struct engine {
+	enum engine_mode mode;
+	int cpu;
+	struct lcore lcore;
 
-/* The same, through the process that holds the uplink and has `holder_qpn` as its home. */
-int engine_borrow_uplink(struct engine *engine, uint32_t holder_qpn);
+	CACHE_ALIGNED struct spinlock lock;
+	int cancel_state;    /* the holder's, to restore when it lets go */
+	atomic_uint waiters; /* threads that want the lock: see engine_let_waiters_in() */
+	uint32_t entries;    /* times that it was taken since the clock was read */
+	atomic_uint exact_clock_users;
+	struct inline_progress progress;
+	struct background background;
+	struct receivers receivers;
+	struct transport transport;
+	struct host host;
 
-/* Returns once the uplink will read no more of the payloads that were attached so far. */
-void engine_recall_payloads(struct engine *engine);
+	const struct outbound_policy *outbound_policy;
+	uint8_t scratch[FRAME_MAX];
+};
 
-/* Sends a whole frame, such as an ARP request, on the uplink. -EAGAIN when that is full. */
-int engine_send_frame(struct engine *engine, const void *frame, uint32_t length);
+struct engine_options {
+	unsigned int index;
+	int cpu;	     /* of its lcore, or -1 for inline progress */
+	const char *capture; /* the file of --capture, or NULL */
+	const struct frame_monitor *monitor;
+	bool go_back_n;
+	unsigned int exact_clock_users;
+};
 
-/* A QPN in a block that this engine holds. */
-uint32_t engine_home_qpn(const struct engine *engine);
+/* Makes an engine and starts its thread. It lasts as long as the process. Returns 0 or -errno. */
+int engine_create(const struct engine_options *options, struct engine **engine);
+/* Takes the engine, with the time brought up to date. */
+void engine_enter(struct engine *engine);
+/* Sends what has become due, and lets go. */
+void engine_leave(struct engine *engine);
+COLD void engine_wait_for_lock(struct engine *engine);
+/* For a signal handler, which may have interrupted the holder. False if the time ran out. */
+bool engine_lock_by(struct engine *engine, uint64_t give_up_ns);
+/* The engine's own thread would retake the lock at once, so it calls this between rounds. */
+void engine_let_waiters_in(struct engine *engine);
+/* With the engine held: receives, acts on deadlines and sends. Returns the frames handled. */
+unsigned int engine_round(struct engine *engine);
 
-/* The CPU of its pinned poll loop, or -1. */
-int engine_cpu(const struct engine *engine);
+/* Whether an application's thread may be cancelled. It is read with an engine held. */
+extern atomic_bool cancellation_expected;
+#define CANCEL_STATE_UNTOUCHED (-1)
+
+/* The holder makes system calls that are cancellation points, and must not die with the lock. */
+static inline void engine_forbid_cancellation(struct engine *engine)
+{
+	engine->cancel_state = CANCEL_STATE_UNTOUCHED;
+	if (unlikely(load_relaxed(&cancellation_expected)))
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &engine->cancel_state);
+}
+
+static inline bool engine_trylock(struct engine *engine)
+{
+	if (!spin_trylock(&engine->lock))
+		return false;
+	engine_forbid_cancellation(engine);
+	return true;
+}
+
+static ALWAYS_INLINE void engine_lock(struct engine *engine)
+{
+	if (unlikely(!spin_trylock(&engine->lock)))
+		engine_wait_for_lock(engine);
+	engine_forbid_cancellation(engine);
+}
+
+static inline void engine_unlock(struct engine *engine)
+{
+	int cancel_state = engine->cancel_state;
+
+	spin_unlock(&engine->lock);
+	if (unlikely(cancel_state != CANCEL_STATE_UNTOUCHED))
+		pthread_setcancelstate(cancel_state, NULL);
+}
+
+static inline void engine_read_clock(struct engine *engine)
+{
+	engine->transport.now_ns = clock_now_ns();
+	engine->transport.now_is_exact = true;
+}
+
+static inline struct engine *engine_of(const struct qp *qp)
+{
+	return container_of(qp->transport, struct engine, transport);
+}
+
+static inline void engine_count(struct engine *engine, enum counter counter)
+{
+	count(&engine->transport.counters, counter);
+}
+
+static inline struct qp *engine_find_qp(const struct engine *engine, uint32_t qpn)
+{
+	return leases_find_qp(&engine->host.leases, qpn);
+}

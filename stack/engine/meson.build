@@ -1,4 +1,3 @@
-stack_sources += files('background.c', 'capture.c', 'engine.c', 'fault.c', 'leases.c', 'lending.c',
-                       'management.c', 'multicast.c', 'pace.c', 'peers.c', 'pinned.c', 'receive.c', 'receivers.c',
-                       'tap.c')
+stack_sources += files('background.c', 'engine.c', 'engines.c', 'inline.c', 'lcore.c', 'links.c',
+                       'receive.c', 'receivers.c', 'yield.c')
 stack_dependencies += dependency('numa')

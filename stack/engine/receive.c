@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* From a frame to its queue pair, or to the engine that has it. */
-#include "stack/engine/internal.h"
-#include "stack/engine/tap.h"
+#include "stack/engine/receive.h"
+
+#include "stack/engine/engine.h"
+#include "stack/host/gsi.h"
+#include "stack/host/multicast.h"
 #include "stack/net/port.h"
 #include "stack/transport/explain.h"
 #include "stack/transport/express.h"
 
-/* A sender's window fits the port's queue, not a ring: so frames wait there for a slow owner. */
+/* When the ring to a frame's owner is full, the frame stays in the port's queue for this long. */
 #define FORWARD_PATIENCE_NS (50 * MILLISECOND)
 
 static bool drop(struct engine *engine, enum counter cause)
@@ -35,13 +37,14 @@ static COLD void capture_bare(struct engine *engine, const struct qp *qp, const 
 		return;
 	memcpy(engine->scratch + envelope.length, frame->data, frame->length);
 	envelope_seal(&envelope, engine->scratch, frame->length);
-	tap_capture(engine->scratch, length, false);
+	engine->host.monitor->capture(NULL, engine->scratch, length, false);
 }
 
 /* With no addresses to compare, the source is the process at the far end of the ring. */
 static ALWAYS_INLINE bool is_from_peer(const struct qp *qp, const struct link_rx *link)
 {
-	return qp->path.local && container_of(qp->route, struct peer, route)->process == link->peer;
+	return qp->path.local &&
+	       container_of(qp->egress, struct peer, egress)->process == link->peer;
 }
 
 static NOINLINE bool parse_bare(struct engine *engine, const struct link_rx *link,
@@ -56,11 +59,11 @@ static NOINLINE bool parse_bare(struct engine *engine, const struct link_rx *lin
 	qp = engine_find_qp(engine, packet.qpn);
 	if (unlikely(!qp))
 		return drop_packet(engine, &packet, NULL, COUNTER_BAD_QPN);
-	if (unlikely(!qp->route))
+	if (unlikely(!qp->egress))
 		return drop_packet(engine, &packet, NULL, COUNTER_BAD_STATE);
 	if (unlikely(!is_from_peer(qp, link)))
 		return drop_packet(engine, &packet, NULL, COUNTER_BAD_SOURCE);
-	if (unlikely(engine->capture_id))
+	if (unlikely(engine->host.capture_id))
 		capture_bare(engine, qp, frame);
 	qp_receive(qp, &packet, NULL);
 	return true;
@@ -69,36 +72,37 @@ static NOINLINE bool parse_bare(struct engine *engine, const struct link_rx *lin
 static ALWAYS_INLINE bool receive_bare(struct engine *engine, const struct link_rx *link,
 				       const struct frame *frame)
 {
-	struct qp *qp = likely(frame->length >= sizeof(struct bth) && !engine->capture_id)
+	struct qp *qp = likely(frame->length >= sizeof(struct bth) && !engine->host.capture_id)
 				? engine_find_qp(engine, packet_peek_qpn(frame->data))
 				: NULL;
 
-	return likely(qp && qp->route && is_from_peer(qp, link) &&
+	return likely(qp && qp->egress && is_from_peer(qp, link) &&
 		      express_receive(qp, frame->data, frame->length)) ||
 	       parse_bare(engine, link, frame);
 }
 
-/* The frame is judged in its copy, which its sender can no longer change. */
+/* A guest's frame for the port. The guest could still change it, so the copy is what is checked. */
 static bool send_outbound(struct engine *engine, const struct link_rx *link,
 			  const struct frame *frame)
 {
-	struct link_tx *uplink = engine->uplink.raw;
+	struct link_tx *uplink = engine->host.peers.uplink.raw;
 	struct envelope_view envelope;
 	enum counter cause;
 	uint8_t *copy;
 
-	if (!engine->admit || !envelope_open(&envelope, frame->data, frame->length, &cause))
+	if (!engine->outbound_policy ||
+	    !envelope_open(&envelope, frame->data, frame->length, &cause))
 		return drop(engine, COUNTER_OUTBOUND_REFUSED);
-	copy = peer_forward(&engine->uplink, frame, FRAME_STEERED);
+	copy = peer_forward(&engine->host.peers.uplink, frame, FRAME_STEERED);
 	if (!copy)
 		return false;
 	if (!envelope_open(&envelope, copy, frame->length, &cause) ||
-	    !engine->admit(copy, frame->length)) {
+	    !engine->outbound_policy->admits(copy, frame->length)) {
 		uplink->ops->cancel(uplink);
 		return drop(engine, COUNTER_OUTBOUND_REFUSED);
 	}
-	if (unlikely(engine->capture_id))
-		tap_capture_from(link, copy, frame->length, true);
+	if (unlikely(engine->host.capture_id))
+		engine->host.monitor->capture(link, copy, frame->length, true);
 	return true;
 }
 
@@ -110,10 +114,10 @@ static bool is_for_us(const struct envelope_view *envelope)
 	return port_owns(&addressing.destination);
 }
 
-/* Its owner checks the ICRC. */
+/* Forwards a frame to the engine that has leased its QPN, which checks the ICRC. */
 static bool hand_over(struct engine *engine, const struct frame *frame, uint32_t qpn)
 {
-	struct peer *peer = engine_local_peer(engine, qpn);
+	struct peer *peer = peers_find(&engine->host, qpn);
 
 	if (!peer || !peer_is_connected(peer))
 		return drop(engine, COUNTER_BAD_QPN);
@@ -127,23 +131,24 @@ static bool hand_over(struct engine *engine, const struct frame *frame, uint32_t
 	       drop(engine, COUNTER_FORWARD_FULL);
 }
 
-/* All but an intact packet for one of this engine's connected queue pairs. */
+/* A packet whose ICRC has not been found good: a datagram, a stray, or another engine's. */
 static bool receive_unchecked(struct engine *engine, const struct frame *frame,
 			      const struct envelope_view *envelope, const struct packet *packet)
 {
 	struct qp *qp = engine_find_qp(engine, packet->qpn);
-	bool special = packet->qpn == QPN_MANAGEMENT || packet->qpn == QPN_MULTICAST;
+	bool special = packet->qpn == QPN_GSI || packet->qpn == QPN_MULTICAST;
 
 	if (packet->qpn != QPN_MULTICAST && !is_for_us(envelope))
 		return drop_packet(engine, packet, envelope, COUNTER_BAD_DESTINATION);
-	if (!special && !(frame->flags & FRAME_STEERED) && !engine->leases[qpn_block(packet->qpn)])
+	if (!special && !(frame->flags & FRAME_STEERED) &&
+	    !leases_include(&engine->host.leases, packet->qpn))
 		return hand_over(engine, frame, packet->qpn);
 	if (!envelope_icrc_matches(envelope))
 		return drop_packet(engine, packet, envelope, COUNTER_BAD_ICRC);
 	if (packet->qpn == QPN_MULTICAST)
-		return multicast_receive(engine, frame, envelope, packet);
+		return multicast_receive(&engine->host, frame, envelope, packet);
 	if (special)
-		management_receive(engine, frame, envelope, packet);
+		gsi_receive(&engine->host, frame, envelope, packet);
 	else if (qp)
 		qp_receive(qp, packet, envelope);
 	else
@@ -176,8 +181,8 @@ static NOINLINE bool receive_whole(struct engine *engine, const struct link_rx *
 
 	if (unlikely(frame->flags == (FRAME_OUTBOUND | FRAME_STEERED)))
 		return send_outbound(engine, link, frame);
-	if (unlikely(engine->capture_id))
-		tap_capture_from(link, frame->data, frame->length, false);
+	if (unlikely(engine->host.capture_id))
+		engine->host.monitor->capture(link, frame->data, frame->length, false);
 	if (unlikely(frame->length > FRAME_MAX))
 		return drop(engine, COUNTER_BAD_LENGTH);
 	if (unlikely(!envelope_open_summed(&envelope, frame->data, frame->length,

@@ -3,116 +3,109 @@
 
 #include <sys/epoll.h>
 
+#include "stack/engine/engine.h"
+#include "stack/engine/receive.h"
+
 #define IDLE_PER_LOOK 4
 
-void receivers_init(struct engine *engine)
+void receivers_init(struct receivers *receivers)
 {
-	list_init(&engine->receivers);
-	list_init(&engine->idle_receivers);
-	engine->next_idle = &engine->idle_receivers;
+	list_init(&receivers->active);
+	list_init(&receivers->idle);
+	receivers->next_idle = &receivers->idle;
 }
 
-static void count_port(struct engine *engine, const struct link_rx *link, int change)
+static void count_port(struct receivers *receivers, const struct link_rx *link, int change)
 {
 	if (!link->ops->arm)
-		engine->ports += change;
+		receivers->ports += change;
 	if (link->wake_fd < 0)
-		engine->silent_ports += change;
+		receivers->silent_ports += change;
 }
 
 /* In an epoll set, a port's socket would take its lock for every frame: a tenth of af_xdp's time.
  */
-static int watch_link(struct engine *engine, struct link_rx *link)
+static int watch_link(struct receivers *receivers, struct link_rx *link)
 {
 	struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
-	unsigned int count = load_relaxed(&engine->port_fd_count);
+	unsigned int count = load_relaxed(&receivers->port_fd_count);
 
 	if (link->ops->arm)
-		return epoll_ctl(engine->doorbells_fd, EPOLL_CTL_ADD, link->wake_fd, &event)
+		return epoll_ctl(receivers->doorbells_fd, EPOLL_CTL_ADD, link->wake_fd, &event)
 			       ? -errno
 			       : 0;
-	if (count == ENGINE_PORT_FDS_MAX)
+	if (count == PORT_FDS_MAX)
 		return -E2BIG;
-	engine->port_fds[count] = link->wake_fd;
+	receivers->port_fds[count] = link->wake_fd;
 	/* Pairs with the acquire in sleep_for(). */
-	store_release(&engine->port_fd_count, count + 1);
+	store_release(&receivers->port_fd_count, count + 1);
 	return 0;
 }
 
-int engine_link_receiver(struct engine *engine, struct link_rx *link)
+int receivers_add(struct engine *engine, struct link_rx *link)
 {
 	int error;
 
-	engine->links_added++;
-	error = link->wake_fd < 0 ? 0 : watch_link(engine, link);
+	engine->receivers.links_added++;
+	error = link->wake_fd < 0 ? 0 : watch_link(&engine->receivers, link);
 	if (error)
 		return error;
-	list_append(&engine->receivers, &link->node);
-	count_port(engine, link, 1);
-	background_poke(engine);
+	list_append(&engine->receivers.active, &link->node);
+	count_port(&engine->receivers, link, 1);
+	background_wake(engine);
 	return 0;
 }
 
-int engine_add_receiver(struct engine *engine, struct link_rx *link)
-{
-	int error;
-
-	engine_lock(engine);
-	error = engine_link_receiver(engine, link);
-	engine_unlock(engine);
-	return error;
-}
-
-/* What the far end sent before it went is still delivered, but a liar cannot keep us here. */
+/* What the far end sent before it went is still delivered. The bound is for a ring with no end. */
 static void remove_receiver(struct engine *engine, struct link_rx *link)
 {
 	for (unsigned int bursts = 0; bursts < 1024 && engine_receive(engine, link); bursts++)
 		transport_transmit(&engine->transport);
-	epoll_ctl(engine->doorbells_fd, EPOLL_CTL_DEL, link->wake_fd, NULL);
+	epoll_ctl(engine->receivers.doorbells_fd, EPOLL_CTL_DEL, link->wake_fd, NULL);
 	list_remove(&link->node);
-	engine->next_idle = &engine->idle_receivers;
-	count_port(engine, link, -1);
+	engine->receivers.next_idle = &engine->receivers.idle;
+	count_port(&engine->receivers, link, -1);
 	link->ops->close(link);
 }
 
-void receivers_set_idle(struct engine *engine, struct link_rx *link)
+void receivers_set_idle(struct receivers *receivers, struct link_rx *link)
 {
 	list_remove(&link->node);
-	list_append(&engine->idle_receivers, &link->node);
+	list_append(&receivers->idle, &link->node);
 	store_relaxed(&link->idle, true);
-	engine->idle_unarmed = true;
+	receivers->idle_unarmed = true;
 }
 
-static void activate(struct engine *engine, struct link_rx *link)
+static void activate(struct receivers *receivers, struct link_rx *link)
 {
-	if (engine->next_idle == &link->node)
-		engine->next_idle = link->node.next;
+	if (receivers->next_idle == &link->node)
+		receivers->next_idle = link->node.next;
 	list_remove(&link->node);
-	list_append(&engine->receivers, &link->node);
+	list_append(&receivers->active, &link->node);
 	store_relaxed(&link->idle, false);
 }
 
-bool receivers_look_at_some_idle(struct engine *engine)
+bool receivers_look_at_some_idle(struct receivers *receivers)
 {
-	struct list *head = &engine->idle_receivers;
-	struct list *node = engine->next_idle == head ? head->next : engine->next_idle;
+	struct list *head = &receivers->idle;
+	struct list *node = receivers->next_idle == head ? head->next : receivers->next_idle;
 
 	for (unsigned int i = 0; i < IDLE_PER_LOOK && node != head; i++, node = node->next) {
 		if (receiver_may_have_frames(receiver_at(node))) {
-			engine->next_idle = node;
-			activate(engine, receiver_at(node));
+			receivers->next_idle = node;
+			activate(receivers, receiver_at(node));
 			return true;
 		}
 	}
-	engine->next_idle = node;
+	receivers->next_idle = node;
 	return false;
 }
 
-void receivers_activate_all(struct engine *engine)
+void receivers_activate_all(struct receivers *receivers)
 {
-	list_for_each(node, &engine->idle_receivers) {
+	list_for_each(node, &receivers->idle) {
 		receiver_at(node)->empty_looks = 0;
-		activate(engine, receiver_at(node));
+		activate(receivers, receiver_at(node));
 	}
 }
 
@@ -123,27 +116,28 @@ static void arm(struct link_rx *link)
 }
 
 /* An idle link stays armed until it rings, so most calls leave them all alone. */
-void receivers_arm(struct engine *engine)
+void receivers_arm(struct receivers *receivers)
 {
-	list_for_each(node, &engine->receivers)
+	list_for_each(node, &receivers->active)
 		arm(receiver_at(node));
-	if (!load_relaxed(&engine->idle_unarmed) || !atomic_exchange(&engine->idle_unarmed, false))
+	if (!load_relaxed(&receivers->idle_unarmed) ||
+	    !atomic_exchange(&receivers->idle_unarmed, false))
 		return;
-	list_for_each(node, &engine->idle_receivers) {
+	list_for_each(node, &receivers->idle) {
 		arm(receiver_at(node));
 		if (receiver_may_have_frames(receiver_at(node)))
-			activate(engine, receiver_at(node));
+			activate(receivers, receiver_at(node));
 	}
 }
 
 void receivers_answer(struct engine *engine)
 {
 	struct epoll_event events[16];
-	int ready = epoll_wait(engine->doorbells_fd, events, ARRAY_SIZE(events), 0);
+	int ready = epoll_wait(engine->receivers.doorbells_fd, events, ARRAY_SIZE(events), 0);
 
-	/* Pairs with engine_link_receiver(): the link came through epoll, not the lock. */
+	/* Pairs with receivers_add(): the link came through epoll, not the lock. */
 	if (ready > 0)
-		(void)load_acquire(&engine->links_added);
+		(void)load_acquire(&engine->receivers.links_added);
 	for (int i = 0; i < ready; i++) {
 		struct link_rx *link = events[i].data.ptr;
 
@@ -152,7 +146,7 @@ void receivers_answer(struct engine *engine)
 			remove_receiver(engine, link);
 			engine_leave(engine);
 		} else if (link->idle) {
-			engine->idle_unarmed = true;
+			engine->receivers.idle_unarmed = true;
 		}
 	}
 }

@@ -5,19 +5,38 @@
  */
 #pragma once
 
-#include "stack/engine/internal.h"
+#include "stack/base/link.h"
 
 #define IDLE_AFTER_LOOKS 4096
 
-/* All of these but the last need the engine held. */
+/* One engine may take every queue of a port. */
+#define PORT_FDS_MAX 64
 
-void receivers_init(struct engine *engine);
-void receivers_set_idle(struct engine *engine, struct link_rx *link);
+struct engine;
+
+struct receivers {
+	struct list active;
+	struct list idle;
+	struct list *next_idle;
+	atomic_bool idle_unarmed; /* some idle link has not been asked for a doorbell */
+	atomic_uint links_added;
+	int doorbells_fd;	   /* epoll: the links that wake us only when asked */
+	unsigned int ports;	   /* links that have no doorbell */
+	unsigned int silent_ports; /* those among them that have no descriptor either */
+	atomic_uint port_fd_count;
+	int port_fds[PORT_FDS_MAX]; /* readable at every frame; a port never ends */
+};
+
+/* All of these but the last need the engine held. */
+void receivers_init(struct receivers *receivers);
+/* On success the engine owns the link. Returns 0 or -errno. */
+int receivers_add(struct engine *engine, struct link_rx *link);
+void receivers_set_idle(struct receivers *receivers, struct link_rx *link);
 /* Returns whether one of them has frames, and so is active again. */
-bool receivers_look_at_some_idle(struct engine *engine);
-void receivers_activate_all(struct engine *engine);
-/* Asks every link to wake us. A round must follow, for what came before. */
-void receivers_arm(struct engine *engine);
+bool receivers_look_at_some_idle(struct receivers *receivers);
+void receivers_activate_all(struct receivers *receivers);
+/* Asks every link for a doorbell. A round must follow, for the frames that came before. */
+void receivers_arm(struct receivers *receivers);
 /* For the engine's own thread: learns which links have rung, and removes those that ended. */
 void receivers_answer(struct engine *engine);
 
@@ -31,35 +50,18 @@ static inline bool receiver_may_have_frames(const struct link_rx *link)
 	return !link->next_word || load_relaxed(link->next_word);
 }
 
-/* Returns whether receivers_drain() may find frames. */
-static ALWAYS_INLINE bool receivers_look(struct engine *engine)
+/* Returns whether some link may have frames. */
+static ALWAYS_INLINE bool receivers_look(struct receivers *receivers)
 {
-	bool found = !list_empty(&engine->idle_receivers) && receivers_look_at_some_idle(engine);
+	bool found = !list_empty(&receivers->idle) && receivers_look_at_some_idle(receivers);
 
-	list_for_each(node, &engine->receivers) {
+	list_for_each(node, &receivers->active) {
 		struct link_rx *link = receiver_at(node);
 
 		if (receiver_may_have_frames(link))
 			found = true;
 		else if (unlikely(++link->empty_looks >= IDLE_AFTER_LOOKS))
-			receivers_set_idle(engine, link);
+			receivers_set_idle(receivers, link);
 	}
 	return found;
-}
-
-/* Takes a burst from each active link, and returns the number of frames. */
-static ALWAYS_INLINE unsigned int receivers_drain(struct engine *engine)
-{
-	unsigned int received = 0;
-
-	for (struct list *node = engine->receivers.next; node != &engine->receivers;
-	     node = node->next) {
-		struct link_rx *link = receiver_at(node);
-
-		if (receiver_may_have_frames(link)) {
-			received += engine_receive(engine, link);
-			link->empty_looks = 0;
-		}
-	}
-	return received;
 }

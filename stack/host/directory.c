@@ -11,7 +11,7 @@
 #include "stack/base/fork.h"
 #include "stack/base/log.h"
 #include "stack/host/layout.h"
-#include "stack/host/meeting.h"
+#include "stack/host/rendezvous.h"
 
 #define TENURE_MASK ((1U << OWNER_BLOCK_SHIFT) - 1)
 
@@ -25,7 +25,7 @@ static int map(uid_t user)
 {
 	void *mapped;
 
-	memory = meeting_join(user, sizeof(struct directory));
+	memory = rendezvous_join(user, sizeof(struct directory));
 	if (memory < 0)
 		return memory;
 	mapped =

@@ -1,2 +1,2 @@
-stack_sources += files('directory.c', 'groups.c', 'meeting.c', 'memory.c', 'names.c', 'qpn.c',
-                       'records.c', 'services.c', 'socket.c')
+stack_sources += files('directory.c', 'groups.c', 'gsi.c', 'leases.c', 'multicast.c', 'peers.c',
+                       'qpn.c', 'records.c', 'rendezvous.c', 'services.c')

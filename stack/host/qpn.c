@@ -7,8 +7,8 @@
 
 #include "stack/base/descriptor.h"
 #include "stack/base/random.h"
-#include "stack/host/names.h"
-#include "stack/host/socket.h"
+#include "stack/ipc/names.h"
+#include "stack/ipc/socket.h"
 
 #define LEASABLE_BLOCKS (QPN_BLOCKS - 2)
 #define TRIES_ALONE 32

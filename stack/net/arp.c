@@ -16,7 +16,7 @@ static const struct {
 	{NUD_FAILED, HOP_FAILED, "failed"},	 {NUD_INCOMPLETE, HOP_UNKNOWN, "incomplete"},
 };
 
-struct visit {
+struct arp_visit {
 	void (*entry)(const struct arp_entry *entry, void *context);
 	void *context;
 };
@@ -90,7 +90,7 @@ int arp_solicit(const struct hop *hop)
 
 static int read_each(const struct nlmsghdr *message, void *context)
 {
-	const struct visit *visit = context;
+	const struct arp_visit *visit = context;
 	struct arp_entry entry;
 
 	if (arp_parse(&entry, message))
@@ -104,5 +104,5 @@ int arp_each(void (*visit)(const struct arp_entry *entry, void *context), void *
 	struct netlink_request request;
 
 	netlink_begin(&request, RTM_GETNEIGH, NLM_F_DUMP, &fixed, sizeof(fixed));
-	return netlink_ask(&request, read_each, &(struct visit){visit, context});
+	return netlink_ask(&request, read_each, &(struct arp_visit){visit, context});
 }

@@ -12,7 +12,7 @@
 /* From <linux/if.h>, which clashes with <net/if.h>. It is set sooner than IFF_RUNNING. */
 #define FLAG_LOWER_UP (1U << 16)
 
-struct visit {
+struct netdev_visit {
 	void (*netdev)(const struct netdev *netdev, void *context);
 	void (*address)(unsigned int ifindex, const union ibv_gid *address, void *context);
 	void *context;
@@ -65,7 +65,7 @@ static int read_netdev(const struct nlmsghdr *message, void *context)
 		.running = link->ifi_flags & FLAG_LOWER_UP,
 		.mtu = netlink_u32(attributes.of[IFLA_MTU]),
 	};
-	const struct visit *visit = context;
+	const struct netdev_visit *visit = context;
 
 	snprintf(netdev.name, sizeof(netdev.name), "%s",
 		 mnl_attr_get_str(attributes.of[IFLA_IFNAME]));
@@ -78,7 +78,8 @@ static int read_netdev(const struct nlmsghdr *message, void *context)
 	return MNL_CB_OK;
 }
 
-static int ask_for_links(const char *name, unsigned int ifindex, uint16_t flags, struct visit visit)
+static int ask_for_links(const char *name, unsigned int ifindex, uint16_t flags,
+			 struct netdev_visit visit)
 {
 	struct ifinfomsg link = {.ifi_index = (int)ifindex};
 	struct netlink_request request;
@@ -101,20 +102,20 @@ int netdev_get(struct netdev *netdev, const char *name, unsigned int ifindex)
 	if (name && strlen(name) >= IF_NAMESIZE)
 		return -ENODEV;
 	return ask_for_links(name, ifindex, 0,
-			     (struct visit){.netdev = copy_netdev, .context = netdev});
+			     (struct netdev_visit){.netdev = copy_netdev, .context = netdev});
 }
 
 int netdev_each(void (*visit)(const struct netdev *netdev, void *context), void *context)
 {
 	return ask_for_links(NULL, 0, NLM_F_DUMP,
-			     (struct visit){.netdev = visit, .context = context});
+			     (struct netdev_visit){.netdev = visit, .context = context});
 }
 
 static int read_address(const struct nlmsghdr *message, void *context)
 {
 	const struct ifaddrmsg *fixed = mnl_nlmsg_get_payload(message);
 	struct netlink_attributes attributes = netlink_parse(message, sizeof(*fixed));
-	const struct visit *visit = context;
+	const struct netdev_visit *visit = context;
 	union ibv_gid address;
 
 	/* A kernel without IPv6 answers with every family that it has. */
@@ -137,7 +138,7 @@ int netdev_each_address(int family,
 
 	netlink_begin(&request, RTM_GETADDR, NLM_F_DUMP, &fixed, sizeof(fixed));
 	return netlink_ask(&request, read_address,
-			   &(struct visit){.address = visit, .context = context});
+			   &(struct netdev_visit){.address = visit, .context = context});
 }
 
 static int read_qdisc(const struct nlmsghdr *message, void *context)

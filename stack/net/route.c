@@ -7,7 +7,7 @@
 #include "stack/base/log.h"
 #include "stack/net/netlink.h"
 
-struct answer {
+struct route_reply {
 	unsigned char type;
 	union ibv_gid source;
 	union ibv_gid gateway;
@@ -17,7 +17,7 @@ static int read_answer(const struct nlmsghdr *message, void *context)
 {
 	const struct rtmsg *route = mnl_nlmsg_get_payload(message);
 	struct netlink_attributes attributes = netlink_parse(message, sizeof(*route));
-	struct answer *answer = context;
+	struct route_reply *answer = context;
 
 	answer->type = route->rtm_type;
 	answer->source = netlink_address(route->rtm_family, attributes.of[RTA_PREFSRC]);
@@ -31,7 +31,7 @@ static int read_answer(const struct nlmsghdr *message, void *context)
 }
 
 static int ask(const union ibv_gid *source, unsigned int ifindex, const union ibv_gid *destination,
-	       unsigned int flags, struct answer *answer)
+	       unsigned int flags, struct route_reply *answer)
 {
 	unsigned char bits = 8 * gid_byte_count(destination);
 	struct rtmsg route = {.rtm_family = gid_family(destination),
@@ -41,7 +41,7 @@ static int ask(const union ibv_gid *source, unsigned int ifindex, const union ib
 	struct netlink_request request;
 	struct nlmsghdr *message = netlink_begin(&request, RTM_GETROUTE, 0, &route, sizeof(route));
 
-	*answer = (struct answer){0};
+	*answer = (struct route_reply){0};
 	netlink_put_address(message, RTA_DST, destination);
 	if (source)
 		netlink_put_address(message, RTA_SRC, source);
@@ -52,7 +52,7 @@ static int ask(const union ibv_gid *source, unsigned int ifindex, const union ib
 
 /* Given an interface and no route, the kernel guesses "on the link" unless asked for a match. */
 static bool leads_out(const union ibv_gid *source, unsigned int ifindex,
-		      const union ibv_gid *destination, struct answer *answer)
+		      const union ibv_gid *destination, struct route_reply *answer)
 {
 	return !ask(source, ifindex, destination, RTM_F_FIB_MATCH, answer) &&
 	       !ask(source, ifindex, destination, 0, answer) && answer->type == RTN_UNICAST;
@@ -63,7 +63,7 @@ int route_next_hop(const struct gid_entry *source, const union ibv_gid *destinat
 {
 	/* The source picks among policy rules. IPv6 then takes the interface as a mere hint. */
 	const union ibv_gid *from = gid_is_link_local(&source->gid) ? NULL : &source->gid;
-	struct answer answer = {0};
+	struct route_reply answer = {0};
 
 	if (!gid_is_link_local(destination) &&
 	    !leads_out(from, source->ifindex, destination, &answer) &&
@@ -117,7 +117,7 @@ static int first_like(const union ibv_gid *model, unsigned int ifindex)
 static int choose_source(const union ibv_gid *destination, unsigned int scope)
 {
 	struct gid_entry entry;
-	struct answer answer;
+	struct route_reply answer;
 
 	if (gid_is_link_local(destination))
 		return first_like(destination, scope);

@@ -9,7 +9,7 @@
 
 #define LOOPBACK_IFINDEX 1
 
-struct walk {
+struct survey_walk {
 	struct survey *survey;
 	struct netdev base;
 	struct priority_map classes;
@@ -60,14 +60,14 @@ static int survey_host(struct survey *survey)
 
 static void add_port_address(unsigned int ifindex, const union ibv_gid *address, void *context)
 {
-	struct walk *walk = context;
+	struct survey_walk *walk = context;
 
 	if (ifindex == walk->model.ifindex)
 		add(walk->survey, &walk->model, address);
 }
 
 /* Linux's order: the link-local address that the MAC implies, then IPv4, then IPv6. */
-static int add_interface(struct walk *walk, const struct netdev *netdev, uint16_t vlan)
+static int add_interface(struct survey_walk *walk, const struct netdev *netdev, uint16_t vlan)
 {
 	union ibv_gid link_local = gid_from_mac(netdev->mac);
 
@@ -85,13 +85,13 @@ static int add_interface(struct walk *walk, const struct netdev *netdev, uint16_
 
 static void note_vlan(const struct netdev *netdev, void *context)
 {
-	struct walk *walk = context;
+	struct survey_walk *walk = context;
 
 	if (netdev->parent == walk->base.ifindex && walk->vlan_count < ARRAY_SIZE(walk->vlans))
 		walk->vlans[walk->vlan_count++] = netdev->ifindex;
 }
 
-static int add_vlans(struct walk *walk)
+static int add_vlans(struct survey_walk *walk)
 {
 	int error = netdev_each(note_vlan, walk);
 	struct netdev netdev;
@@ -104,7 +104,7 @@ static int add_vlans(struct walk *walk)
 
 static int survey_port(struct survey *survey, const struct attachment *attachment)
 {
-	struct walk walk = {.survey = survey};
+	struct survey_walk walk = {.survey = survey};
 	int error = netdev_get(&walk.base, NULL, attachment->ifindex);
 	enum ibv_mtu mtu = mtu_from_link(MIN(walk.base.mtu, attachment->link_mtu));
 

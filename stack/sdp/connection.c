@@ -5,7 +5,7 @@
 #include "stack/base/clock.h"
 #include "stack/net/address.h"
 #include "stack/net/port.h"
-#include "stack/sdp/internal.h"
+#include "stack/sdp/registry.h"
 
 /*
  * How long a silent peer is borne with. The death of one on this host is reported, so its silence

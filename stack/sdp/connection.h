@@ -134,3 +134,19 @@ bool connections_finished(void);
 
 /* In a forked child, with hub_forget(). */
 void connections_forget(void);
+
+/* The rest is for the other files of this room. */
+
+enum send_id {
+	SEND_ID_INLINE,
+	SEND_ID_CHUNK,
+	SEND_ID_FETCH,
+	SEND_ID_PROBE,
+};
+
+/* A connection with a queue pair in the RESET state, and no ID yet. */
+int connection_new(const struct endpoint *local, const struct endpoint *remote,
+		   struct connection **created);
+void connection_tell(struct connection *connection, unsigned int events);
+void connection_post(struct connection *connection, struct ibv_send_wr *request);
+void connection_transmit(struct connection *connection);

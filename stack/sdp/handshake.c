@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opening and closing a connection through the connection manager, with Hello and HelloAck. */
+#include "stack/sdp/handshake.h"
 #include "stack/base/clock.h"
 #include "stack/net/address.h"
-#include "stack/sdp/internal.h"
 
 #define RETRY_FOREVER 7
 /* 4.096 us times two to this power: about 4 ms, which is how long a lost tail stalls a stream. */

@@ -5,7 +5,8 @@
 
 #include "stack/net/address.h"
 #include "stack/net/port.h"
-#include "stack/sdp/internal.h"
+#include "stack/sdp/handshake.h"
+#include "stack/sdp/registry.h"
 
 /* Requests are answered at once, so this only bounds those whose way back is being resolved. */
 #define REQUESTS_MAX 4096

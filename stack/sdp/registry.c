@@ -5,7 +5,7 @@
 #include "stack/base/clock.h"
 #include "stack/net/address.h"
 #include "stack/net/port.h"
-#include "stack/sdp/internal.h"
+#include "stack/sdp/registry.h"
 
 #define SWEEP_PERIOD (2 * SECOND)
 /* A closed stream waits this long for its peer to close too, as in TCP's FIN-WAIT-2. */

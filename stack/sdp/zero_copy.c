@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Large transfers from one program's buffer to another's: SrcAvail, and RDMA READ by the sink. */
 #include "stack/mem/guard.h"
-#include "stack/sdp/internal.h"
+#include "stack/sdp/connection.h"
 
 /* A sink that keeps refusing is asked once in this many large writes. */
 #define OFFER_PAUSE_MAX 256

@@ -1,7 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The other half of the requester: it turns responses into completions (IBTA 9.7.6). */
-#include "stack/transport/attach.h"
+#include "stack/transport/completer.h"
+
+#include "stack/transport/explain.h"
+#include "stack/transport/recovery.h"
+#include "stack/transport/requester.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/work.h"
+#include "stack/transport/zero_copy.h"
 
 static ALWAYS_INLINE void complete(struct qp *qp, const struct send_wqe *wqe,
 				   enum ibv_wc_status status)
@@ -70,7 +75,7 @@ void completer_fail(struct qp *qp, enum ibv_wc_status status)
 {
 	explain_send_failure(qp, status);
 	qp_count(qp, COUNTER_SEND_ERROR);
-	attach_recall(qp);
+	zero_copy_recall(qp);
 	fail_oldest(qp, status);
 	if (qp->reliable) {
 		qp_fail(qp);
@@ -105,7 +110,10 @@ static ALWAYS_INLINE bool acknowledge(struct qp *qp, uint32_t end)
 	return true;
 }
 
-/* A response to packets sent before going back can overtake those being sent again. */
+/*
+ * Follows a rise of `unacked_psn`. After going back, a late ACK of the first transmission may cover
+ * packets that were about to be sent again, so `next_psn` skips them.
+ */
 static ALWAYS_INLINE void settle(struct qp *qp, uint32_t was_unacked)
 {
 	struct requester *requester = &qp->requester;
@@ -194,7 +202,7 @@ static NOINLINE void catch_up(struct qp *qp)
 	       psn_before(requester->unacked_psn, selective->executed_end) &&
 	       !acknowledge(qp, selective->executed_end)) {
 		const struct packet *kept =
-			shelf_take(&selective->responses, requester->unacked_psn);
+			reorder_take(&selective->responses, requester->unacked_psn);
 
 		if (!kept)
 			break;
@@ -207,12 +215,18 @@ static NOINLINE void catch_up(struct qp *qp)
 		completer_fail(qp, status);
 }
 
+/* While it waits out an RNR NAK, the requester has gone back already and has nothing to repair. */
+static bool may_repair(struct qp *qp)
+{
+	return qp->requester.state != REQUESTER_AWAITS_RNR_TIMER && selective_prepare(qp);
+}
+
 /* A response before `end` is missing. `packet` is the one at `end`, or NULL if it has no data. */
 static NOINLINE void note_gap(struct qp *qp, uint32_t end, const struct packet *packet)
 {
-	if (!qp->requester.repairing)
+	if (!requester_is_repairing(qp))
 		qp_count(qp, COUNTER_IMPLIED_NAK);
-	if (selective_prepare(qp))
+	if (may_repair(qp))
 		selective_note_answered(qp, end + !!packet, packet);
 	else
 		recovery_note_loss(qp);
@@ -254,7 +268,7 @@ void completer_receive(struct qp *qp, const struct packet *packet)
 		completer_fail(qp, status);
 	else if (unlikely(nak))
 		take_nak(qp, packet->syndrome);
-	if (unlikely(qp->requester.repairing))
+	if (unlikely(requester_is_repairing(qp)))
 		catch_up(qp);
 }
 
@@ -265,7 +279,7 @@ bool completer_take_ack(struct qp *qp, uint32_t psn)
 	uint32_t ahead = (psn - was_unacked) & PSN_MASK;
 	bool in_order;
 
-	if (unlikely(requester->repairing || ahead >= requester->high_psn - was_unacked))
+	if (unlikely(requester_is_repairing(qp) || ahead >= requester->high_psn - was_unacked))
 		return false;
 	in_order = acknowledge(qp, was_unacked + ahead + 1);
 	settle(qp, was_unacked);
@@ -278,7 +292,7 @@ void completer_receive_report(struct qp *qp, const struct packet *packet)
 {
 	uint32_t psn;
 
-	if (!selective_prepare(qp)) {
+	if (!may_repair(qp)) {
 		completer_receive(qp, packet);
 	} else if (locate(qp, packet, &psn)) {
 		qp_count(qp, COUNTER_SEQUENCE_NAK);

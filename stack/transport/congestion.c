@@ -2,6 +2,7 @@
 #include "stack/transport/congestion.h"
 
 #include "stack/transport/emit.h"
+#include "stack/transport/scheduler.h"
 
 #define CNP_INTERVAL_NS (50 * MICROSECOND)
 /* Of both timers: the one that decays alpha, and the one that raises the rate. */
@@ -18,7 +19,7 @@
 #define ADDITIVE_INCREASE (0.04F * GIGABIT)
 #define HYPER_INCREASE (0.2F * GIGABIT)
 
-/* What a sender may save up, so that one which a thread serves in naps still gets its rate. */
+/* Credit builds up for this long, so a sender whose thread sleeps between turns keeps its rate. */
 #define BURST_NS (100 * MICROSECOND)
 
 /* It leaves at once. If the link is full, the next mark tries again. */
@@ -36,86 +37,86 @@ static void send_cnp(struct qp *qp)
 		return;
 	packet_finish_cnp(payload);
 	emit_end(&emission, qp);
-	route_touch(qp->transport, qp->route);
+	egress_touch(qp->transport, qp->egress);
 	qp_count(qp, COUNTER_CNP_SENT);
-	qp->pace.next_cnp_ns = qp->transport->now_ns + CNP_INTERVAL_NS;
+	qp->dcqcn.next_cnp_ns = qp->transport->now_ns + CNP_INTERVAL_NS;
 }
 
 /* Slowing the sender of a bare acknowledgement would relieve nothing. */
 void congestion_note_mark(struct qp *qp, const struct packet *packet)
 {
 	qp_count(qp, COUNTER_ECN_MARKED);
-	if (qp->service != SERVICE_UD && qp->transport->now_ns >= qp->pace.next_cnp_ns &&
+	if (qp->service != SERVICE_UD && qp->transport->now_ns >= qp->dcqcn.next_cnp_ns &&
 	    (!(packet->traits & IS_RESPONSE) || packet->traits & HAS_PAYLOAD))
 		send_cnp(qp);
 }
 
-static void raise_rate(struct pace *pace)
+static void raise_rate(struct dcqcn *dcqcn)
 {
-	pace->alpha *= 1 - GAIN;
-	if (pace->stage < FAST_RECOVERY_STAGES)
-		pace->stage++;
+	dcqcn->alpha *= 1 - GAIN;
+	if (dcqcn->stage < FAST_RECOVERY_STAGES)
+		dcqcn->stage++;
 	else
-		pace->target +=
-			pace->calm_bytes < HYPER_AFTER_BYTES ? ADDITIVE_INCREASE : HYPER_INCREASE;
-	pace->calm_bytes += pace->rate * PERIOD_NS;
-	pace->rate = (pace->rate + pace->target) / 2;
+		dcqcn->target +=
+			dcqcn->calm_bytes < HYPER_AFTER_BYTES ? ADDITIVE_INCREASE : HYPER_INCREASE;
+	dcqcn->calm_bytes += dcqcn->rate * PERIOD_NS;
+	dcqcn->rate = (dcqcn->rate + dcqcn->target) / 2;
 }
 
 /* The timers are lazy: the periods that have passed are counted when the rate is next needed. */
 static void catch_up(struct qp *qp)
 {
-	struct pace *pace = &qp->pace;
+	struct dcqcn *dcqcn = &qp->dcqcn;
 	uint64_t now_ns = qp->transport->now_ns;
-	int64_t earned = (int64_t)(pace->rate * (float)(now_ns - pace->credited_ns));
+	int64_t earned = (int64_t)(dcqcn->rate * (float)(now_ns - dcqcn->credited_ns));
 
 	if (earned > 0) {
-		pace->credit_bytes =
-			MIN(pace->credit_bytes + earned, (int64_t)(pace->rate * BURST_NS));
-		pace->credited_ns = now_ns;
+		dcqcn->credit_bytes =
+			MIN(dcqcn->credit_bytes + earned, (int64_t)(dcqcn->rate * BURST_NS));
+		dcqcn->credited_ns = now_ns;
 	}
-	for (; qp->paced && pace->period_end_ns <= now_ns; pace->period_end_ns += PERIOD_NS) {
-		raise_rate(pace);
-		qp->paced = pace->rate < RATE_FULL;
+	for (; qp->paced && dcqcn->period_end_ns <= now_ns; dcqcn->period_end_ns += PERIOD_NS) {
+		raise_rate(dcqcn);
+		qp->paced = dcqcn->rate < RATE_FULL;
 	}
 }
 
 void congestion_note_cnp(struct qp *qp)
 {
-	struct pace *pace = &qp->pace;
+	struct dcqcn *dcqcn = &qp->dcqcn;
 	uint64_t now_ns = qp->transport->now_ns;
 
 	qp_count(qp, COUNTER_CNP_HANDLED);
 	if (qp->paced)
 		catch_up(qp);
 	if (!qp->paced)
-		*pace = (struct pace){.rate = RATE_FULL,
-				      .alpha = 1,
-				      .credited_ns = now_ns,
-				      .resume_ns = pace->resume_ns,
-				      .next_cnp_ns = pace->next_cnp_ns};
+		*dcqcn = (struct dcqcn){.rate = RATE_FULL,
+					.alpha = 1,
+					.credited_ns = now_ns,
+					.resume_ns = dcqcn->resume_ns,
+					.next_cnp_ns = dcqcn->next_cnp_ns};
 	qp->paced = true;
-	pace->target = pace->rate;
-	pace->rate = MAX(pace->rate * (1 - pace->alpha / 2), RATE_MIN);
-	pace->alpha = pace->alpha * (1 - GAIN) + GAIN;
-	pace->stage = 0;
-	pace->calm_bytes = 0;
-	pace->period_end_ns = now_ns + PERIOD_NS;
+	dcqcn->target = dcqcn->rate;
+	dcqcn->rate = MAX(dcqcn->rate * (1 - dcqcn->alpha / 2), RATE_MIN);
+	dcqcn->alpha = dcqcn->alpha * (1 - GAIN) + GAIN;
+	dcqcn->stage = 0;
+	dcqcn->calm_bytes = 0;
+	dcqcn->period_end_ns = now_ns + PERIOD_NS;
 }
 
 int32_t congestion_allowance(struct qp *qp)
 {
-	struct pace *pace = &qp->pace;
+	struct dcqcn *dcqcn = &qp->dcqcn;
 
 	catch_up(qp);
 	if (!qp->paced)
 		return TURN_PACKETS;
-	if (pace->credit_bytes >= 0)
-		return (int32_t)MIN(pace->credit_bytes / qp->mtu + 1, TURN_PACKETS);
-	/* The rate may rise before the debt is paid. */
-	pace->resume_ns =
-		MIN(qp->transport->now_ns + 1 + (uint64_t)((float)-pace->credit_bytes / pace->rate),
-		    pace->period_end_ns);
-	qp_wake_by(qp, pace->resume_ns);
+	if (dcqcn->credit_bytes >= 0)
+		return (int32_t)MIN(dcqcn->credit_bytes / qp->mtu + 1, TURN_PACKETS);
+	/* It looks again at the end of the period at the latest, since the rate rises then. */
+	dcqcn->resume_ns = MIN(qp->transport->now_ns + 1 +
+				       (uint64_t)((float)-dcqcn->credit_bytes / dcqcn->rate),
+			       dcqcn->period_end_ns);
+	qp_wake_by(qp, dcqcn->resume_ns);
 	return 0;
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "stack/transport/internal.h"
+#include "stack/transport/qp.h"
 
 /* About what a packet takes on the wire beyond its payload. */
 #define PACKET_OVERHEAD 82
@@ -20,5 +20,5 @@ int32_t congestion_allowance(struct qp *qp);
 
 static inline void congestion_charge(struct qp *qp, uint32_t payload_length)
 {
-	qp->pace.credit_bytes -= payload_length + PACKET_OVERHEAD;
+	qp->dcqcn.credit_bytes -= payload_length + PACKET_OVERHEAD;
 }

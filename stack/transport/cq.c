@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "stack/base/invariant.h"
 #include "stack/base/log.h"
 #include "stack/transport/limits.h"
 
@@ -158,6 +159,7 @@ static ALWAYS_INLINE int take_from_ring(struct cq *cq, struct cq_ring *ring, int
 	/* Pairs with the release in cq_publish(). */
 	uint32_t produced = load_acquire(&ring->produced);
 
+	INVARIANT(produced - consumed <= cq->attributes.depth);
 	for (; consumed != produced && taken < capacity; consumed++, taken++) {
 		const struct completion *entry = entry_at(cq, ring, consumed);
 
@@ -209,7 +211,10 @@ int cq_take_one(struct cq *cq, struct ibv_wc *completion, uint64_t *timestamp_ns
 	return taken;
 }
 
-/* Survivors move toward the producer, so a poller that looks without the lock misses none. */
+/*
+ * The entries that stay are moved toward `produced`, and only `consumed` changes. So the ring never
+ * looks empty to cq_looks_empty(), which takes no lock.
+ */
 void cq_purge(struct cq *cq, unsigned int index, uint32_t qpn)
 {
 	struct cq_ring *ring = &cq->rings[index];

@@ -2,7 +2,7 @@
 /* Building one packet in a link's own memory. */
 #pragma once
 
-#include "stack/transport/internal.h"
+#include "stack/transport/qp.h"
 
 #define STREAMING_PACKETS 4
 
@@ -16,7 +16,7 @@ static ALWAYS_INLINE uint8_t *emit_frame(struct emission *emission, struct qp *q
 					 const struct path *path, const struct packet *packet,
 					 uint32_t flags)
 {
-	struct link_tx *link = qp->route->link;
+	struct link_tx *link = qp->egress->link;
 	uint32_t before = flags & FRAME_BARE ? 0 : path->envelope.length;
 	uint32_t after = flags & FRAME_BARE ? 0 : ICRC_LENGTH;
 
@@ -36,10 +36,10 @@ static ALWAYS_INLINE uint32_t frame_flags_for(const struct qp *qp, const struct 
 					      const struct packet *packet)
 {
 	if (qp->service != SERVICE_UD)
-		return connected_flags(qp->route->link->takes_bare);
+		return connected_flags(qp->egress->link->takes_bare);
 	if (path->multicast)
 		return FRAME_OUTBOUND;
-	return packet->qpn == QPN_MANAGEMENT && path->local ? 0 : FRAME_STEERED;
+	return packet->qpn == QPN_GSI && path->local ? 0 : FRAME_STEERED;
 }
 
 /* Returns where the payload goes, or NULL if the link is full. */
@@ -62,19 +62,20 @@ static ALWAYS_INLINE void emit_end(const struct emission *emission, struct qp *q
 		envelope_seal(&emission->path->envelope, emission->frame, emission->packet_length);
 		path_address_frame(emission->path, emission->frame);
 	}
-	qp->route->flush_ns = 0;
+	qp->egress->flush_ns = 0;
 	qp_count(qp, COUNTER_SENT_PACKETS);
 }
 
-/* How to read a payload into its frame. Streaming adds latency, so it is for long messages. */
+/* Non-temporal stores spare the cache but add latency, so only long messages are copied with them.
+ */
 static inline enum transfer_kind emit_transfer(const struct qp *qp, uint32_t message_packets)
 {
-	return message_packets >= STREAMING_PACKETS && qp->route->link->wants_streaming
+	return message_packets >= STREAMING_PACKETS && qp->egress->link->wants_streaming
 		       ? TRANSFER_READ_STREAMING
 		       : TRANSFER_READ;
 }
 
 static inline void emit_cancel(struct qp *qp)
 {
-	qp->route->link->ops->cancel(qp->route->link);
+	qp->egress->link->ops->cancel(qp->egress->link);
 }

@@ -6,7 +6,8 @@
 #include <stdio.h>
 
 #include "stack/net/address.h"
-#include "stack/transport/internal.h"
+#include "stack/transport/responder.h"
+#include "stack/transport/work.h"
 
 _Static_assert(COUNTERS <= 256, "struct last_drop has eight bits for a counter");
 
@@ -68,7 +69,7 @@ static bool begin(struct line *line, const struct qp *qp, bool fails, const char
 		   fails && !qp->created.patience_ns ? LOG_LEVEL_ERROR : LOG_LEVEL_DEBUG))
 		return false;
 	say(line, "qp %#x (%s", qp->qpn, side);
-	if (qp->service != SERVICE_UD && qp->route) {
+	if (qp->service != SERVICE_UD && qp->egress) {
 		envelope_describe(&qp->path.envelope, &addressing);
 		say(line, ", at %s; its peer is qp %#x at %s", gid_text(&addressing.source).text,
 		    qp->attributes.dest_qp_num, gid_text(&addressing.destination).text);
@@ -363,15 +364,15 @@ void explain_refused_access(struct qp *qp, const struct packet *packet)
 	end(&line);
 }
 
-void explain_abandoned_read(struct qp *qp, const struct answer *answer)
+void explain_abandoned_read(struct qp *qp, const struct responder_resource *resource)
 {
-	struct ibv_sge range = {answer->value, answer->remaining, answer->rkey};
+	struct ibv_sge range = {resource->value, resource->remaining, resource->rkey};
 	struct line line;
 
 	if (!begin(&line, qp, true, "responder"))
 		return;
-	say(&line, "gave up answering a READ at PSN %#x: ", answer->next_psn);
-	say_memory_flaw(&line, responder_accessor(qp, answer->srq_number), "rkey", &range, 1,
+	say(&line, "gave up answering a READ at PSN %#x: ", resource->next_psn);
+	say_memory_flaw(&line, responder_accessor(qp, resource->srq_number), "rkey", &range, 1,
 			IBV_ACCESS_REMOTE_READ);
 	end(&line);
 }

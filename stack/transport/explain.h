@@ -15,7 +15,7 @@ COLD void explain_send_failure(struct qp *qp, enum ibv_wc_status status);
 COLD void explain_invalid_request(struct qp *qp, const struct packet *packet, const char *cause);
 COLD void explain_refused_access(struct qp *qp, const struct packet *packet);
 /* The key or the memory of a READ went away while it was being answered. */
-COLD void explain_abandoned_read(struct qp *qp, const struct answer *answer);
+COLD void explain_abandoned_read(struct qp *qp, const struct responder_resource *resource);
 
 /* The receive in use is about to complete with `status`, for this packet. */
 COLD void explain_receive_failure(struct qp *qp, const struct packet *packet,
@@ -28,3 +28,11 @@ COLD void explain_drop(struct qp *qp, const struct packet *packet,
 /* A packet reaches no queue pair. `envelope` may be NULL. */
 COLD void explain_stray(struct transport *transport, const struct packet *packet,
 			const struct envelope_view *envelope, enum counter cause);
+
+/* Counts a drop, and explains it. `envelope` may be NULL. */
+static inline void qp_drop(struct qp *qp, const struct packet *packet,
+			   const struct envelope_view *envelope, enum counter cause)
+{
+	qp_count(qp, cause);
+	explain_drop(qp, packet, envelope, cause);
+}

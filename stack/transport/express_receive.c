@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Header prediction, as TCP does it: a few comparisons of whole words stand in for the parser. */
+#include "stack/transport/checks.h"
+#include "stack/transport/completer.h"
 #include "stack/transport/express.h"
-#include "stack/transport/internal.h"
+#include "stack/transport/invariants.h"
+#include "stack/transport/responder.h"
 
 /* What must be as usual in the BTH's first word: the version and the partition. */
 #define FIXED_BITS (BTH_VERSION_MASK << 16 | 0xffff)
@@ -10,48 +13,40 @@
 struct arrival {
 	const uint8_t *at;
 	uint32_t length; /* from there to the padding */
-	bool first;
-	bool last;
+	struct packet_place place;
 	bool solicited;
 };
-
-static ALWAYS_INLINE bool fits_mtu(const struct qp *qp, struct arrival arrival)
-{
-	return arrival.last ? arrival.length <= qp->mtu : arrival.length == qp->mtu;
-}
 
 static ALWAYS_INLINE bool place_write(struct qp *qp, struct arrival arrival)
 {
 	struct responder *responder = &qp->responder;
-	uint64_t address = arrival.first ? 0 : responder->write_address + responder->offset;
-	uint32_t remaining = arrival.first ? 0 : responder->write_length - responder->offset;
-	uint32_t rkey = arrival.first ? 0 : responder->write_rkey;
+	uint64_t address = arrival.place.first ? 0 : responder->write_address + responder->offset;
+	uint32_t remaining = arrival.place.first ? 0 : responder->write_length - responder->offset;
+	uint32_t rkey = arrival.place.first ? 0 : responder->write_rkey;
 	uint8_t *target;
 
-	if (arrival.first) {
-		if (arrival.length < sizeof(struct reth) ||
-		    !(qp->attributes.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
+	if (arrival.place.first) {
+		if (arrival.length < sizeof(struct reth) || !qp_allows(qp, IBV_ACCESS_REMOTE_WRITE))
 			return false;
 		address = take64(&arrival.at);
 		rkey = take32(&arrival.at);
 		remaining = take32(&arrival.at);
 		arrival.length -= sizeof(struct reth);
 	}
-	if (!fits_mtu(qp, arrival) ||
-	    (arrival.last ? remaining != arrival.length
-			  : remaining <= arrival.length || remaining > MESSAGE_MAX) ||
+	if (!payload_fits_mtu(qp, arrival.place, arrival.length) ||
+	    !payload_fits_write(arrival.place, arrival.length, remaining) ||
 	    !key_locate(qp->created.pd, rkey, address, remaining, IBV_ACCESS_REMOTE_WRITE,
 			&target) ||
-	    !guarded_transfer(arrival.last ? TRANSFER_WRITE_LAST : TRANSFER_WRITE, target,
+	    !guarded_transfer(arrival.place.last ? TRANSFER_WRITE_LAST : TRANSFER_WRITE, target,
 			      (void *)arrival.at, arrival.length))
 		return false;
-	if (arrival.first && !arrival.last) {
+	if (arrival.place.first && !arrival.place.last) {
 		responder->write_address = address;
 		responder->write_rkey = rkey;
 		responder->write_length = remaining;
 		responder->offset = 0;
 	}
-	if (!arrival.last)
+	if (!arrival.place.last)
 		responder->offset += arrival.length;
 	return true;
 }
@@ -70,17 +65,18 @@ static ALWAYS_INLINE void complete_send(struct qp *qp, struct completion *entry,
 	qp_complete(qp, qp->created.receive_cq, entry, solicited);
 }
 
-/* Only into a receive's first scatter entry. */
+/* It declines a payload that would reach past the receive's first scatter entry. */
 static ALWAYS_INLINE bool place_send(struct qp *qp, struct arrival arrival)
 {
 	struct responder *responder = &qp->responder;
 	const struct ibv_sge *sge = responder->receive->sges;
-	uint32_t offset = arrival.first ? 0 : responder->offset;
+	uint32_t offset = arrival.place.first ? 0 : responder->offset;
 	struct srq *srq = qp->created.srq;
 	struct completion *entry;
 	uint8_t *target;
 
-	if (!fits_mtu(qp, arrival) || !responder_take_receive(qp, srq))
+	if (!payload_fits_mtu(qp, arrival.place, arrival.length) ||
+	    !responder_take_receive(qp, srq))
 		return false;
 	entry = cq_next(qp->created.receive_cq, qp->transport->index);
 	if (!entry || !responder->receive->sge_count ||
@@ -89,7 +85,7 @@ static ALWAYS_INLINE bool place_send(struct qp *qp, struct arrival arrival)
 			arrival.length, IBV_ACCESS_LOCAL_WRITE, &target) ||
 	    !guarded_transfer(TRANSFER_WRITE, target, (void *)arrival.at, arrival.length))
 		return false;
-	if (arrival.last)
+	if (arrival.place.last)
 		complete_send(qp, entry, offset + arrival.length, arrival.solicited);
 	else
 		responder->offset = offset + arrival.length;
@@ -101,34 +97,32 @@ static ALWAYS_INLINE bool take_request(struct qp *qp, uint32_t psn_word, uint32_
 {
 	struct responder *responder = &qp->responder;
 
+	arrival.place.kind = kind;
 	if (unlikely((psn_word & ~BTH_ACK_REQUEST) != responder->expected_psn || responder->gap ||
-		     responder->message != (arrival.first ? 0 : kind)) ||
+		     !opcode_is_in_sequence(qp, arrival.place)) ||
 	    unlikely(!(kind == IS_SEND ? place_send(qp, arrival) : place_write(qp, arrival))))
 		return false;
-	responder->expected_psn = psn_add(responder->expected_psn, 1);
-	responder->message = arrival.last ? 0 : kind;
-	responder->msn += arrival.last;
-	if (psn_word & BTH_ACK_REQUEST)
-		answers_owe_ack(qp, arrival.last);
+	responder_advance(qp, arrival.place, responder->expected_psn, psn_word & BTH_ACK_REQUEST);
 	return true;
 }
 
 static ALWAYS_INLINE bool take_only(struct qp *qp, uint32_t psn_word, uint32_t kind,
 				    struct arrival arrival)
 {
-	arrival.first = arrival.last = true;
+	arrival.place.first = arrival.place.last = true;
 	return take_request(qp, psn_word, kind, arrival);
 }
 
-/* Out of line, so that the short messages keep the registers. */
+/* A packet of a longer message. It is out of line, so that the one-packet path spills no registers.
+ */
 static NOINLINE bool take_part(struct qp *qp, uint32_t psn_word, uint8_t opcode, const uint8_t *at,
 			       uint32_t length, bool solicited)
 {
 	struct arrival arrival = {
 		.at = at,
 		.length = length,
-		.first = opcode == OP_SEND_FIRST || opcode == OP_WRITE_FIRST,
-		.last = opcode == OP_SEND_LAST || opcode == OP_WRITE_LAST,
+		.place.first = opcode == OP_SEND_FIRST || opcode == OP_WRITE_FIRST,
+		.place.last = opcode == OP_SEND_LAST || opcode == OP_WRITE_LAST,
 		.solicited = solicited,
 	};
 
@@ -182,5 +176,6 @@ bool express_receive(struct qp *qp, const uint8_t *bytes, uint32_t length)
 				  arrival.solicited);
 	if (likely(taken))
 		qp_count(qp, COUNTER_RECEIVED_PACKETS);
+	qp_check_invariants(qp);
 	return taken;
 }

@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* With the opcode and the kind of frame as constants, building a packet is a few stores. */
-#include "stack/transport/attach.h"
+#include "stack/transport/ack.h"
 #include "stack/transport/emit.h"
 #include "stack/transport/express.h"
+#include "stack/transport/invariants.h"
+#include "stack/transport/requester.h"
+#include "stack/transport/scheduler.h"
+#include "stack/transport/zero_copy.h"
 
 static ALWAYS_INLINE bool find_payload(const struct qp *qp, struct send_wqe *wqe, uint8_t **payload)
 {
@@ -52,7 +56,7 @@ static ALWAYS_INLINE bool send_request(struct qp *qp, bool bare)
 	struct send_wqe *wqe = send_queue_at(&qp->send_queue, requester->next);
 
 	if (wqe->length > qp->mtu || wqe->flags & IBV_SEND_FENCE ||
-	    (!bare && attach_is_offered(qp, wqe->length)) ||
+	    (!bare && zero_copy_is_offered(qp, wqe->length)) ||
 	    !(wqe->opcode == IBV_WR_RDMA_WRITE
 		      ? send_whole(qp, wqe, OP_WRITE_ONLY, bare)
 		      : wqe->opcode == IBV_WR_SEND && send_whole(qp, wqe, OP_SEND_ONLY, bare)))
@@ -67,7 +71,8 @@ static ALWAYS_INLINE bool sends_new_requests(const struct qp *qp)
 	const struct requester *requester = &qp->requester;
 
 	return qp->service == SERVICE_RC && qp->attributes.qp_state == IBV_QPS_RTS &&
-	       !requester->rnr_waiting && requester->next == requester->fresh;
+	       requester->state != REQUESTER_AWAITS_RNR_TIMER &&
+	       requester->next == requester->fresh;
 }
 
 /* Pairs with the release in send_queue_commit(). */
@@ -83,7 +88,7 @@ int32_t express_send(struct qp *qp)
 
 	if (!sends_new_requests(qp))
 		return 0;
-	if (qp->route->link->takes_bare)
+	if (qp->egress->link->takes_bare)
 		while (sent < most && send_request(qp, true))
 			sent++;
 	else
@@ -109,29 +114,30 @@ static ALWAYS_INLINE bool send_held_ack(struct qp *qp, bool bare)
 	return true;
 }
 
-/* The peer is waiting, so the books are kept after the flush. */
+/* The frame is flushed first and the accounting follows, since only the frame adds to latency. */
 static ALWAYS_INLINE bool post_one(struct qp *qp, bool bare)
 {
 	bool was_idle = qp->requester.unacked_psn == qp->requester.high_psn;
-	struct route *route = qp->route;
+	struct egress *egress = qp->egress;
 	bool acknowledged;
 
 	if (!send_request(qp, bare))
 		return false;
 	acknowledged = qp->responder.ack_held && send_held_ack(qp, bare);
-	route->flush_ns = route->link->ops->flush(route->link, qp->transport->now_ns);
-	route_activate(qp->transport, route);
+	egress->flush_ns = egress->link->ops->flush(egress->link, qp->transport->now_ns);
+	egress_activate(qp->transport, egress);
 	if (acknowledged)
-		answers_note_held_ack_sent(qp);
+		ack_note_held_sent(qp);
 	requester_note_sent(qp, was_idle);
-	return list_empty(&route->responders);
+	qp_check_invariants(qp);
+	return list_empty(&egress->responders);
 }
 
 bool express_post(struct qp *qp)
 {
-	if (!sends_new_requests(qp) || qp->paced || qp->requester.repairing ||
-	    waiting_requests(qp) != 1 || route_has_waiters(qp->route) ||
+	if (!sends_new_requests(qp) || qp->paced || requester_is_repairing(qp) ||
+	    waiting_requests(qp) != 1 || egress_has_waiters(qp->egress) ||
 	    requester_window_room(qp) <= 0)
 		return false;
-	return qp->route->link->takes_bare ? post_one(qp, true) : post_one(qp, false);
+	return qp->egress->link->takes_bare ? post_one(qp, true) : post_one(qp, false);
 }

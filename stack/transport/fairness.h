@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Turns share a link's time, but a lone message would still wait behind all that a bulk transfer
- * has queued in the ring or port. So while a route carries both, each bulk sender keeps only enough
- * in flight to make the round trip a few times its least, which still fills the path.
+ * has queued in the ring or port. So while an egress carries both, each bulk sender keeps only
+ * enough in flight to make the round trip a few times its least, which still fills the path.
  */
 #pragma once
 
-#include "stack/transport/internal.h"
+#include "stack/transport/qp.h"
+#include "stack/transport/requester.h"
 
 #define LONE_MESSAGE_MEMORY_NS MILLISECOND
 #define LONE_IGNORED_AFTER_BULK 16
@@ -20,39 +21,40 @@ static inline void fairness_note_lone_message(struct qp *qp)
 		qp->requester.lone_to_ignore--;
 		return;
 	}
-	qp->route->lone_qpn = qp->qpn;
-	qp->route->lone_until_ns = qp->transport->now_ns + LONE_MESSAGE_MEMORY_NS;
+	qp->egress->lone_qpn = qp->qpn;
+	qp->egress->lone_until_ns = qp->transport->now_ns + LONE_MESSAGE_MEMORY_NS;
 }
 
-/* For the next message. If it is long, this queue pair's short ones hold nobody back for a while.
- */
-static inline bool fairness_must_yield(struct qp *qp)
+static inline bool next_message_is_bulk(const struct qp *qp)
 {
-	if (!qp->reliable || send_queue_at(&qp->send_queue, qp->requester.next)->length <= qp->mtu)
-		return false;
-	qp->requester.lone_to_ignore = LONE_IGNORED_AFTER_BULK;
-	return qp->transport->now_ns < qp->route->lone_until_ns && qp->route->lone_qpn != qp->qpn;
+	return qp->reliable && send_queue_at(&qp->send_queue, qp->requester.next)->length > qp->mtu;
+}
+
+/* Whether another queue pair of the egress has lately sent a lone message. */
+static inline bool fairness_must_yield(const struct qp *qp)
+{
+	return qp->transport->now_ns < qp->egress->lone_until_ns && qp->egress->lone_qpn != qp->qpn;
 }
 
 /* For a bulk sender that must yield: how many packets it may have in flight. */
-static inline int32_t fairness_bulk_window(struct route *route)
+static inline int32_t fairness_bulk_window(struct egress *egress)
 {
-	route->bulk_yielded = true;
-	return BULK_WINDOW_MIN + (int32_t)route->bulk_extra;
+	egress->bulk_yielded = true;
+	return BULK_WINDOW_MIN + (int32_t)egress->bulk_extra;
 }
 
 /* Each queue pair judges by its own least, since a port leads to near and far peers. */
 static inline void fairness_note_round_trip(struct qp *qp, uint32_t sample_ns)
 {
 	uint32_t *least_ns = &qp->requester.least_round_trip_ns;
-	struct route *route = qp->route;
+	struct egress *egress = qp->egress;
 
 	*least_ns = *least_ns ? MIN(*least_ns, sample_ns) : sample_ns;
-	if (!route->bulk_yielded)
+	if (!egress->bulk_yielded)
 		return;
-	route->bulk_yielded = false;
+	egress->bulk_yielded = false;
 	if (sample_ns / BULK_DELAY_FACTOR > *least_ns)
-		route->bulk_extra = route->bulk_extra * 3 / 4;
-	else if (route->bulk_extra < WINDOW_MAX)
-		route->bulk_extra++;
+		egress->bulk_extra = egress->bulk_extra * 3 / 4;
+	else if (egress->bulk_extra < WINDOW_MAX)
+		egress->bulk_extra++;
 }

@@ -1,8 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A queue pair's life, and its two ways in: posts and packets. */
+#include "stack/transport/qp.h"
+
 #include <stdlib.h>
 
+#include "stack/transport/completer.h"
 #include "stack/transport/congestion.h"
+#include "stack/transport/explain.h"
+#include "stack/transport/invariants.h"
+#include "stack/transport/requester.h"
+#include "stack/transport/responder.h"
 #include "stack/transport/selective.h"
 
 static void count_uses(const struct qp_attributes *attributes, int change)
@@ -62,7 +69,7 @@ static void free_memory(struct qp *qp)
 	send_queue_free(&qp->send_queue);
 	receive_queue_free(&qp->receive_queue);
 	free(qp->responder.receive);
-	free(qp->responder.answers);
+	free(qp->responder.resources);
 	free(qp->selective);
 	free(qp);
 }
@@ -162,7 +169,10 @@ static ALWAYS_INLINE bool accepts(struct qp *qp, const struct packet *packet,
 	return true;
 }
 
-/* The two opcodes of no service are found among the refusals, where they cost the rest nothing. */
+/*
+ * A CNP and a selective NAK belong to no service, so accepts() refuses them. Picking them out here
+ * keeps two comparisons off the path of every other packet.
+ */
 static NOINLINE void receive_refused(struct qp *qp, const struct packet *packet,
 				     const struct envelope_view *envelope, enum counter cause)
 {
@@ -211,4 +221,5 @@ void qp_receive(struct qp *qp, const struct packet *packet, const struct envelop
 		responder_receive(qp, packet);
 	}
 	qp_check_overrun(qp);
+	qp_check_invariants(qp);
 }

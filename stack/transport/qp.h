@@ -15,6 +15,29 @@
 #include "stack/transport/transport.h"
 #include "stack/wire/packet.h"
 
+/* Beyond room in its windows, what the requester waits for. */
+enum requester_state {
+	REQUESTER_AWAITS_ACK, /* of whatever is in flight; nothing has gone wrong */
+	/* It has gone back. Until something is acknowledged, a NAK is about the earlier packets. */
+	REQUESTER_AWAITS_RESEND_ACK,
+	REQUESTER_AWAITS_RNR_TIMER, /* it has gone back, and sends nothing before `timeout_at_ns` */
+	REQUESTER_AWAITS_REPAIR,    /* of gaps, by selective repeat */
+};
+
+/* The timer is lazy: an acknowledgement only changes this state, and the timer acts on it later. */
+enum silence_state {
+	SILENCE_AWAITS_TIMER, /* there was progress, so the next firing starts the timeout afresh */
+	SILENCE_AWAITS_PROBE_TIME,
+	SILENCE_AWAITS_PROBE_ANSWER,
+};
+
+/* One packet at a time is timed. */
+enum round_trip_state {
+	ROUND_TRIP_AWAITS_SEND,
+	ROUND_TRIP_AWAITS_ACK,	      /* of `timed_psn` */
+	ROUND_TRIP_AWAITS_PROBED_ACK, /* the same, but timed from a probe, so perhaps too short */
+};
+
 struct requester {
 	/* Places in the send queue, from the oldest to the newest. */
 	uint32_t done;	/* the oldest request that has not completed */
@@ -24,46 +47,42 @@ struct requester {
 	uint32_t unacked_psn;
 	uint32_t next_psn;
 	uint32_t high_psn; /* one past the highest ever sent */
-
 	uint32_t passed;  /* PSNs from `unacked_psn` on that have arrived or are known to be lost */
 	uint32_t window;  /* how many packets may be in flight beyond those */
-	uint32_t charged; /* this queue pair's part of the route's `in_flight` */
-	struct list node; /* in the route's `requesters` */
+	uint32_t charged; /* this queue pair's part of the egress's `in_flight` */
+	struct list node; /* in the egress's `requesters` */
 
-	uint8_t reads_oldest;
+	enum requester_state state : 8;
+	enum silence_state silence : 8;
+	enum round_trip_state timing : 8;
+	uint8_t reads_oldest; /* with the next, the part of `read_ends` that is in use */
 	uint8_t reads_count;
 	uint8_t retries; /* used since the last progress, like the next */
 	uint8_t rnr_retries;
-	bool rewound; /* nothing was acknowledged since going back, so further NAKs are old news */
-	bool rnr_waiting;
-	bool progressed; /* since the timer last fired */
-	bool repairing;	 /* selectively */
-	bool timing;	 /* a round trip, until `timed_psn` is acknowledged */
-
+	uint8_t lone_to_ignore; /* see fairness.h */
 	struct timer timer;
 	struct list unchecked; /* in the transport's list of that name, until `first_check_ns` */
 	uint64_t first_check_ns;
 	uint32_t lossy_packets; /* how many more must be acknowledged to forget the last loss */
+
 	uint32_t timed_psn;
 	uint64_t timed_at_ns;
 	uint32_t round_trip_ns;
 	uint32_t round_trip_variation_ns;
 	uint32_t least_round_trip_ns;
-	uint16_t window_credit;
-	uint16_t loss_pressure;
-	bool probed; /* since the last progress */
-	bool timed_from_probe;
-	uint8_t lone_to_ignore; /* see fairness.h */
+
+	uint16_t window_credit; /* acknowledged packets that have not yet grown the window */
+	uint16_t loss_pressure; /* rises at each repair, and falls at each acknowledged packet */
 	uint64_t quiet_since_ns;
 	uint64_t probe_at_ns;
 	uint64_t timeout_at_ns; /* also the end of a wait after an RNR NAK */
 	uint64_t packets_resent;
-	uint32_t
-		read_ends[LIMIT_READS]; /* one past the last PSN of each READ or atomic in flight */
+	/* One past the last PSN of each READ or atomic in flight. */
+	uint32_t read_ends[LIMIT_READS];
 };
 
-/* A READ, atomic or FLUSH, remembered so that it can be answered, and answered again. */
-struct answer {
+/* See resources.h. */
+struct responder_resource {
 	uint64_t value; /* READ: the address of the next byte. Atomic: the original value */
 	uint32_t rkey;
 	uint32_t remaining; /* bytes */
@@ -92,17 +111,18 @@ struct responder {
 	bool established; /* a request has arrived */
 	bool has_receive;
 	struct receive_wqe *receive; /* a copy of the one in use */
-	struct list node; /* in the route's `responders`, or the transport's `held_acks` */
+	struct list node; /* in the egress's `responders`, or the transport's `held_acks` */
 
 	bool ack_held;
-	uint8_t hold_misses;
-	uint16_t holds_to_skip;
-	uint32_t fresh_seen; /* the requester's `fresh` when the last message ended */
+	uint8_t hold_misses;	/* holds in a row that ended with no reply */
+	uint16_t holds_to_skip; /* ACKs to send at once before the next is held */
+	uint32_t fresh_seen;	/* the requester's `fresh` when the last message ended */
 
-	uint32_t answers_made;	  /* the newest is at this less one, modulo LIMIT_READS */
-	uint16_t answers_pending; /* a bit for each place */
-	uint16_t answers_unsent;  /* those among them that were never sent whole */
-	struct answer *answers;	  /* LIMIT_READS of them, from the first request that needs one */
+	uint32_t resources_used;    /* ever; the newest is at this less one, modulo LIMIT_READS */
+	uint16_t resources_pending; /* a bit for each that has responses to send */
+	uint16_t resources_unsent;  /* those among them that were never sent whole */
+	struct responder_resource
+		*resources; /* LIMIT_READS of them, from the first request that needs one */
 };
 
 /* The last response that was dropped, which may explain why a request is never acknowledged. */
@@ -113,7 +133,7 @@ struct last_drop {
 };
 
 /* See congestion.h. Rates are in bytes a nanosecond. */
-struct pace {
+struct dcqcn {
 	int64_t credit_bytes;
 	uint64_t credited_ns;
 	uint64_t period_end_ns;
@@ -128,7 +148,7 @@ struct pace {
 
 struct qp {
 	struct transport *transport;
-	struct route *route; /* for UD, that of the request being sent */
+	struct egress *egress; /* for UD, that of the request being sent */
 	uint32_t qpn;
 	uint32_t mtu;
 	enum service service;
@@ -144,11 +164,11 @@ struct qp {
 	struct receive_queue receive_queue;
 	struct requester requester;
 	struct responder responder;
-	struct pace pace;
+	struct dcqcn dcqcn;
 
 	/* The engine's. */
-	atomic_bool rung;
-	struct qp *next_rung;
+	atomic_bool doorbell_rung;
+	struct qp *next_doorbell;
 	atomic_uint groups;
 
 	struct last_drop last_drop;
@@ -164,7 +184,7 @@ void qp_purge_completions(struct qp *qp);
 /* What a change of address brings with it. */
 struct qp_destination {
 	struct path path; /* swapped with the one before, for the caller to close */
-	struct route *route;
+	struct egress *egress;
 };
 
 /* Whether qp_apply() would be allowed now. */
@@ -182,3 +202,73 @@ void qp_notice_posts(struct qp *qp);
 
 /* `envelope` is NULL for a bare packet, whose source the caller has checked. */
 void qp_receive(struct qp *qp, const struct packet *packet, const struct envelope_view *envelope);
+
+/* The rest is for the other files of this room. */
+
+static ALWAYS_INLINE void qp_count(struct qp *qp, enum counter counter)
+{
+	count(&qp->transport->counters, counter);
+}
+
+static inline struct accessor qp_accessor(const struct qp *qp)
+{
+	return (struct accessor){qp->created.pd, qp->qpn};
+}
+
+static inline uint32_t packets_for(const struct qp *qp, uint32_t length)
+{
+	return length <= qp->mtu ? 1 : ((length - 1) >> __builtin_ctz(qp->mtu)) + 1;
+}
+
+/* For the requester's free-running PSNs. */
+static inline bool psn_before(uint32_t psn, uint32_t other)
+{
+	return (int32_t)(psn - other) < 0;
+}
+
+/* Moves to the error state, and flushes both queues. */
+COLD void qp_fail(struct qp *qp);
+void qp_flush_receives(struct qp *qp);
+
+/* The entry to fill and publish with qp_complete(), or NULL if it has no room. */
+static inline struct completion *qp_completion(struct qp *qp, struct cq *cq)
+{
+	struct completion *entry = cq_next(cq, qp->transport->index);
+
+	if (unlikely(!entry)) {
+		qp_count(qp, COUNTER_CQ_OVERRUN);
+		qp->overran |= !cq_overflow(cq);
+	}
+	return entry;
+}
+
+static inline void qp_complete(struct qp *qp, struct cq *cq, struct completion *entry,
+			       bool solicited)
+{
+	entry->qpn = qp->qpn;
+	entry->timestamp_ns = qp->transport->now_ns;
+	qp->transport->completions++;
+	cq_publish(cq, qp->transport->index, solicited);
+}
+
+static inline void qp_check_overrun(struct qp *qp)
+{
+	if (unlikely(qp->overran) && qp->attributes.qp_state != IBV_QPS_ERR) {
+		notify_event(&qp->created.notifier, IBV_EVENT_QP_FATAL);
+		qp_fail(qp);
+	}
+}
+
+/* Has the queue pair's timer fire at `due_ns` or sooner. */
+static inline void qp_wake_by(struct qp *qp, uint64_t due_ns)
+{
+	struct timer *timer = &qp->requester.timer;
+
+	if (!timer_running(timer) || timer->due_ns > due_ns)
+		timer_start(&qp->transport->timers, timer, due_ns);
+}
+
+static inline bool requester_is_repairing(const struct qp *qp)
+{
+	return qp->requester.state == REQUESTER_AWAITS_REPAIR;
+}

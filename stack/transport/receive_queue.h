@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "stack/base/invariant.h"
 #include "stack/transport/attributes.h"
 
 struct receive_wqe {
@@ -74,6 +75,7 @@ static inline bool receive_queue_take(struct receive_queue *queue, struct receiv
 	/* Both pair with receive_queue_post(). */
 	if (taken == load_acquire(&queue->posted))
 		return false;
+	INVARIANT(wqe->sge_count <= queue->max_sges);
 	if (likely(wqe->sge_count == 1))
 		memcpy(copy, wqe, receive_wqe_size(1));
 	else

@@ -1,29 +1,31 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * The window, the round trip, and what is done about silence and NAKs. Going back is what any RoCE
- * peer expects, and what follows a timeout even under selective repeat. The one timer is lazy:
- * acknowledgements only leave a mark for it to find.
- */
+#include "stack/transport/recovery.h"
+
 #include "stack/base/random.h"
+#include "stack/transport/completer.h"
 #include "stack/transport/fairness.h"
+#include "stack/transport/requester.h"
+#include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
 
-/* Going back needs packets after a loss to draw the NAK. */
+/* A responder sends a NAK only when a later packet shows it the gap, so go-back-N needs many. */
 #define WINDOW_MIN_GOING_BACK 16
 #define WINDOW_MIN_SELECTIVE 2
-/* A round trip adds a packet to the window, and one more for each 16 in it, up to four. */
+/* Each round trip, the window grows by 1 + window / GROWTH_STEP packets, and by GROWTH_MAX at most.
+ */
 #define GROWTH_STEP 16
 #define GROWTH_MAX 4
 
 /*
- * A repaired packet takes one from the window, which is all that noise deserves. Sixteen in a row,
- * or more than one in eight for long, mean a full queue and halve it.
+ * Each selective repair shrinks the window by one packet, which suits random loss. It also adds to
+ * `loss_pressure`, which each acknowledged packet lowers by one. Sixteen losses in a row, or more
+ * than one in eight for long, reach PRESSURE_MAX: that is congestion, and halves the window.
  */
 #define PRESSURE_PER_LOSS 8
 #define PRESSURE_MAX (16 * PRESSURE_PER_LOSS)
 /*
- * Behind a standing queue it takes a quarter of the window, as far as this. The queue adds no
- * speed, and the peer has to copy all of it aside at each loss.
+ * When the round trip is twice its least, packets are only queueing, and the peer must copy all of
+ * them into its reorder queue at each loss. A loss then cuts the window by a quarter, down to this.
  */
 #define WINDOW_TRIMMED 64
 
@@ -39,7 +41,7 @@
 #define LOSS_MEMORY_PACKETS 16384
 #define PROBE_MIN_LOSSY_NS (250 * MICROSECOND)
 #define PROBE_MIN_NS MILLISECOND
-/* Thousands of timers must not take the engine's time from the packets. */
+/* The least wait grows with the number of running timers, which bounds the time spent on them. */
 #define PROBE_MIN_PER_TIMER_NS (2 * MICROSECOND)
 
 /* The RNR timer's codes, in units of 10 us (IBTA table 45). */
@@ -68,14 +70,14 @@ static uint64_t probe_delay_ns(const struct qp *qp)
 	const struct requester *requester = &qp->requester;
 	uint64_t least_ns = requester->lossy_packets ? PROBE_MIN_LOSSY_NS : PROBE_MIN_NS;
 
-	if (qp->route->link->takes_bare && !requester->lossy_packets)
+	if (qp->egress->link->takes_bare && !requester->lossy_packets)
 		return timeout_ns(qp);
 	least_ns = MAX(least_ns, qp->transport->timers.count * PROBE_MIN_PER_TIMER_NS);
 	return MAX(least_ns, 2 * (uint64_t)requester->round_trip_ns +
 				     4 * (uint64_t)requester->round_trip_variation_ns);
 }
 
-/* Has the timer look soon for a mark of progress. */
+/* Has the timer fire soon, since it notices progress and silence only when it does. */
 static void check_soon(struct qp *qp)
 {
 	qp_wake_by(qp, qp->transport->now_ns + MIN(timeout_ns(qp) / 4, probe_delay_ns(qp) / 2));
@@ -91,8 +93,9 @@ void recovery_start(struct qp *qp)
 }
 
 /*
- * Nearly all that an idle queue pair sends is acknowledged before the first check. So it waits for
- * that in a queue, where among thousands the heap of timers would cost more than the message.
+ * Nearly everything that an idle queue pair sends is acknowledged before its timer would first
+ * fire. That first wait is the same for all, so it is kept in a FIFO, which is cheaper than the
+ * heap.
  */
 static NOINLINE void start_watching(struct qp *qp)
 {
@@ -130,11 +133,11 @@ void recovery_watch(struct qp *qp)
 	if (unlikely(!timer_running(&requester->timer)) && !list_linked(&requester->unchecked))
 		start_watching(qp);
 	/* Karn's rule: a packet that was sent twice cannot be timed. */
-	if (qp->transport->now_is_exact && !requester->timing && !requester->rewound &&
+	if (qp->transport->now_is_exact && requester->timing == ROUND_TRIP_AWAITS_SEND &&
+	    requester->state != REQUESTER_AWAITS_RESEND_ACK &&
 	    requester->next_psn == requester->high_psn &&
 	    requester->next_psn - 1 != requester->timed_psn) {
-		requester->timing = true;
-		requester->timed_from_probe = false;
+		requester->timing = ROUND_TRIP_AWAITS_ACK;
 		requester->timed_psn = requester->next_psn - 1;
 		requester->timed_at_ns = qp->transport->now_ns;
 	}
@@ -146,11 +149,12 @@ static void measure_round_trip(struct qp *qp)
 	struct requester *requester = &qp->requester;
 	int64_t sample = (int64_t)MIN(qp->transport->now_ns - requester->timed_at_ns, SECOND);
 	int64_t error = sample - requester->round_trip_ns;
+	bool probed = requester->timing == ROUND_TRIP_AWAITS_PROBED_ACK;
 
-	requester->timing = false;
+	requester->timing = ROUND_TRIP_AWAITS_SEND;
 	if (!sample)
 		return;
-	if (qp->transport->now_is_exact && !requester->timed_from_probe)
+	if (qp->transport->now_is_exact && !probed)
 		fairness_note_round_trip(qp, sample);
 	if (!requester->round_trip_ns) {
 		requester->round_trip_ns = sample;
@@ -166,7 +170,7 @@ void recovery_time_round_trip(struct qp *qp)
 {
 	const struct requester *requester = &qp->requester;
 
-	if (requester->timing &&
+	if (requester->timing != ROUND_TRIP_AWAITS_SEND &&
 	    psn_before(requester->timed_psn, requester->unacked_psn + requester->passed))
 		measure_round_trip(qp);
 }
@@ -183,10 +187,10 @@ static NOINLINE void grow_window(struct requester *requester, uint32_t packets)
 	requester->window = MIN(requester->window, WINDOW_MAX);
 }
 
-/* An answer that follows a probe so closely was drawn by it. */
+/* An ACK that follows a probe this closely answers the probe, so the first packet was really lost.
+ */
 static COLD void judge_probe(struct requester *requester, uint64_t now_ns)
 {
-	requester->probed = false;
 	if (now_ns - requester->timed_at_ns < MIN(4 * requester->round_trip_ns, PROBE_MIN_LOSSY_NS))
 		requester->lossy_packets = LOSS_MEMORY_PACKETS;
 }
@@ -195,19 +199,21 @@ void recovery_note_progress(struct qp *qp, uint32_t packets)
 {
 	struct requester *requester = &qp->requester;
 
-	if (requester->timing && psn_before(requester->timed_psn, requester->unacked_psn))
+	if (requester->timing != ROUND_TRIP_AWAITS_SEND &&
+	    psn_before(requester->timed_psn, requester->unacked_psn))
 		measure_round_trip(qp);
-	requester->progressed = true;
-	requester->rewound = false;
-	if (unlikely(requester->probed))
+	if (unlikely(requester->state == REQUESTER_AWAITS_RESEND_ACK))
+		requester->state = REQUESTER_AWAITS_ACK;
+	if (unlikely(requester->silence == SILENCE_AWAITS_PROBE_ANSWER))
 		judge_probe(requester, qp->transport->now_ns);
+	requester->silence = SILENCE_AWAITS_TIMER;
 	requester->retries = 0;
 	requester->rnr_retries = 0;
 	if (unlikely(requester->lossy_packets || requester->window != WINDOW_MAX))
 		grow_window(requester, packets);
 }
 
-static void go_back(struct qp *qp)
+static void go_back(struct qp *qp, enum requester_state state)
 {
 	struct requester *requester = &qp->requester;
 
@@ -216,8 +222,8 @@ static void go_back(struct qp *qp)
 	requester->next_psn = requester->unacked_psn;
 	requester->next = requester->done;
 	requester->reads_count = 0;
-	requester->rewound = true;
-	requester->timing = false;
+	requester->state = state;
+	requester->timing = ROUND_TRIP_AWAITS_SEND;
 	requester->timed_psn = requester->high_psn - 1;
 	requester_recharge(qp);
 	requester_schedule(qp);
@@ -266,11 +272,12 @@ void recovery_note_loss(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
-	if (requester->rewound || requester->rnr_waiting || !use_retry(qp))
+	if (requester->state == REQUESTER_AWAITS_RESEND_ACK ||
+	    requester->state == REQUESTER_AWAITS_RNR_TIMER || !use_retry(qp))
 		return;
 	halve_window(qp);
-	go_back(qp);
-	requester->progressed = true;
+	go_back(qp, REQUESTER_AWAITS_RESEND_ACK);
+	requester->silence = SILENCE_AWAITS_TIMER;
 	check_soon(qp);
 }
 
@@ -279,7 +286,7 @@ void recovery_note_not_ready(struct qp *qp, unsigned int timer_code)
 	struct requester *requester = &qp->requester;
 
 	qp_count(qp, COUNTER_RNR_NAK);
-	if (requester->rnr_waiting)
+	if (requester->state == REQUESTER_AWAITS_RNR_TIMER)
 		return;
 	if (qp->attributes.rnr_retry != RNR_RETRY_FOREVER &&
 	    requester->rnr_retries++ >= qp->attributes.rnr_retry) {
@@ -288,8 +295,7 @@ void recovery_note_not_ready(struct qp *qp, unsigned int timer_code)
 		return;
 	}
 	requester->retries = 0;
-	requester->rnr_waiting = true;
-	go_back(qp);
+	go_back(qp, REQUESTER_AWAITS_RNR_TIMER);
 	requester->timeout_at_ns = qp->transport->now_ns + rnr_wait_ns(timer_code);
 	qp_wake_by(qp, requester->timeout_at_ns);
 }
@@ -305,7 +311,7 @@ static bool time_out(struct qp *qp)
 		return false;
 	requester->timeout_at_ns = now_ns + timeout_ns(qp);
 	halve_window(qp);
-	go_back(qp);
+	go_back(qp, REQUESTER_AWAITS_RESEND_ACK);
 	return true;
 }
 
@@ -325,15 +331,18 @@ static void probe(struct qp *qp)
 	if (requester_resend(qp, requester->unacked_psn, false) &&
 	    psn_before(requester->unacked_psn, newest))
 		requester_resend(qp, newest, false);
-	route_touch(qp->transport, qp->route);
-	if (requester->repairing) {
+	egress_touch(qp->transport, qp->egress);
+	if (requester_is_repairing(qp)) {
 		selective_forget_resends(qp);
-		route_enqueue(qp, &qp->route->requesters, &requester->node);
+		egress_enqueue(qp, &qp->egress->requesters, &requester->node);
 	}
-	/* Timed from here, a round trip is right if the packet was lost, and else not too long. */
-	if (!requester->probed)
+	/* Timing restarts at the first probe: that is exact if the original was lost, and else too
+	 * short. */
+	if (requester->silence != SILENCE_AWAITS_PROBE_ANSWER)
 		requester->timed_at_ns = qp->transport->now_ns;
-	requester->probed = requester->timed_from_probe = true;
+	requester->silence = SILENCE_AWAITS_PROBE_ANSWER;
+	if (requester->timing == ROUND_TRIP_AWAITS_ACK)
+		requester->timing = ROUND_TRIP_AWAITS_PROBED_ACK;
 }
 
 /*
@@ -353,19 +362,19 @@ void recovery_timer_fired(struct qp *qp)
 	struct requester *requester = &qp->requester;
 	uint64_t now_ns = qp->transport->now_ns;
 
-	if (requester->rnr_waiting) {
+	if (requester->state == REQUESTER_AWAITS_RNR_TIMER) {
 		if (now_ns < requester->timeout_at_ns) {
 			qp_wake_by(qp, requester->timeout_at_ns);
 			return;
 		}
-		requester->rnr_waiting = false;
-		requester->progressed = true;
+		requester->state = REQUESTER_AWAITS_RESEND_ACK;
+		requester->silence = SILENCE_AWAITS_TIMER;
 		requester_schedule(qp);
 	}
 	if (requester->unacked_psn == requester->high_psn)
 		return;
-	if (requester->progressed) {
-		requester->progressed = false;
+	if (requester->silence == SILENCE_AWAITS_TIMER) {
+		requester->silence = SILENCE_AWAITS_PROBE_TIME;
 		requester->quiet_since_ns = now_ns;
 		requester->timeout_at_ns = now_ns + timeout_ns(qp);
 		requester->probe_at_ns = now_ns + probe_delay_ns(qp);

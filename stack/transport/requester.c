@@ -1,46 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The requester turns work requests into packets. Any packet can be made again from its PSN. */
-#include "stack/transport/attach.h"
+#include "stack/transport/requester.h"
+
+#include "stack/transport/ack.h"
+#include "stack/transport/completer.h"
 #include "stack/transport/congestion.h"
 #include "stack/transport/emit.h"
 #include "stack/transport/express.h"
 #include "stack/transport/fairness.h"
+#include "stack/transport/recovery.h"
+#include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/work.h"
+#include "stack/transport/zero_copy.h"
 
 #define ACK_REQUEST_INTERVAL 16
 #define QKEY_USE_OWN 0x80000000U
-
-#define SENDS(last, only)                                                                          \
-	{                                                                                          \
-		OP_SEND_MIDDLE, last, OP_SEND_FIRST, only                                          \
-	}
-#define WRITES(last, only)                                                                         \
-	{                                                                                          \
-		OP_WRITE_MIDDLE, last, OP_WRITE_FIRST, only                                        \
-	}
-#define SINGLE(only)                                                                               \
-	{                                                                                          \
-		only, only, only, only                                                             \
-	}
-#define ATOMIC (WORK_AWAITS_RESPONSE | WORK_EIGHT_BYTES)
-
-const struct work_kind work_kinds[] = {
-	[IBV_WR_SEND] = {SENDS(OP_SEND_LAST, OP_SEND_ONLY), IBV_WC_SEND, 0},
-	[IBV_WR_SEND_WITH_IMM] = {SENDS(OP_SEND_LAST_IMMEDIATE, OP_SEND_ONLY_IMMEDIATE),
-				  IBV_WC_SEND, 0},
-	[IBV_WR_SEND_WITH_INV] = {SENDS(OP_SEND_LAST_INVALIDATE, OP_SEND_ONLY_INVALIDATE),
-				  IBV_WC_SEND, 0},
-	[IBV_WR_RDMA_WRITE] = {WRITES(OP_WRITE_LAST, OP_WRITE_ONLY), IBV_WC_RDMA_WRITE, 0},
-	[IBV_WR_RDMA_WRITE_WITH_IMM] = {WRITES(OP_WRITE_LAST_IMMEDIATE, OP_WRITE_ONLY_IMMEDIATE),
-					IBV_WC_RDMA_WRITE, 0},
-	[IBV_WR_RDMA_READ] = {SINGLE(OP_READ_REQUEST), IBV_WC_RDMA_READ, WORK_AWAITS_RESPONSE},
-	[IBV_WR_ATOMIC_CMP_AND_SWP] = {SINGLE(OP_COMPARE_SWAP), IBV_WC_COMP_SWAP, ATOMIC},
-	[IBV_WR_ATOMIC_FETCH_AND_ADD] = {SINGLE(OP_FETCH_ADD), IBV_WC_FETCH_ADD, ATOMIC},
-	[WR_ATOMIC_WRITE] = {SINGLE(OP_ATOMIC_WRITE), WC_ATOMIC_WRITE, ATOMIC},
-	[WR_FLUSH] = {SINGLE(OP_FLUSH), WC_FLUSH, WORK_AWAITS_RESPONSE},
-	[IBV_WR_LOCAL_INV] = {{0}, IBV_WC_LOCAL_INV, WORK_LOCAL},
-	[IBV_WR_BIND_MW] = {{0}, IBV_WC_BIND_MW, WORK_LOCAL},
-};
 
 /* What became of an attempt to send a packet. */
 enum step {
@@ -54,7 +28,7 @@ static bool has_work(const struct qp *qp)
 	const struct requester *requester = &qp->requester;
 	enum ibv_qp_state state = qp->attributes.qp_state;
 
-	if (unlikely(requester->rnr_waiting))
+	if (unlikely(requester->state == REQUESTER_AWAITS_RNR_TIMER))
 		return false;
 	/* Pairs with the release in send_queue_commit(). */
 	if (likely(state == IBV_QPS_RTS))
@@ -62,12 +36,12 @@ static bool has_work(const struct qp *qp)
 	return state == IBV_QPS_SQD && requester->next != requester->fresh;
 }
 
-static struct route *datagram_route(struct qp *qp)
+static struct egress *datagram_egress(struct qp *qp)
 {
 	struct send_wqe *wqe = send_queue_at(&qp->send_queue, qp->requester.next);
 
-	return qp->transport->find_route(qp->transport, send_wqe_path(&qp->send_queue, wqe),
-					 wqe->remote_queue);
+	return qp->transport->owner->find_egress(qp->transport, send_wqe_path(&qp->send_queue, wqe),
+						 wqe->remote_queue);
 }
 
 void requester_schedule(struct qp *qp)
@@ -75,8 +49,8 @@ void requester_schedule(struct qp *qp)
 	if (!has_work(qp) || list_linked(&qp->requester.node))
 		return;
 	if (qp->service == SERVICE_UD)
-		qp->route = datagram_route(qp);
-	route_enqueue(qp, &qp->route->requesters, &qp->requester.node);
+		qp->egress = datagram_egress(qp);
+	egress_enqueue(qp, &qp->egress->requesters, &qp->requester.node);
 }
 
 static bool length_allowed(const struct qp *qp, const struct send_wqe *wqe)
@@ -101,7 +75,7 @@ static ALWAYS_INLINE bool start(struct qp *qp, struct send_wqe *wqe)
 	return true;
 }
 
-/* A request that sends nothing, or cannot, takes effect once all before it have completed. */
+/* Completes a bind, an invalidate or a request that has failed, once it is the oldest. */
 static COLD enum step finish_locally(struct qp *qp, struct send_wqe *wqe)
 {
 	struct window_bind bind;
@@ -130,8 +104,8 @@ static ALWAYS_INLINE bool gather(struct qp *qp, struct send_wqe *wqe, struct emi
 {
 	uint32_t length = packet->payload_length;
 
-	if (attach_is_offered(qp, length) &&
-	    attach_payload(qp, wqe, packet->psn, offset, emission->frame, payload, length)) {
+	if (zero_copy_is_offered(qp, length) &&
+	    zero_copy_attach(qp, wqe, packet->psn, offset, emission->frame, payload, length)) {
 		emission->path = NULL; /* it is sealed */
 		return true;
 	}
@@ -243,15 +217,18 @@ static ALWAYS_INLINE enum step send_data(struct qp *qp, struct send_wqe *wqe, bo
 	return step;
 }
 
-/* The parts of a READ are fixed, so a resent one is a duplicate. */
+/*
+ * A long READ is split at fixed packet numbers. A request that is sent again then never reaches
+ * past the original, and the responder finds it among its resources as a duplicate.
+ */
 static uint32_t rest_of_part(const struct send_wqe *wqe, uint32_t index)
 {
 	return MIN(wqe->packets - index, READ_PART_PACKETS - index % READ_PART_PACKETS);
 }
 
 /* Of a READ, an atomic or a FLUSH. */
-static ALWAYS_INLINE struct packet query_packet(const struct qp *qp, const struct send_wqe *wqe,
-						uint32_t index, uint32_t psns)
+static ALWAYS_INLINE struct packet rd_atomic_packet(const struct qp *qp, const struct send_wqe *wqe,
+						    uint32_t index, uint32_t psns)
 {
 	struct packet packet = packet_of(qp, wqe, index, true, true);
 
@@ -271,12 +248,12 @@ static ALWAYS_INLINE struct packet query_packet(const struct qp *qp, const struc
 	return packet;
 }
 
-static enum step send_query(struct qp *qp, struct send_wqe *wqe)
+static enum step send_rd_atomic(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *requester = &qp->requester;
 	uint32_t index = requester->next_psn - wqe->first_psn;
 	uint32_t psns = rest_of_part(wqe, index);
-	struct packet packet = query_packet(qp, wqe, index, psns);
+	struct packet packet = rd_atomic_packet(qp, wqe, index, psns);
 	enum step step;
 
 	if (requester->reads_count >= MAX(qp->attributes.max_rd_atomic, 1))
@@ -306,17 +283,19 @@ uint32_t requester_request_start(const struct qp *qp, uint32_t psn)
 					       : psn;
 }
 
-/* Memory that has gone since the first time is reported by the timeout's going back. */
+/* If the payload can no longer be read, nothing is sent. The go-back at the timeout reports that.
+ */
 bool requester_resend(struct qp *qp, uint32_t psn, bool one_response)
 {
 	struct send_wqe *wqe = requester_work_at(qp, psn);
 	uint32_t index = psn - wqe->first_psn;
-	bool query = work_is(wqe, WORK_AWAITS_RESPONSE);
+	bool rd_atomic = work_is(wqe, WORK_AWAITS_RESPONSE);
 	struct packet packet =
-		query ? query_packet(qp, wqe, index, one_response ? 1 : rest_of_part(wqe, index))
-		      : data_packet(qp, wqe, index, true);
+		rd_atomic ? rd_atomic_packet(qp, wqe, index,
+					     one_response ? 1 : rest_of_part(wqe, index))
+			  : data_packet(qp, wqe, index, true);
 
-	return emit_request(qp, wqe, &qp->path, &packet, query ? 0 : index * qp->mtu) !=
+	return emit_request(qp, wqe, &qp->path, &packet, rd_atomic ? 0 : index * qp->mtu) !=
 	       STEP_LINK_FULL;
 }
 
@@ -330,11 +309,14 @@ static ALWAYS_INLINE enum step take_step(struct qp *qp, bool eager)
 	if (unlikely(work_is(wqe, WORK_LOCAL) || wqe->status != IBV_WC_SUCCESS))
 		return finish_locally(qp, wqe);
 	if (work_is(wqe, WORK_AWAITS_RESPONSE))
-		return send_query(qp, wqe);
+		return send_rd_atomic(qp, wqe);
 	return send_data(qp, wqe, eager);
 }
 
-/* The PSN at which the windows close. Sets `*eager` if they are too small to wait for an ACK. */
+/*
+ * The first PSN that the windows do not allow. Sets `*eager` if every packet should ask for an ACK,
+ * because too few may leave to reach the usual interval.
+ */
 static uint32_t window_end(struct qp *qp, bool *eager)
 {
 	const struct requester *requester = &qp->requester;
@@ -343,8 +325,12 @@ static uint32_t window_end(struct qp *qp, bool *eager)
 			   WINDOW_MAX - outstanding);
 
 	*eager = qp->paced || (qp->selective && requester->window < 2 * ACK_REQUEST_INTERVAL);
+	if (!next_message_is_bulk(qp))
+		return requester->next_psn + room;
+	/* The short messages that go with a bulk transfer must not throttle other transfers. */
+	qp->requester.lone_to_ignore = LONE_IGNORED_AFTER_BULK;
 	if (unlikely(fairness_must_yield(qp))) {
-		room = MIN(room, fairness_bulk_window(qp->route) - outstanding +
+		room = MIN(room, fairness_bulk_window(qp->egress) - outstanding +
 					 (int32_t)requester->passed);
 		*eager = true;
 	}
@@ -362,12 +348,13 @@ static NOINLINE enum turn send_burst(struct qp *qp, int32_t budget)
 		int32_t room = (int32_t)(end - requester->next_psn);
 		enum step step;
 
-		/* With packets of its own in flight, their acknowledgement will bring it back. */
+		/* Its own ACKs will schedule it again. With none to come, it must stay in the
+		 * queue. */
 		if (unlikely(room <= 0))
 			return requester->next_psn == requester->unacked_psn ? TURN_MORE
 									     : TURN_DONE;
 		if (sent == budget ||
-		    (qp->service == SERVICE_UD && sent && datagram_route(qp) != qp->route))
+		    (qp->service == SERVICE_UD && sent && datagram_egress(qp) != qp->egress))
 			return TURN_MORE;
 		step = take_step(qp, eager || room == 1);
 		if (unlikely(step != STEP_SENT))
@@ -376,18 +363,17 @@ static NOINLINE enum turn send_burst(struct qp *qp, int32_t budget)
 	return TURN_DONE;
 }
 
-/* For a queue pair that is paced or has losses to repair. */
-static NOINLINE enum turn send_with_care(struct qp *qp)
+static NOINLINE enum turn send_paced_or_repairing(struct qp *qp)
 {
 	int32_t budget = qp->paced ? congestion_allowance(qp) : TURN_PACKETS;
 
 	if (!budget)
 		return TURN_DONE;
-	if (qp->requester.repairing) {
+	if (requester_is_repairing(qp)) {
 		enum turn turn = selective_repair(qp, &budget);
 
 		if (turn != TURN_DONE) {
-			route_enqueue(qp, &qp->route->requesters, &qp->requester.node);
+			egress_enqueue(qp, &qp->egress->requesters, &qp->requester.node);
 			return turn;
 		}
 	}
@@ -401,13 +387,14 @@ void requester_note_sent(struct qp *qp, bool was_idle)
 
 	requester_recharge(qp);
 	if (requester->charged > was_charged) {
-		requester->progressed |= was_idle;
+		if (was_idle)
+			requester->silence = SILENCE_AWAITS_TIMER;
 		if (was_idle && requester->charged == 1)
 			fairness_note_lone_message(qp);
 		recovery_watch(qp);
 	}
 	if (qp->responder.ack_held)
-		answers_release_ack(qp, true);
+		ack_release(qp, true);
 }
 
 enum turn requester_take_turn(struct qp *qp)
@@ -416,8 +403,8 @@ enum turn requester_take_turn(struct qp *qp)
 	bool was_idle = requester->unacked_psn == requester->high_psn;
 	enum turn turn;
 
-	if (unlikely(qp->paced | requester->repairing)) {
-		turn = send_with_care(qp);
+	if (unlikely(qp->paced || requester_is_repairing(qp))) {
+		turn = send_paced_or_repairing(qp);
 	} else {
 		int32_t sent = express_send(qp);
 

@@ -1,14 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The responder checks each request in the specification's order (IBTA 9.7.4) and executes it. */
+#include "stack/transport/responder.h"
+
 #include <netinet/ip.h>
 
+#include "stack/transport/ack.h"
+#include "stack/transport/checks.h"
+#include "stack/transport/explain.h"
+#include "stack/transport/resources.h"
 #include "stack/transport/selective.h"
 
 #define FLUSH_GLOBAL 1
 #define FLUSH_PERSISTENT 2
 #define FLUSH_WHOLE_REGION 1
 
-enum verdict {
+enum execution {
 	EXECUTED,
 	NOT_READY,
 	INVALID,
@@ -16,6 +21,12 @@ enum verdict {
 	RECEIVE_TOO_SHORT,
 	RECEIVE_UNUSABLE,
 };
+
+static ALWAYS_INLINE struct packet_place place_of(const struct packet *packet)
+{
+	return (struct packet_place){packet->traits & (IS_SEND | IS_WRITE),
+				     packet->traits & IS_FIRST, packet->traits & IS_LAST};
+}
 
 static struct srq *shared_queue(const struct qp *qp, uint32_t srq_number)
 {
@@ -33,7 +44,7 @@ struct accessor responder_accessor(const struct qp *qp, uint32_t srq_number)
 	return (struct accessor){srq ? srq->attributes.pd : NULL, qp->qpn};
 }
 
-static COLD enum verdict invalid(struct qp *qp, const struct packet *packet, const char *cause)
+static COLD enum execution invalid(struct qp *qp, const struct packet *packet, const char *cause)
 {
 	explain_invalid_request(qp, packet, cause);
 	return INVALID;
@@ -103,8 +114,8 @@ static ALWAYS_INLINE struct completion arrival(const struct qp *qp, const struct
 	return completion;
 }
 
-static ALWAYS_INLINE enum verdict execute_send(struct qp *qp, const struct packet *packet,
-					       struct accessor who)
+static ALWAYS_INLINE enum execution execute_send(struct qp *qp, const struct packet *packet,
+						 struct accessor who)
 {
 	struct responder *responder = &qp->responder;
 
@@ -126,7 +137,7 @@ static ALWAYS_INLINE enum verdict execute_send(struct qp *qp, const struct packe
 
 static ALWAYS_INLINE bool enabled(struct qp *qp, const struct packet *packet, unsigned int access)
 {
-	if (likely(qp->attributes.qp_access_flags & access))
+	if (likely(qp_allows(qp, access)))
 		return true;
 	invalid(qp, packet, "qp_access_flags does not allow it");
 	return false;
@@ -136,8 +147,8 @@ static ALWAYS_INLINE bool enabled(struct qp *qp, const struct packet *packet, un
  * Each packet checks the key for all that is still to come, so a bad range changes no memory, and a
  * key that is taken away stops the rest. A message of no bytes checks no key (C9-88).
  */
-static ALWAYS_INLINE enum verdict execute_write(struct qp *qp, const struct packet *packet,
-						struct accessor who)
+static ALWAYS_INLINE enum execution execute_write(struct qp *qp, const struct packet *packet,
+						  struct accessor who)
 {
 	struct responder *responder = &qp->responder;
 	bool last = packet->traits & IS_LAST;
@@ -152,8 +163,7 @@ static ALWAYS_INLINE enum verdict execute_write(struct qp *qp, const struct pack
 		responder->write_length = packet->dma_length;
 	}
 	remaining = responder->write_length - responder->offset;
-	if (unlikely(last ? packet->payload_length != remaining
-			  : packet->payload_length >= remaining || remaining > MESSAGE_MAX))
+	if (unlikely(!payload_fits_write(place_of(packet), packet->payload_length, remaining)))
 		return invalid(qp, packet, "the packets do not add up to the WRITE's length");
 	if (likely(remaining) &&
 	    !key_resolve(who, responder->write_rkey, responder->write_address + responder->offset,
@@ -173,7 +183,7 @@ static ALWAYS_INLINE enum verdict execute_write(struct qp *qp, const struct pack
 	return EXECUTED;
 }
 
-static enum verdict execute_read(struct qp *qp, const struct packet *packet, struct accessor who)
+static enum execution execute_read(struct qp *qp, const struct packet *packet, struct accessor who)
 {
 	struct cursor cursor;
 
@@ -184,12 +194,12 @@ static enum verdict execute_read(struct qp *qp, const struct packet *packet, str
 	if (packet->dma_length && !key_resolve(who, packet->rkey, packet->address,
 					       packet->dma_length, IBV_ACCESS_REMOTE_READ, &cursor))
 		return ACCESS_REFUSED;
-	answers_add(qp, packet, packet->dma_length, packet->address);
+	resources_add(qp, packet, packet->dma_length, packet->address);
 	return EXECUTED;
 }
 
-static enum verdict execute_atomic(struct qp *qp, const struct packet *packet, struct accessor who,
-				   enum atomic_kind kind)
+static enum execution execute_atomic(struct qp *qp, const struct packet *packet,
+				     struct accessor who, enum atomic_kind kind)
 {
 	unsigned int access =
 		kind == ATOMIC_STORE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
@@ -215,12 +225,12 @@ static enum verdict execute_atomic(struct qp *qp, const struct packet *packet, s
 		value = 0;
 	else if (!guarded_atomic(cursor_address(&cursor), kind, &value, compare))
 		return ACCESS_REFUSED;
-	answers_add(qp, packet, 0, value);
+	resources_add(qp, packet, 0, value);
 	return EXECUTED;
 }
 
 /* Earlier WRITEs were stores by a processor, so they are already visible to every other. */
-static enum verdict execute_flush(struct qp *qp, const struct packet *packet, struct accessor who)
+static enum execution execute_flush(struct qp *qp, const struct packet *packet, struct accessor who)
 {
 	unsigned int placement = packet->flush_kind & FETH_PLACEMENT_MASK;
 	bool whole = (packet->flush_kind >> FETH_SELECTIVITY_SHIFT & 3) == FLUSH_WHOLE_REGION;
@@ -235,15 +245,16 @@ static enum verdict execute_flush(struct qp *qp, const struct packet *packet, st
 	    !key_resolve(who, packet->rkey, whole ? region->iova : packet->address,
 			 whole ? 0 : packet->dma_length, access, &cursor))
 		return ACCESS_REFUSED;
-	answers_add(qp, packet, 0, 0);
+	resources_add(qp, packet, 0, 0);
 	return EXECUTED;
 }
 
-static enum verdict execute_query(struct qp *qp, const struct packet *packet, struct accessor who)
+static enum execution execute_rd_atomic(struct qp *qp, const struct packet *packet,
+					struct accessor who)
 {
-	if (unlikely(!qp->responder.answers) && !answers_make_table(qp))
+	if (unlikely(!qp->responder.resources) && !resources_allocate(qp))
 		return NOT_READY;
-	if (!answers_have_room(qp))
+	if (!resources_have_room(qp))
 		return invalid(qp, packet, "more READs and atomics than max_dest_rd_atomic allows");
 	switch (packet->opcode & OP_MASK) {
 	case OP_READ_REQUEST:
@@ -259,16 +270,15 @@ static enum verdict execute_query(struct qp *qp, const struct packet *packet, st
 	}
 }
 
-static ALWAYS_INLINE enum verdict execute(struct qp *qp, const struct packet *packet)
+static ALWAYS_INLINE enum execution execute(struct qp *qp, const struct packet *packet)
 {
 	struct responder *responder = &qp->responder;
 	uint32_t kind = packet->traits & (IS_SEND | IS_WRITE);
 	struct accessor who;
 
-	if (unlikely(responder->message != (packet->traits & IS_FIRST ? 0 : kind)))
+	if (unlikely(!opcode_is_in_sequence(qp, place_of(packet))))
 		return invalid(qp, packet, "it cannot follow the packet before");
-	if (unlikely(packet->traits & IS_LAST ? packet->payload_length > qp->mtu
-					      : packet->payload_length != qp->mtu))
+	if (unlikely(!payload_fits_mtu(qp, place_of(packet), packet->payload_length)))
 		return invalid(qp, packet, "the length does not fit; both ends need one path_mtu");
 	if (packet->traits & IS_FIRST) {
 		responder->offset = 0;
@@ -281,11 +291,11 @@ static ALWAYS_INLINE enum verdict execute(struct qp *qp, const struct packet *pa
 		return execute_send(qp, packet, who);
 	if (kind == IS_WRITE)
 		return execute_write(qp, packet, who);
-	return execute_query(qp, packet, who);
+	return execute_rd_atomic(qp, packet, who);
 }
 
 /* Counts a request that failed, and completes its receive if that was at fault. */
-static COLD uint8_t account_for(struct qp *qp, const struct packet *packet, enum verdict verdict)
+static COLD uint8_t account_for(struct qp *qp, const struct packet *packet, enum execution verdict)
 {
 	switch (verdict) {
 	case NOT_READY:
@@ -311,7 +321,7 @@ static COLD uint8_t account_for(struct qp *qp, const struct packet *packet, enum
 }
 
 /* An unreliable service drops the message and goes on, unless its own receive is at fault. */
-static COLD void reject(struct qp *qp, const struct packet *packet, enum verdict verdict)
+static COLD void reject(struct qp *qp, const struct packet *packet, enum execution verdict)
 {
 	uint8_t syndrome = account_for(qp, packet, verdict);
 
@@ -320,30 +330,21 @@ static COLD void reject(struct qp *qp, const struct packet *packet, enum verdict
 		if (verdict == RECEIVE_UNUSABLE)
 			qp_fail(qp);
 	} else if (verdict == NOT_READY) {
-		answers_owe_nak(qp, syndrome);
+		ack_owe_nak(qp, syndrome);
 	} else {
-		answers_refuse(qp, syndrome, verdict == INVALID || verdict == ACCESS_REFUSED);
+		ack_refuse(qp, syndrome, verdict == INVALID || verdict == ACCESS_REFUSED);
 	}
 }
 
 static NOINLINE void take_next(struct qp *qp, const struct packet *packet)
 {
-	struct responder *responder = &qp->responder;
-	uint32_t kind = packet->traits & (IS_SEND | IS_WRITE);
-	bool last = packet->traits & IS_LAST;
-	enum verdict verdict = execute(qp, packet);
+	struct packet_place place = place_of(packet);
+	enum execution verdict = execute(qp, packet);
 
-	if (unlikely(verdict != EXECUTED)) {
+	if (unlikely(verdict != EXECUTED))
 		reject(qp, packet, verdict);
-		return;
-	}
-	if (!kind)
-		return;
-	responder->expected_psn = psn_add(packet->psn, 1);
-	responder->message = last ? 0 : kind;
-	responder->msn += last;
-	if (packet->ack_request && qp->reliable)
-		answers_owe_ack(qp, last);
+	else if (place.kind)
+		responder_advance(qp, place, packet->psn, packet->ack_request && qp->reliable);
 }
 
 /* After an RNR NAK the requester goes back, so nothing is worth keeping. */
@@ -361,7 +362,7 @@ static NOINLINE void take_out_of_sequence(struct qp *qp, const struct packet *pa
 
 	if (!duplicate && keep_early(qp, packet)) {
 		qp_count(qp, COUNTER_OUT_OF_SEQUENCE);
-		answers_owe_nak(qp, SYNDROME_NAK_SEQUENCE);
+		ack_owe_nak(qp, SYNDROME_NAK_SEQUENCE);
 		return;
 	}
 	qp_drop(qp, packet, NULL, duplicate ? COUNTER_DUPLICATE_REQUEST : COUNTER_OUT_OF_SEQUENCE);
@@ -371,11 +372,11 @@ static NOINLINE void take_out_of_sequence(struct qp *qp, const struct packet *pa
 		if (packet->traits & IS_FIRST)
 			take_next(qp, packet);
 	} else if (duplicate && packet->traits & (IS_SEND | IS_WRITE)) {
-		answers_owe_ack(qp, false);
+		ack_owe(qp, false);
 	} else if (duplicate) {
-		answers_replay(qp, packet);
+		resources_replay(qp, packet);
 	} else if (!responder->gap) {
-		answers_owe_nak(qp, SYNDROME_NAK_SEQUENCE);
+		ack_owe_nak(qp, SYNDROME_NAK_SEQUENCE);
 	}
 }
 
@@ -386,16 +387,16 @@ static void take_kept(struct qp *qp, struct selective *selective)
 	const struct packet *kept;
 
 	while (!responder->gap && !qp->overran &&
-	       (kept = shelf_take(&selective->requests, responder->expected_psn)))
+	       (kept = reorder_take(&selective->requests, responder->expected_psn)))
 		take_next(qp, kept);
 	selective->gap_open =
 		!responder->gap && psn_diff(selective->seen_end, responder->expected_psn) > 0;
 	if (selective->gap_open) {
-		answers_owe_nak(qp, SYNDROME_NAK_SEQUENCE);
+		ack_owe_nak(qp, SYNDROME_NAK_SEQUENCE);
 		return;
 	}
-	shelf_clear(&selective->requests);
-	answers_owe_ack(qp, false);
+	reorder_clear(&selective->requests);
+	ack_owe(qp, false);
 }
 
 static NOINLINE void fill_gap(struct qp *qp, const struct packet *packet)

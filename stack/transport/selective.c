@@ -4,6 +4,10 @@
 #include <stdlib.h>
 
 #include "stack/transport/emit.h"
+#include "stack/transport/recovery.h"
+#include "stack/transport/requester.h"
+#include "stack/transport/scheduler.h"
+#include "stack/transport/work.h"
 
 void selective_agree(struct qp *qp)
 {
@@ -15,16 +19,16 @@ void selective_agree(struct qp *qp)
 
 bool selective_prepare(struct qp *qp)
 {
-	struct store *store = &qp->transport->store;
+	struct reorder_pool *pool = &qp->transport->pool;
 
 	if (qp->selective || !qp->selective_agreed)
 		return qp->selective;
 	qp->selective = calloc(1, sizeof(*qp->selective));
 	if (!qp->selective)
 		return false;
-	shelf_init(&qp->selective->requests, store);
-	shelf_init(&qp->selective->rereads, store);
-	shelf_init(&qp->selective->responses, store);
+	reorder_init(&qp->selective->requests, pool);
+	reorder_init(&qp->selective->rereads, pool);
+	reorder_init(&qp->selective->responses, pool);
 	return true;
 }
 
@@ -33,15 +37,15 @@ void selective_clear(struct qp *qp)
 	if (!qp->selective)
 		return;
 	selective_give_up(qp);
-	shelf_clear(&qp->selective->requests);
-	shelf_clear(&qp->selective->rereads);
+	reorder_clear(&qp->selective->requests);
+	reorder_clear(&qp->selective->rereads);
 	qp->selective->gap_open = false;
 }
 
-static void keep(struct qp *qp, struct shelf *shelf, const struct packet *packet)
+static void keep(struct qp *qp, struct reorder_queue *queue, const struct packet *packet)
 {
-	qp_count(qp, shelf_put(shelf, packet, qp->transport->now_ns) ? COUNTER_SELECTIVE_KEPT
-								     : COUNTER_SELECTIVE_NO_ROOM);
+	qp_count(qp, reorder_put(queue, packet, qp->transport->now_ns) ? COUNTER_SELECTIVE_KEPT
+								       : COUNTER_SELECTIVE_NO_ROOM);
 }
 
 bool selective_keep_request(struct qp *qp, const struct packet *packet)
@@ -99,8 +103,8 @@ void selective_note_answered(struct qp *qp, uint32_t end, const struct packet *p
 	struct selective *selective = qp->selective;
 	struct requester *requester = &qp->requester;
 
-	if (!requester->repairing) {
-		requester->repairing = true;
+	if (!requester_is_repairing(qp)) {
+		requester->state = REQUESTER_AWAITS_REPAIR;
 		selective->executed_end = selective->reported_end = requester->unacked_psn;
 		selective_forget_resends(qp);
 		selective->paid_resends = selective->resends_made;
@@ -120,7 +124,7 @@ void selective_note_report(struct qp *qp, uint32_t psn, const struct packet *rep
 	uint32_t reach = psn_add(take32(&at), -psn);
 
 	selective_note_answered(qp, psn, NULL);
-	/* An overtaken report knows less than the last. */
+	/* A report that was overtaken by a newer one must not undo it. */
 	if (reach > qp->requester.high_psn - psn || psn != selective->executed_end ||
 	    psn_before(psn + reach, selective->reported_end))
 		return;
@@ -130,9 +134,10 @@ void selective_note_report(struct qp *qp, uint32_t psn, const struct packet *rep
 
 void selective_give_up(struct qp *qp)
 {
-	qp->requester.repairing = false;
+	if (requester_is_repairing(qp))
+		qp->requester.state = REQUESTER_AWAITS_ACK;
 	qp->requester.passed = 0;
-	shelf_clear(&qp->selective->responses);
+	reorder_clear(&qp->selective->responses);
 }
 
 void selective_review(struct qp *qp)
@@ -147,12 +152,12 @@ void selective_review(struct qp *qp)
 	if (selective->reported_end == requester->unacked_psn)
 		selective_give_up(qp);
 	else
-		route_enqueue(qp, &qp->route->requesters, &requester->node);
+		egress_enqueue(qp, &qp->egress->requesters, &requester->node);
 	requester_recharge(qp);
 	recovery_time_round_trip(qp);
 }
 
-/* Only a request's first PSN can be missing at the peer, and only a response's here. */
+/* Before `executed_end` a PSN is missing if its response is. From there on, if its request is. */
 static bool is_missing(const struct qp *qp, uint32_t psn)
 {
 	const struct selective *selective = qp->selective;
@@ -186,7 +191,7 @@ static enum turn send_again(struct qp *qp, uint32_t psn, bool paid, int32_t *bud
 	return TURN_DONE;
 }
 
-/* A resend has met its fate once anything that was sent after it has arrived. */
+/* A resend has either arrived or been lost again, once any packet sent after it has arrived. */
 static uint32_t first_undecided(const struct qp *qp)
 {
 	const struct selective *selective = qp->selective;

@@ -2,13 +2,14 @@
 /*
  * Selective repeat, between two ends that have agreed on it: docs/congestion.md has the format.
  *
- * Each end shelves what arrives after a gap, and acts on it only in order, so the application sees
- * what go-back-N would show it. The requester alone decides what is sent again: the requests that
- * the responder reports missing, and a READ of one packet for each response that it misses itself.
+ * Each end keeps what arrives after a gap in a reorder queue, and acts on it only in order, so the
+ * application sees what go-back-N would show it. The requester alone decides what is sent again:
+ * the requests that the responder reports missing, and a READ of one packet for each response that
+ * it misses itself.
  */
 #pragma once
 
-#include "stack/transport/internal.h"
+#include "stack/transport/qp.h"
 
 #define RESENDS_MAX 64
 
@@ -17,19 +18,20 @@ struct resend {
 	uint32_t followed_by; /* the next new PSN at that time */
 };
 
-/* A queue pair has this from the first gap after its peer has shown the signature. */
+/* A queue pair has this from the first gap after both ends have agreed. */
 struct selective {
 	/* The responder's. */
-	struct shelf requests;
-	struct shelf rereads; /* requests for one response again, which go ahead of all others */
-	uint32_t seen_end;    /* one past the highest request that has arrived */
-	bool gap_open;	      /* `seen_end` is ahead of the expected PSN */
+	struct reorder_queue requests;
+	struct reorder_queue
+		rereads;   /* requests for one response again, which go ahead of all others */
+	uint32_t seen_end; /* one past the highest request that has arrived */
+	bool gap_open;	   /* `seen_end` is ahead of the expected PSN */
 
-	/* The requester's, which mean something while it is `repairing`. */
-	struct shelf responses;
+	/* The requester's, which mean something while it is repairing. */
+	struct reorder_queue responses;
 	uint32_t executed_end;	 /* the peer has answered all before this */
 	uint32_t reported_end;	 /* the peer's `seen_end` */
-	struct psn_set reported; /* the requests on the peer's shelf */
+	struct psn_set reported; /* the requests on the peer's reorder queue */
 	uint32_t response_sweep; /* what was missing before these has been sent again */
 	uint32_t request_sweep;
 	uint32_t resends_oldest;
@@ -39,14 +41,14 @@ struct selective {
 	struct resend resends[RESENDS_MAX]; /* those that may still be on their way */
 };
 
-/* The peer has shown the signature. */
+/* A packet has carried the reserved BTH bits by which a uroce end offers selective repeat. */
 COLD void selective_agree(struct qp *qp);
 /* Returns whether the queue pair has its `selective`, which this makes if need be and it may. */
 bool selective_prepare(struct qp *qp);
-/* Gives every shelved packet back to the engine. */
+/* Gives every packet in its reorder queues back to the pool. */
 void selective_clear(struct qp *qp);
 
-/* For the responder: shelves a request that came early. False if it is out of range. */
+/* For the responder: queues a request that came early. False if it is out of range. */
 bool selective_keep_request(struct qp *qp, const struct packet *packet);
 /* False if the link is full. */
 bool selective_send_report(struct qp *qp);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "stack/base/invariant.h"
 #include "stack/base/log.h"
 #include "stack/base/spinlock.h"
 #include "stack/mem/copy.h"
@@ -98,6 +99,7 @@ send_queue_stage(struct send_queue *queue, unsigned int opcode, uint64_t wr_id, 
 {
 	struct send_wqe *wqe = send_queue_at(queue, queue->staged++);
 
+	INVARIANT(queue->staged - load_relaxed(&queue->reclaimed) <= queue->depth);
 	wqe->wr_id = wr_id;
 	wqe->length = 0;
 	wqe->opcode = (uint8_t)opcode;

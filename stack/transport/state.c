@@ -2,8 +2,15 @@
 /* The queue-pair state machine and its attribute rules (IBTA 10.3 and table 91). */
 #include <stdlib.h>
 
-#include "stack/transport/attach.h"
+#include "stack/transport/ack.h"
+#include "stack/transport/completer.h"
+#include "stack/transport/invariants.h"
+#include "stack/transport/recovery.h"
+#include "stack/transport/requester.h"
+#include "stack/transport/resources.h"
+#include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/zero_copy.h"
 
 /* The columns of the table below. */
 enum column {
@@ -200,13 +207,13 @@ static void stop_requester(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
-	attach_recall(qp);
+	zero_copy_recall(qp);
 	selective_clear(qp);
 	qp->paced = false;
-	qp->pace = (struct pace){0};
+	qp->dcqcn = (struct dcqcn){0};
 	requester->high_psn = requester->next_psn;
 	requester->unacked_psn = requester->next_psn;
-	if (qp->route)
+	if (qp->egress)
 		requester_recharge(qp);
 	list_remove(&requester->node);
 	list_remove(&requester->unchecked);
@@ -222,8 +229,8 @@ void qp_fail(struct qp *qp)
 	qp->attributes.sq_draining = false;
 	stop_requester(qp);
 	if (qp->responder.ack_held)
-		answers_release_ack(qp, false);
-	answers_resume(qp);
+		ack_release(qp, false);
+	responder_resume(qp);
 	store_relaxed(&qp->send_queue.open, qp->created.send_cq != NULL);
 	if (qp->created.receive_cq && !qp->created.srq)
 		receive_queue_set_gate(&qp->receive_queue, RECEIVES_FLUSHED);
@@ -239,10 +246,10 @@ static void reset(struct qp *qp)
 	uint32_t posted = load_acquire(&sends->posted);
 
 	stop_requester(qp);
-	qp->responder.answers_pending = 0;
+	qp->responder.resources_pending = 0;
 	if (qp->responder.syndrome) {
-		answers_take_turn(qp);
-		route_touch(qp->transport, qp->route);
+		responder_take_turn(qp);
+		egress_touch(qp->transport, qp->egress);
 	}
 	list_remove(&qp->responder.node);
 	qp_purge_completions(qp);
@@ -250,11 +257,11 @@ static void reset(struct qp *qp)
 	store_release(&sends->reclaimed, posted);
 	receive_queue_set_gate(&qp->receive_queue, RECEIVES_REFUSED);
 	store_release(&qp->receive_queue.taken, load_acquire(&qp->receive_queue.posted));
-	free(qp->responder.answers);
+	free(qp->responder.resources);
 	qp->requester = (struct requester){.done = posted, .next = posted, .fresh = posted};
 	qp->responder = (struct responder){.receive = qp->responder.receive, .fresh_seen = posted};
 	qp->attributes = (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET};
-	qp->route = NULL;
+	qp->egress = NULL;
 	free(qp->selective);
 	qp->selective = NULL;
 	qp->selective_agreed = false;
@@ -278,11 +285,11 @@ static void change_destination(struct qp *qp, struct qp_destination *destination
 	qp->path = destination->path;
 	destination->path = old;
 	envelope_enable_ecn(&qp->path.envelope);
-	qp->route = destination->route;
+	qp->egress = destination->egress;
 	list_remove(&qp->requester.node);
 	if (list_linked(&qp->responder.node) && !qp->responder.ack_held) {
 		list_remove(&qp->responder.node);
-		route_enqueue(qp, &qp->route->responders, &qp->responder.node);
+		egress_enqueue(qp, &qp->egress->responders, &qp->responder.node);
 	}
 }
 
@@ -331,6 +338,7 @@ void qp_apply(struct qp *qp, const struct ibv_qp_attr *attributes, int mask, enu
 		qp_fail(qp);
 	else
 		enter(qp, to, port_mtu);
+	qp_check_invariants(qp);
 }
 
 void qp_read_attributes(const struct qp *qp, struct ibv_qp_attr *attributes)

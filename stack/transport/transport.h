@@ -11,17 +11,17 @@
 #include "stack/base/log.h"
 #include "stack/base/timers.h"
 #include "stack/net/path.h"
-#include "stack/transport/shelf.h"
+#include "stack/transport/reorder.h"
 
-/* A link, and the queue pairs that wait for a turn on it. */
-struct route {
+/* An egress queue: a link, and the queue pairs that wait for a turn to send on it. */
+struct egress {
 	struct link_tx *link;
 	struct list requesters;
 	struct list responders;
 	uint32_t in_flight; /* unacknowledged packets of all its queue pairs */
 	bool responders_first;
 	uint64_t flush_ns; /* when the link needs its next flush */
-	struct list node;  /* in `active_routes` while any of that is pending */
+	struct list node;  /* in `active_egresses` while any of that is pending */
 
 	/* See fairness.h. */
 	uint64_t lone_until_ns;
@@ -30,28 +30,40 @@ struct route {
 	bool bulk_yielded; /* since `bulk_extra` last changed */
 };
 
+struct transport;
+
+/* What the transport asks of whoever runs it. */
+struct transport_upcalls {
+	/* The egress for a datagram to `qpn`. It never fails, but may lead nowhere. */
+	struct egress *(*find_egress)(struct transport *transport, const struct path *path,
+				      uint32_t qpn);
+};
+
 struct transport {
+	/*
+	 * The owner reads the clock only now and then. Unless `now_is_exact`, this lags by however
+	 * long the last few calls took, which has no bound if the thread lost its core meanwhile.
+	 */
 	uint64_t now_ns;
-	bool now_is_exact; /* otherwise it may lag by a millisecond */
-	bool go_back_n;	   /* selective repeat is neither offered nor accepted */
+	bool now_is_exact;
+	bool go_back_n; /* selective repeat is neither offered nor accepted */
 	/*
 	 * For how long an ACK may wait for the application's reply, so that both travel together.
 	 * The owner sets it by who is running the engine; 0 sends each at once.
 	 */
 	uint32_t ack_hold_ns;
 	unsigned int index;   /* of its ring in each completion queue */
-	uint32_t completions; /* counts up, so the owner can tell that there were some */
-	/* The route for a datagram. It never fails: a route may lead nowhere. */
-	struct route *(*find_route)(struct transport *transport, const struct path *path,
-				    uint32_t qpn);
-	struct list active_routes;
+	uint32_t completions; /* ever made: a change tells the owner that there are new ones */
+	const struct transport_upcalls *owner;
+
+	struct list active_egresses;
 	struct list held_acks;
 	uint64_t held_until_ns;
 	struct list unchecked;	 /* see recovery_watch() */
 	uint64_t first_check_ns; /* no later than that of the first of them */
 	struct timers timers;
 	struct counters counters;
-	struct store store;
+	struct reorder_pool pool;
 	struct log_limit error_lines;
 	struct log_limit debug_lines;
 };
@@ -59,24 +71,24 @@ struct transport {
 void transport_init(struct transport *transport, unsigned int index);
 /* Its queue pairs must be in RESET, or freed. */
 void transport_free(struct transport *transport);
-void route_init(struct route *route, struct link_tx *link);
+void egress_init(struct egress *egress, struct link_tx *link);
 
-static inline bool route_has_waiters(const struct route *route)
+static inline bool egress_has_waiters(const struct egress *egress)
 {
-	return !list_empty(&route->requesters) || !list_empty(&route->responders);
+	return !list_empty(&egress->requesters) || !list_empty(&egress->responders);
 }
 
-static inline void route_activate(struct transport *transport, struct route *route)
+static inline void egress_activate(struct transport *transport, struct egress *egress)
 {
-	if (!list_linked(&route->node))
-		list_append(&transport->active_routes, &route->node);
+	if (!list_linked(&egress->node))
+		list_append(&transport->active_egresses, &egress->node);
 }
 
 /* Says that the link has frames queued, which the next transport_transmit() flushes. */
-static inline void route_touch(struct transport *transport, struct route *route)
+static inline void egress_touch(struct transport *transport, struct egress *egress)
 {
-	route->flush_ns = 0;
-	route_activate(transport, route);
+	egress->flush_ns = 0;
+	egress_activate(transport, egress);
 }
 
 /* Gives the queue pairs that have something to send a bounded number of turns. */

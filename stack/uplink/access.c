@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "stack/base/log.h"
-#include "stack/engine/screening.h"
-#include "stack/host/socket.h"
+#include "stack/host/leases.h"
+#include "stack/ipc/socket.h"
 #include "stack/net/text.h"
 #include "stack/uplink/screen.h"
 
@@ -95,12 +95,14 @@ static struct link_rx *screen_guest(struct link_rx *link, uid_t user)
 									: screen_wrap(link, user);
 }
 
+static const struct link_filter guest_filter = {screen_guest};
+
 void access_enforce(const struct access *access)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(users); i++)
 		store_relaxed(&users[i], i < access->user_count ? access->users[i] : NOBODY);
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++)
 		store_relaxed(&groups[i], i < access->group_count ? access->groups[i] : NOBODY);
-	engines_screen_links(screen_guest);
+	leases_set_filter(&guest_filter);
 	host_set_trust(allows);
 }

@@ -4,23 +4,23 @@
 
 #include "stack/uplink/sharing.h"
 
-struct loan {
+struct borrower {
 	int fd;
 	struct ucred holder;
 	struct welcome welcome;
 };
 
 /*
- * Says hello to the holder of `name`; the answer comes on `loan->fd`. Returns 0, -ECONNREFUSED if
- * there is no holder, -EPERM if it is neither root nor our own user, or another -errno.
+ * Says hello to the holder of `name`; the answer comes on `borrower->fd`. Returns 0, -ECONNREFUSED
+ * if there is no holder, -EPERM if it is neither root nor our own user, or another -errno.
  */
-int loan_ask(struct loan *loan, const char *name);
+int borrower_connect(struct borrower *borrower, const char *name);
 
 /*
  * Reads the welcome, waiting for at most `timeout_ms`. Returns 0, -EAGAIN, -EACCES if the holder
  * refuses us, or -ECONNRESET once it has gone.
  */
-int loan_hear(struct loan *loan, int timeout_ms);
+int borrower_read_welcome(struct borrower *borrower, int timeout_ms);
 
 /* Trusts whom the holder trusts, and sends through its engines. Returns 0 or -errno. */
-int loan_use(const struct loan *loan, const struct engines *engines);
+int borrower_attach(const struct borrower *borrower, const struct engines *engines);

@@ -15,10 +15,11 @@
 #include "stack/uplink/ethtool.h"
 #include "stack/uplink/guests.h"
 #include "stack/uplink/ingress.h"
-#include "stack/uplink/twin.h"
+#include "stack/uplink/tap.h"
 
 #define CHECK_NS (100 * MILLISECOND)
 
+static const struct outbound_policy from_our_addresses = {ingress_is_from_us};
 static void check_port(struct task *task);
 
 static atomic_bool opened;
@@ -43,7 +44,7 @@ static void read_status(void)
 	count_shared(COUNTER_PORT_RX_MISSED, status.missed - MIN(before.missed, status.missed));
 	count_shared(COUNTER_PORT_TX_DISCARDED, status.discarded - before.discarded);
 	if (owned && status.up != before.up)
-		twin_set_carrier(status.up);
+		tap_set_carrier(status.up);
 }
 
 static void check_port(struct task *task)
@@ -66,7 +67,7 @@ int holder_open(const struct plan *plan, unsigned int engine_count, struct attac
 		return error;
 	owned = plan->choice != PORT_SHARED;
 	opened = true;
-	ifindex = owned ? twin_create(plan, &port) : (int)plan->iface.ifindex;
+	ifindex = owned ? tap_create(plan, &port) : (int)plan->iface.ifindex;
 	if (ifindex < 0)
 		return ifindex;
 	status.up = true; /* as a new tap is */
@@ -108,7 +109,7 @@ static void warn_if_far(const struct engine *engine)
 static int add_receiver(struct engine *engine, struct link_rx *queue)
 {
 	struct link_rx *link =
-		ingress_wrap(queue, welcome.attachment.vlan, owned ? twin_deliver : NULL);
+		ingress_wrap(queue, welcome.attachment.vlan, owned ? tap_deliver : NULL);
 	int error = link ? engine_add_receiver(engine, link) : -ENOMEM;
 
 	if (link && error)
@@ -129,7 +130,7 @@ static int share_queues(const struct engines *engines)
 		warn_if_far(engine);
 		if (i < senders) {
 			welcome.home_qpns[i] = engine_home_qpn(engine);
-			error = engine_set_uplink(engine, port.senders[i], ingress_is_from_us);
+			error = engine_set_uplink(engine, port.senders[i], &from_our_addresses);
 		} else {
 			error = engine_borrow_uplink(engine, welcome.home_qpns[i % senders]);
 		}
@@ -176,12 +177,12 @@ int holder_run(const struct engines *engines, int listener, int served_listener,
 	guests_set_welcome(&welcome);
 	offer_dma(engines);
 	if (!error && owned) {
-		/* By this name, `uroce neigh` and --iface know the twin for a port of ours. */
-		int by_twin = host_listen(port_name_of(welcome.attachment.ifindex).text);
+		/* By this name, `uroce neigh` and --iface know the tap for a port of ours. */
+		int by_tap = host_listen(port_name_of(welcome.attachment.ifindex).text);
 
-		error = twin_connect(engines->each[0]);
-		if (!error && by_twin >= 0)
-			error = guests_admit(by_twin);
+		error = tap_connect(engines->each[0]);
+		if (!error && by_tap >= 0)
+			error = guests_admit(by_tap);
 	}
 	if (!error)
 		error = guests_admit(listener);
@@ -202,7 +203,7 @@ DESTRUCTOR(RANK_NET) static void let_go(void)
 	if (!opened)
 		return;
 	if (owned)
-		twin_drain();
+		tap_drain();
 	ops->stop();
 }
 

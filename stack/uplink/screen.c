@@ -81,7 +81,7 @@ static uint32_t offered_qpn(const struct packet *packet)
 
 static bool datagram_passes(struct screen *screen, const struct packet *packet)
 {
-	if (packet->qpn == QPN_MANAGEMENT &&
+	if (packet->qpn == QPN_GSI &&
 	    (packet->payload_length != MAD_LENGTH || !may_speak_for(screen, offered_qpn(packet))))
 		return false;
 	return may_speak_for(screen, packet->other_queue);

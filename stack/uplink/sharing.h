@@ -9,8 +9,8 @@
 #include <stdio.h>
 
 #include "drivers/ethdev/ethdev.h"
-#include "stack/engine/engine.h"
-#include "stack/host/socket.h"
+#include "stack/engine/links.h"
+#include "stack/ipc/socket.h"
 #include "stack/net/follow.h"
 #include "stack/uplink/access.h"
 

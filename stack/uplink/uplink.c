@@ -45,10 +45,10 @@ static struct access served_to;
 static bool following;
 static int open_failure; /* a port is opened at most once */
 
-/* Guards `loan.fd` against solicit(), which comes from any thread. */
+/* Guards `borrower.fd` against solicit(), which comes from any thread. */
 static pthread_mutex_t loan_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct loan loan;
-static bool loan_in_use;
+static struct borrower borrower;
+static bool borrowing;
 static struct attachment attachment;
 static struct watch holder_watch = {.ready = hear_holder};
 static struct task seeking = {.run = seek_holder};
@@ -61,7 +61,7 @@ static void solicit(const struct hop *hop)
 		return;
 	}
 	pthread_mutex_lock(&loan_lock);
-	host_send(loan.fd, hop, sizeof(*hop), -1);
+	host_send(borrower.fd, hop, sizeof(*hop), -1);
 	pthread_mutex_unlock(&loan_lock);
 }
 
@@ -133,37 +133,37 @@ static int hold(void)
 
 static int ask_holder(void)
 {
-	struct loan asked = {0};
-	int error = loan_ask(&asked, name.text);
+	struct borrower asked = {0};
+	int error = borrower_connect(&asked, name.text);
 
 	pthread_mutex_lock(&loan_lock);
-	loan = asked;
+	borrower = asked;
 	pthread_mutex_unlock(&loan_lock);
-	holder_watch.fd = loan.fd;
-	loan_in_use = false;
+	holder_watch.fd = borrower.fd;
+	borrowing = false;
 	return error;
 }
 
-static void end_loan(void)
+static void stop_borrowing(void)
 {
-	int fd = loan.fd;
+	int fd = borrower.fd;
 
 	pthread_mutex_lock(&loan_lock);
-	loan.fd = -1;
+	borrower.fd = -1;
 	pthread_mutex_unlock(&loan_lock);
 	descriptor_close(fd);
 }
 
 static int take_welcome(int timeout_ms)
 {
-	int error = loan_hear(&loan, timeout_ms);
+	int error = borrower_read_welcome(&borrower, timeout_ms);
 
-	if (!error && !loan_in_use && loan_use(&loan, &engines))
+	if (!error && !borrowing && borrower_attach(&borrower, &engines))
 		error = -ECONNRESET;
 	if (error)
 		return error;
-	loan_in_use = true;
-	attachment = loan.welcome.attachment;
+	borrowing = true;
+	attachment = borrower.welcome.attachment;
 	return attach();
 }
 
@@ -181,13 +181,13 @@ static void seek_later(void)
 			 clock_now_ns() + (attachment.held ? SEEK_NS : SEEK_WHILE_DOWN_NS));
 }
 
-/* An owned port is not taken over: its twin, and every socket on that, went with its holder. */
+/* An owned port is not taken over: its tap, and every socket on that, went with its holder. */
 static void seek_holder(struct task *task UNUSED)
 {
 	if (plan.choice == PORT_SHARED && can_hold() && !hold()) {
 		count_shared(COUNTER_UPLINK_TAKEOVERS, 1);
 	} else if (ask_holder() || reactor_watch(&holder_watch)) {
-		end_loan();
+		stop_borrowing();
 		seek_later();
 	}
 }
@@ -199,10 +199,10 @@ static void hear_holder(struct watch *watch)
 	if (!error || error == -EAGAIN)
 		return;
 	reactor_unwatch(watch);
-	end_loan();
+	stop_borrowing();
 	if (attachment.held)
 		reactor_schedule(&giving_up, clock_now_ns() + GRACE_NS);
-	if (loan_in_use)
+	if (borrowing)
 		seek_holder(NULL);
 	else
 		seek_later();
@@ -212,15 +212,15 @@ static int borrow(void)
 {
 	int error = ask_holder() ?: take_welcome(WELCOME_WAIT_MS);
 
-	if (!error && loan.welcome.served)
-		directory_open(loan.holder.uid);
+	if (!error && borrower.welcome.served)
+		directory_open(borrower.holder.uid);
 	/* Starting DPDK takes as long as a peer's retries last, so an heir does it beforehand. */
-	if (!error && !loan.welcome.served && plan.choice == PORT_SHARED && can_hold())
+	if (!error && !borrower.welcome.served && plan.choice == PORT_SHARED && can_hold())
 		dpdk_prepare(&plan);
 	if (!error)
 		error = reactor_watch(&holder_watch);
 	if (error)
-		end_loan();
+		stop_borrowing();
 	return error;
 }
 
@@ -231,11 +231,11 @@ static void explain_refusal(int error)
 	if (error == -EACCES || error == -EPERM)
 		log_error("%.*s is held by pid %d, of user %u, who does not share it with user %u: "
 			  "hold it as root with `uroce serve --allow USER`",
-			  length, plan.device, loan.holder.pid, loan.holder.uid, geteuid());
+			  length, plan.device, borrower.holder.pid, borrower.holder.uid, geteuid());
 	else if (error == -EAGAIN)
 		log_error(
 			"%.*s is held by pid %d, which does not answer: let it continue, or end it",
-			length, plan.device, loan.holder.pid);
+			length, plan.device, borrower.holder.pid);
 	else if (!is_privileged())
 		log_error(
 			"opening %.*s takes CAP_NET_ADMIN%s: run as root, or have root run `uroce "
@@ -354,7 +354,7 @@ pid_t uplink_find_holder(const struct plan *wanted)
 static void in_child(void)
 {
 	pthread_mutex_init(&loan_lock, NULL);
-	loan.fd = -1;
+	borrower.fd = -1;
 	following = false;
 	open_failure = 0;
 }

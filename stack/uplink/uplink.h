@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include "stack/base/settings.h"
-#include "stack/engine/engine.h"
+#include "stack/engine/links.h"
 
 struct plan;
 

@@ -15,9 +15,9 @@
 
 #define PSN_MASK 0xffffffU
 #define QPN_MASK 0xffffffU
-#define QPN_MANAGEMENT 1U
+#define QPN_GSI 1U
 #define QPN_MULTICAST 0xffffffU
-#define QKEY_MANAGEMENT 0x80010000U
+#define QKEY_GSI 0x80010000U
 #define MAD_LENGTH 256
 #define PKEY_DEFAULT 0xffffU
 #define PKEY_FULL_MEMBER 0x8000U

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "stack/base/clock.h"
+#include "stack/engine/engines.h"
 #include "test/lab/masks.h"
 
 void use_lcores(void)
@@ -106,6 +107,6 @@ uint64_t adapter_counter(enum counter counter)
 {
 	uint64_t totals[COUNTERS];
 
-	adapter_read_counters(totals);
+	engines_read_counters(totals);
 	return totals[counter];
 }

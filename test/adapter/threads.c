@@ -54,7 +54,7 @@ static void post_from_many_threads(void)
 	pair_close(pair);
 }
 
-Test(threads, many_threads_share_a_lent_engine) {
+Test(threads, many_threads_share_an_inline_engine) {
 	post_from_many_threads();
 }
 

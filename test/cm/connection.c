@@ -284,7 +284,7 @@ SCENARIO(no_message_from_elsewhere_touches_a_connection_in_any_state)
 	fabric.client.listens = fabric.server.listens = false;
 	for (unsigned int pause = 0; pause < 12; pause++) {
 		struct end *end = ends[pause % 2];
-		struct connection before = *end->connection;
+		struct cm_connection before = *end->connection;
 		unsigned int events = end->events;
 
 		fabric.fault = lose_all;
@@ -366,7 +366,7 @@ SCENARIO(an_id_may_come_again_while_the_peers_user_keeps_the_ended_connection)
 
 SCENARIO(an_id_that_the_peer_takes_for_stale_is_replaced)
 {
-	struct connection *second = connect_with_the_same_id(false)->connection;
+	struct cm_connection *second = connect_with_the_same_id(false)->connection;
 
 	cr_assert_eq(second->state, CONNECTION_ESTABLISHED);
 	cr_assert_neq(second->id, server->connection->peer_id.number);

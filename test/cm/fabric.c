@@ -63,7 +63,7 @@ static struct end *add_end(struct side *side, struct script script)
 	return end;
 }
 
-static int admit(struct connection *connection, const struct cm_message *request UNUSED)
+static int admit(struct cm_connection *connection, const struct cm_message *request UNUSED)
 {
 	struct side *side = container_of(connection->exchange, struct side, exchange);
 	struct end *end;
@@ -82,7 +82,7 @@ static void plan(struct end *end, enum action action)
 	end->due_ns = fabric.now_ns + end->script.thinking_ns;
 }
 
-static void report(struct connection *connection, const struct cm_event *event)
+static void report(struct cm_connection *connection, const struct cm_event *event)
 {
 	struct end *end = connection->user;
 
@@ -131,7 +131,7 @@ void fabric_start(uint64_t seed)
 struct end *end_prepare(enum ibv_qp_type type, struct script script)
 {
 	struct end *end = add_end(&fabric.client, script);
-	struct connection *connection = connection_create(&fabric.client.exchange, end);
+	struct cm_connection *connection = connection_create(&fabric.client.exchange, end);
 
 	demand(connection);
 	connection->way = (struct way){.local = fabric.client.address,
@@ -159,7 +159,7 @@ void end_connect(struct end *end, uint32_t qpn)
 /* An action that the peer has overtaken is refused, as it would be for any user. */
 void end_do(struct end *end, enum action action)
 {
-	struct connection *connection = end->connection;
+	struct cm_connection *connection = end->connection;
 	struct cm_parameters offer = {.qpn = SERVER_QPNS + (uint32_t)(end - end->side->ends),
 				      .qkey = 7,
 				      .private_length = sizeof("reply"),
@@ -243,8 +243,8 @@ void fabric_run(uint64_t duration_ns)
 static void check_agreement(const struct side *side, const struct side *other)
 {
 	for (const struct end *end = side->ends; end < side->ends + side->end_count; end++) {
-		const struct connection *ours = end->connection;
-		const struct connection *theirs = NULL;
+		const struct cm_connection *ours = end->connection;
+		const struct cm_connection *theirs = NULL;
 
 		if (!ours || ours->state == CONNECTION_CLOSED)
 			continue;

@@ -35,7 +35,7 @@ struct script {
 
 struct end {
 	struct side *side;
-	struct connection *connection; /* NULL once abandoned */
+	struct cm_connection *connection; /* NULL once abandoned */
 	struct script script;
 	enum action next;
 	uint64_t due_ns;

@@ -10,7 +10,7 @@
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/cm/cm.h"
-#include "stack/cm/post.h"
+#include "stack/cm/mad_queue.h"
 #include "stack/host/qpn.h"
 #include "stack/net/path.h"
 #include "test/adapter/pair.h"
@@ -53,7 +53,7 @@ static void arrive(const union ibv_gid *source, const uint8_t mad[MAD_LENGTH])
 
 	envelope_build(&path.envelope,
 		       &(struct addressing){.source = *source, .destination = loopback});
-	while (adapter_send_management(&path, mad) == -EAGAIN)
+	while (adapter_send_mad(&path, mad) == -EAGAIN)
 		adapter_poll();
 	adapter_poll();
 }
@@ -91,12 +91,12 @@ static void expect_a_request_to_get_in(uint32_t id)
 
 Test(floods, datagrams_that_outrun_the_dispatcher_are_dropped) {
 	expect_a_request_to_get_in(1);
-	for (unsigned int i = 0; i < POST_UNREAD_MAX + EXCESS; i++)
+	for (unsigned int i = 0; i < MAD_UNREAD_MAX + EXCESS; i++)
 		arrive(&loopback, nonsense);
 	await_count(COUNTER_CM_OVERFLOW, EXCESS);
 	sem_post(&leave_handler);
 	sem_post(&leave_handler);
-	await_count(COUNTER_CM_MALFORMED, POST_UNREAD_MAX);
+	await_count(COUNTER_CM_MALFORMED, MAD_UNREAD_MAX);
 	expect_a_request_to_get_in(2);
 }
 

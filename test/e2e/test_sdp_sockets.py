@@ -12,7 +12,7 @@ from lab.network import Lab, Pair
 from lab.process import wait_until
 from sockets.scenarios import SCENARIOS
 
-PROGRAMS = product.SOURCE / "test/sockets"
+PROGRAMS = product.SOURCE / "test/abi/sockets"
 ONLY = "--sdp=only"
 PORT = 7000
 
@@ -61,11 +61,11 @@ def test_large_writes_are_fetched_in_place(host: Host) -> None:
 def test_the_scenarios_hold_on_the_kernel(host: Host) -> None:
     for program in [host.start_plain(python("scenarios", name)) for name in SCENARIOS]:
         program.wait()
-    host.run_plain([product.BUILD / "test/sockets/handlers"])
+    host.run_plain([product.BUILD / "test/abi/sockets/handlers"])
 
 
 def test_signal_handlers_cancellation_and_fortified_calls(host: Host) -> None:
-    assert host.run([product.BUILD / "test/sockets/handlers"], ONLY).counters["sdp_connected"] == 1
+    assert host.run([product.BUILD / "test/abi/sockets/handlers"], ONLY).counters["sdp_connected"] == 1
 
 
 def test_listener_takes_both_kinds(pair: Pair) -> None:

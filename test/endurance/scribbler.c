@@ -14,7 +14,7 @@
 #include "drivers/shm/shm.h"
 #include "stack/base/random.h"
 #include "stack/host/qpn.h"
-#include "stack/host/socket.h"
+#include "stack/ipc/socket.h"
 #include "test/adapter/pair.h"
 #include "test/fuzz/exposed.h"
 #include "test/fuzz/forgery.h"

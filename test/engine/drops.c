@@ -3,8 +3,9 @@
 #include <criterion/criterion.h>
 #include <unistd.h>
 
-#include "stack/adapter/internal.h"
-#include "stack/host/socket.h"
+#include "stack/adapter/adapter.h"
+#include "stack/engine/engines.h"
+#include "stack/ipc/socket.h"
 #include "test/adapter/pair.h"
 #include "test/engine/stranger.h"
 
@@ -60,7 +61,7 @@ static void expect_counted(const struct pair *pair, const struct forgery *forger
 		adapter_poll();
 	cr_assert_eq(adapter_counter(forgery->cause), before + 1, "%s",
 		     counter_descriptions[forgery->cause].name);
-	adapter_wait_for_engines();
+	engines_quiesce();
 }
 
 Test(drops, each_is_counted_by_its_cause_and_changes_no_memory) {
@@ -71,7 +72,7 @@ Test(drops, each_is_counted_by_its_cause_and_changes_no_memory) {
 		{COUNTER_BAD_SOURCE, .source = elsewhere},
 		{COUNTER_BAD_SOURCE, .flags = FRAME_BARE},
 		{COUNTER_BAD_OPCODE, .opcode = SERVICE_UC},
-		{COUNTER_BAD_OPCODE, .qpn = QPN_MANAGEMENT},
+		{COUNTER_BAD_OPCODE, .qpn = QPN_GSI},
 		{COUNTER_BAD_QPN, .qpn = adapter_home_qpn()},
 		{COUNTER_BAD_QPN, .qpn = adapter_home_qpn(), .flags = FRAME_BARE},
 		{COUNTER_BAD_QPN, .qpn = 2},

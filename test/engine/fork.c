@@ -39,7 +39,7 @@ static void fork_under_load(void)
 	pair_close(pair);
 }
 
-Test(fork, with_a_lent_engine, .timeout = TEST_SECONDS) {
+Test(fork, with_inline_progress, .timeout = TEST_SECONDS) {
 	fork_under_load();
 }
 

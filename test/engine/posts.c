@@ -3,7 +3,8 @@
 #include <criterion/criterion.h>
 #include <unistd.h>
 
-#include "stack/adapter/internal.h"
+#include "stack/adapter/adapter.h"
+#include "stack/engine/engines.h"
 #include "test/adapter/pair.h"
 
 Test(posts, every_run_arrives_whole_though_nobody_polls, .timeout = TEST_SECONDS) {

@@ -3,7 +3,8 @@
 #include <criterion/criterion.h>
 #include <unistd.h>
 
-#include "stack/adapter/internal.h"
+#include "stack/adapter/adapter.h"
+#include "stack/engine/engines.h"
 #include "test/adapter/pair.h"
 #include "test/engine/stranger.h"
 
@@ -15,10 +16,10 @@ static size_t active_links(void)
 {
 	size_t count = 0;
 
-	engine_lock(lent_engine);
-	list_for_each(node, &lent_engine->receivers)
+	engine_lock(inline_engine);
+	list_for_each(node, &inline_engine->receivers.active)
 		count++;
-	engine_unlock(lent_engine);
+	engine_unlock(inline_engine);
 	return count;
 }
 
@@ -42,11 +43,11 @@ Test(receivers, a_poller_finds_each_idle_link_and_visits_only_the_active, .timeo
 	let_links_go_idle();
 	for (size_t i = 0; i < LINKS; i++) {
 		send_runt(links[i * 7 % LINKS]);
-		engine_lock(lent_engine);
+		engine_lock(inline_engine);
 		for (size_t round = 0; round < LINKS; round++)
-			engine_round(lent_engine);
+			engine_round(inline_engine);
 		cr_assert_eq(adapter_counter(COUNTER_BAD_LENGTH), i + 1);
-		engine_unlock(lent_engine);
+		engine_unlock(inline_engine);
 		cr_assert_leq(active_links(), i + 1);
 	}
 }
@@ -57,7 +58,7 @@ Test(receivers, an_idle_link_wakes_a_sleeping_engine_each_time, .timeout = TEST_
 		while (active_links())
 			adapter_poll();
 		adapter_rest();
-		while (lent_engine->background != BACKGROUND_ASLEEP)
+		while (inline_engine->background.waits != BACKGROUND_AWAITS_FRAME)
 			usleep(1000);
 		send_runt(links[i % 2 * (LINKS - 1)]);
 		while (adapter_counter(COUNTER_BAD_LENGTH) == i)

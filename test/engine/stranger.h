@@ -6,8 +6,9 @@
 #include <unistd.h>
 
 #include "drivers/shm/shm.h"
-#include "stack/adapter/internal.h"
-#include "stack/host/socket.h"
+#include "stack/adapter/adapter.h"
+#include "stack/engine/engines.h"
+#include "stack/ipc/socket.h"
 
 static inline struct link_tx *link_stranger(void)
 {
@@ -18,6 +19,6 @@ static inline struct link_tx *link_stranger(void)
 	cr_assert_eq(host_pair(ends), 0);
 	cr_assert_eq(shm_tx_open(&(struct shm_end){.connection = ends[0]}, 0, &stranger), 0);
 	cr_assert_eq(shm_rx_open(&(struct shm_end){ends[1], getpid() + 1, 0}, &receiver), 0);
-	cr_assert_eq(engine_add_receiver(lent_engine, receiver), 0);
+	cr_assert_eq(engine_add_receiver(inline_engine, receiver), 0);
 	return stranger;
 }

@@ -2,7 +2,9 @@
 /* Frames that an engine has no way, or no room, to pass on. */
 #include <criterion/criterion.h>
 
-#include "stack/adapter/internal.h"
+#include "stack/adapter/adapter.h"
+#include "stack/engine/engines.h"
+#include "stack/engine/receive.h"
 #include "test/adapter/pair.h"
 
 static struct frame waiting;
@@ -43,19 +45,19 @@ Test(unsent, a_frame_waits_for_an_owner_who_does_not_read_and_is_then_dropped) {
 	cr_assert_eq(adapter_start(), 0);
 	cr_assert_geq(qpn_lease(&block), 0);
 	make_frame(block << QPN_BLOCK_BITS | 1);
-	engine_enter(lent_engine);
+	engine_enter(inline_engine);
 	for (unsigned int i = 0; i < 10000 && (!i || released); i++)
-		engine_receive(lent_engine, &port);
+		engine_receive(inline_engine, &port);
 	cr_expect(!released && !adapter_counter(COUNTER_FORWARD_FULL));
-	lent_engine->transport.now_ns += SECOND;
-	engine_receive(lent_engine, &port);
+	inline_engine->transport.now_ns += SECOND;
+	engine_receive(inline_engine, &port);
 	cr_expect(released && adapter_counter(COUNTER_FORWARD_FULL) == 1);
-	engine_leave(lent_engine);
+	engine_leave(inline_engine);
 }
 
 Test(unsent, a_frame_with_no_uplink_is_counted) {
 	cr_assert_eq(adapter_start(), 0);
 	make_frame(2);
-	cr_assert_eq(engine_send_frame(lent_engine, waiting.data, waiting.length), 0);
+	cr_assert_eq(engine_send_frame(inline_engine, waiting.data, waiting.length), 0);
 	cr_assert_eq(adapter_counter(COUNTER_NO_ROUTE), 1);
 }

@@ -7,11 +7,12 @@
 #include <unistd.h>
 
 #include "drivers/shm/shm.h"
-#include "stack/adapter/internal.h"
+#include "stack/adapter/adapter.h"
 #include "stack/cm/cm.h"
 #include "stack/cm/ip_header.h"
 #include "stack/cm/message.h"
-#include "stack/host/socket.h"
+#include "stack/engine/engines.h"
+#include "stack/ipc/socket.h"
 #include "stack/sdp/listener.h"
 #include "test/fuzz/exposed.h"
 #include "test/fuzz/forgery.h"
@@ -83,7 +84,7 @@ void target_prepare(void)
 	demand(!adapter_start() && !pd_create(&pd) && !xrcd_create(&xrcd) && !host_pair(ends));
 	demand(!shm_tx_open(&(struct shm_end){.connection = ends[0]}, 0, &ring));
 	demand(!shm_rx_open(&(struct shm_end){.connection = ends[1], .peer = getpid()}, &receiver));
-	demand(!engine_add_receiver(lent_engine, receiver));
+	demand(!engine_add_receiver(inline_engine, receiver));
 	start_listeners();
 }
 
@@ -158,10 +159,10 @@ static void forge(void)
 	const struct qp *qp = draw_from(qps);
 	struct packet packet;
 
-	engine_lock(lent_engine);
+	engine_lock(inline_engine);
 	packet = draw_packet(&arena, qp->service, EXPOSED_MTU, qp->responder.expected_psn,
 			     qp->requester.unacked_psn);
-	engine_unlock(lent_engine);
+	engine_unlock(inline_engine);
 	packet.qpn = (rarely() ? QPN_MULTICAST : draw_near(qp->qpn)) & QPN_MASK;
 	packet.qkey = EXPOSED_QKEY;
 	packet.other_queue = draw_near(xrc_srq ? srq_number(xrc_srq) : 1);
@@ -173,8 +174,8 @@ static void request_connection(void)
 	static uint32_t requests;
 	struct packet packet = {.opcode = SERVICE_UD | OP_SEND_ONLY,
 				.payload_length = MAD_LENGTH,
-				.qpn = QPN_MANAGEMENT,
-				.qkey = QKEY_MANAGEMENT};
+				.qpn = QPN_GSI,
+				.qkey = QKEY_GSI};
 	struct cm_message message = {.kind = rarely() ? CM_SIDR_REQ : CM_REQ,
 				     .sender_id = ++requests,
 				     .way = {.local = loopback, .remote = loopback},

@@ -86,7 +86,7 @@ static void deliver(struct side *side, const struct cm_message *message)
 static void forge(struct side *side)
 {
 	const struct end *end = draw_end(side);
-	const struct connection *known = end ? end->connection : NULL;
+	const struct cm_connection *known = end ? end->connection : NULL;
 	struct cm_message message = {.kind = CM_REQ + draw(CM_SIDR_REP - CM_REQ + 1),
 				     .service = SERVICE,
 				     .type = IBV_QPT_RC,

@@ -14,12 +14,12 @@
 #include "drivers/shm/hello.h"
 #include "drivers/shm/ring.h"
 #include "stack/adapter/adapter.h"
-#include "stack/adapter/observation.h"
 #include "stack/base/descriptor.h"
-#include "stack/host/meeting.h"
-#include "stack/host/names.h"
 #include "stack/host/qpn.h"
+#include "stack/host/rendezvous.h"
+#include "stack/ipc/names.h"
 #include "stack/net/neighbour.h"
+#include "stack/observe/observation.h"
 #include "stack/uplink/borrower.h"
 #include "stack/uplink/guests.h"
 #include "test/adapter/pair.h"
@@ -146,7 +146,7 @@ static void ask_for_directory(void)
 {
 	char name[32];
 
-	snprintf(name, sizeof(name), MEETING_NAME, geteuid());
+	snprintf(name, sizeof(name), RENDEZVOUS_NAME, geteuid());
 	finish(greet(name));
 }
 
@@ -175,15 +175,15 @@ static void observe(void)
 
 static void welcome_borrower(void)
 {
-	struct loan loan = {0};
+	struct borrower borrower = {0};
 	int ends[2];
 
 	demand(!host_pair(ends));
-	loan.fd = ends[0];
+	borrower.fd = ends[0];
 	say(ends[1], &welcome, sizeof(welcome), false);
-	if (!loan_hear(&loan, 0)) {
-		demand(loan.welcome.queue_count - 1 < ARRAY_SIZE(welcome.home_qpns));
-		demand(!loan_use(&loan, &(struct engines){0}));
+	if (!borrower_read_welcome(&borrower, 0)) {
+		demand(borrower.welcome.queue_count - 1 < ARRAY_SIZE(welcome.home_qpns));
+		demand(!borrower_attach(&borrower, &(struct engines){0}));
 	}
 	descriptor_close(ends[0]);
 	descriptor_close(ends[1]);

@@ -9,7 +9,7 @@
 #include "drivers/shm/ring.h"
 #include "drivers/shm/shm.h"
 #include "stack/base/clock.h"
-#include "stack/host/socket.h"
+#include "stack/ipc/socket.h"
 #include "test/fuzz/input.h"
 
 #define FRAMES_MAX 4096

@@ -17,8 +17,8 @@
 #include "stack/base/random.h"
 #include "stack/base/reactor.h"
 #include "stack/host/groups.h"
-#include "stack/host/meeting.h"
-#include "stack/host/socket.h"
+#include "stack/host/rendezvous.h"
+#include "stack/ipc/socket.h"
 #include "test/host/members.h"
 
 #define RIVALS 6
@@ -116,7 +116,7 @@ static int dial(void)
 {
 	char name[32];
 
-	snprintf(name, sizeof(name), MEETING_NAME, geteuid());
+	snprintf(name, sizeof(name), RENDEZVOUS_NAME, geteuid());
 	return host_connect(name, &(struct ucred){0});
 }
 

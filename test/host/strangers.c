@@ -8,9 +8,9 @@
 
 #include "stack/base/descriptor.h"
 #include "stack/host/directory.h"
-#include "stack/host/meeting.h"
-#include "stack/host/names.h"
-#include "stack/host/socket.h"
+#include "stack/host/rendezvous.h"
+#include "stack/ipc/names.h"
+#include "stack/ipc/socket.h"
 #include "test/host/members.h"
 
 #define STRANGER 4321
@@ -110,7 +110,7 @@ static int try_service(uint32_t service)
 Test(strangers, there_is_one_directory_whether_they_stay_or_go) {
 	char name[32];
 
-	snprintf(name, sizeof(name), MEETING_NAME, 0);
+	snprintf(name, sizeof(name), RENDEZVOUS_NAME, 0);
 	for (enum manner manner = LISTENS; manner < MANNERS; manner++) {
 		int theirs = squat(host_address_of(name), STRANGER, manner);
 		pid_t listener = spawn_listener(7);

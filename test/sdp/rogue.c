@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "stack/sdp/internal.h"
+#include "stack/sdp/connection.h"
 
 static void let_others_run(void)
 {

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #include "stack/base/random.h"
-#include "stack/engine/fault.h"
+#include "stack/observe/fault.h"
 #include "stack/transport/express.h"
 #include "test/lab/masks.h"
 
@@ -37,10 +37,10 @@ static void wire_close(struct link_tx *link UNUSED)
 {
 }
 
-static struct route *only_route(struct transport *transport, const struct path *path UNUSED,
-				uint32_t qpn UNUSED)
+static struct egress *only_egress(struct transport *transport, const struct path *path UNUSED,
+				  uint32_t qpn UNUSED)
 {
-	return &container_of(transport, struct sim_node, transport)->route;
+	return &container_of(transport, struct sim_node, transport)->egress;
 }
 
 static void note_event(void *context, enum ibv_event_type event)
@@ -62,6 +62,7 @@ static union ibv_gid address_of(unsigned int number, bool ipv6)
 static void open_link(struct sim_node *node, const struct sim_options *options, unsigned int number)
 {
 	static const struct link_tx_ops ops = {wire_reserve, wire_cancel, wire_flush, wire_close};
+	static const struct transport_upcalls upcalls = {only_egress};
 	struct fault_settings faults = options->faults;
 	struct addressing addressing = {
 		.source = address_of(number, options->ipv6),
@@ -71,15 +72,16 @@ static void open_link(struct sim_node *node, const struct sim_options *options, 
 
 	faults.seed = faults.seed * 2 + number;
 	node->wire.link = (struct link_tx){.ops = &ops, .window = options->link_window};
+	node->express = options->express;
 	transport_init(&node->transport, 0);
-	node->transport.find_route = only_route;
+	node->transport.owner = &upcalls;
 	node->transport.ack_hold_ns = options->ack_hold_ns;
 	node->transport.now_is_exact = true;
 	node->transport.go_back_n = options->go_back_n & number;
 	cr_assert_eq(timers_reserve(&node->transport.timers, 1), 0);
-	route_init(&node->route,
-		   faults.enabled ? fault_wrap(&node->wire.link, &faults, &node->transport.counters)
-				  : &node->wire.link);
+	egress_init(&node->egress, faults.enabled ? fault_wrap(&node->wire.link, &faults,
+							       &node->transport.counters)
+						  : &node->wire.link);
 	envelope_build(&node->peer.path.envelope, &addressing);
 }
 
@@ -114,7 +116,7 @@ static void open_queues(struct sim_node *node, const struct sim_options *options
 
 int sim_modify(struct sim_node *node, struct ibv_qp_attr attributes, int mask)
 {
-	struct qp_destination destination = {node->peer.path, &node->route};
+	struct qp_destination destination = {node->peer.path, &node->egress};
 	int error = qp_check_change(node->qp, &attributes, mask, IBV_MTU_4096);
 
 	if (!error)
@@ -170,7 +172,7 @@ struct sim *sim_open(struct sim_options options)
 static void close_node(struct sim_node *node)
 {
 	sim_modify(node, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE);
-	cr_assert_eq(node->route.in_flight, 0);
+	cr_assert_eq(node->egress.in_flight, 0);
 	cr_assert_eq(node->transport.timers.count, 0);
 	qp_free(node->qp);
 	cq_free(node->send_cq);
@@ -179,9 +181,9 @@ static void close_node(struct sim_node *node)
 	cr_assert_eq(node->pd.users, 0);
 	munmap(node->pd.keys, sizeof(struct key_table));
 	free(node->memory);
-	cr_assert_eq(node->transport.store.slots_in_use, 0);
+	cr_assert_eq(node->transport.pool.slots_in_use, 0);
 	transport_free(&node->transport);
-	node->route.link->ops->close(node->route.link);
+	node->egress.link->ops->close(node->egress.link);
 }
 
 void sim_close(struct sim *sim)
@@ -194,7 +196,8 @@ void sim_close(struct sim *sim)
 /* The express paths and the general ones must be able to take over from each other anywhere. */
 static bool try_express(struct sim_node *node)
 {
-	return random_below(&node->express_random, 4);
+	return node->express == SIM_EXPRESS_MIXED ? random_below(&node->express_random, 4) != 0
+						  : node->express == SIM_EXPRESS_ALWAYS;
 }
 
 static void arrive(struct sim_node *node, const uint8_t *frame, uint32_t length)

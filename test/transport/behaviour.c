@@ -167,7 +167,7 @@ Test(behaviour, a_sender_stays_within_the_links_window) {
 
 	sim_post(&sim->a, sim_request(sim, IBV_WR_RDMA_WRITE, &sge));
 	while (sim_step(sim))
-		most = MAX(most, sim->a.route.in_flight);
+		most = MAX(most, sim->a.egress.in_flight);
 	cr_assert_eq(most, 20);
 	cr_assert_eq(sim_counter(&sim->a, COUNTER_RESENT_PACKETS), 0);
 	cr_assert_gt(sim->a.qp->requester.round_trip_ns, 0);

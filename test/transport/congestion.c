@@ -10,7 +10,7 @@ static const struct packet cnp = {.opcode = OPCODE_CNP, .payload_length = CNP_RE
 
 static double gigabits(const struct sim_node *node)
 {
-	return node->qp->pace.rate * 8;
+	return node->qp->dcqcn.rate * 8;
 }
 
 /* Returns the Gb/s of a transfer of the whole memory. */

@@ -3,6 +3,7 @@
 #include <criterion/criterion.h>
 
 #include "stack/base/random.h"
+#include "stack/transport/requester.h"
 #include "stack/transport/selective.h"
 #include "test/sim/sim.h"
 
@@ -211,7 +212,7 @@ Test(loss, memory_fills_strictly_from_the_front) {
 }
 
 Test(loss, a_full_store_only_costs_resends_and_takes_back_what_was_abandoned) {
-	struct shelf hoards[STORE_PACKETS / SELECTIVE_SPAN];
+	struct reorder_queue hoards[REORDER_POOL_PACKETS / SELECTIVE_SPAN];
 
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes_with_data); i++) {
 		struct sim *sim = open_agreed((struct sim_options){0}, opcodes_with_data[i]);
@@ -219,50 +220,50 @@ Test(loss, a_full_store_only_costs_resends_and_takes_back_what_was_abandoned) {
 		struct packet packet = {.payload = sink->memory};
 
 		for (size_t hoard = 0; hoard < ARRAY_SIZE(hoards); hoard++) {
-			shelf_init(&hoards[hoard], &sink->transport.store);
+			reorder_init(&hoards[hoard], &sink->transport.pool);
 			for (packet.psn = 0; packet.psn < SELECTIVE_SPAN; packet.psn++)
-				cr_assert(shelf_put(&hoards[hoard], &packet, sim->now_ns));
+				cr_assert(reorder_put(&hoards[hoard], &packet, sim->now_ns));
 		}
 		transfer(sim, opcodes_with_data[i], 5, 1);
 		cr_assert_gt(sim_counter(sink, COUNTER_SELECTIVE_NO_ROOM), 0);
-		cr_assert_eq(sink->transport.store.slots_touched, STORE_PACKETS);
+		cr_assert_eq(sink->transport.pool.slots_touched, REORDER_POOL_PACKETS);
 		cr_assert_eq(sim_counter(&sim->a, COUNTER_ACK_TIMEOUT), 0);
 		sim_run(sim);
 		sim->now_ns += SECOND;
 		transfer(sim, opcodes_with_data[i], 5, 1);
 		cr_assert_eq(losing.seen, PACKETS + 1);
-		cr_assert_null(shelf_first(&hoards[0]));
-		shelf_clear(&hoards[1]);
+		cr_assert_null(reorder_first(&hoards[0]));
+		reorder_clear(&hoards[1]);
 		sim_close(sim);
 	}
 }
 
-Test(loss, a_shelf_gives_packets_back_in_order_across_the_wrap) {
+Test(loss, a_reorder_queue_gives_packets_back_in_order_across_the_wrap) {
 	const uint32_t base = PSN_MASK - 500;
 	struct psn_set put = {0};
-	struct store store = {0};
+	struct reorder_pool pool = {0};
 	uint64_t random = 3;
-	struct shelf shelf;
+	struct reorder_queue queue;
 
-	store_init(&store);
-	shelf_init(&shelf, &store);
+	reorder_pool_init(&pool);
+	reorder_init(&queue, &pool);
 	for (int i = 0; i < 900; i++) {
 		uint32_t psn = psn_add(base, random_below(&random, SELECTIVE_SPAN));
 		struct packet packet = {(const uint8_t *)&psn, sizeof(psn), .psn = psn};
 
-		cr_assert(shelf_put(&shelf, &packet, 0));
+		cr_assert(reorder_put(&queue, &packet, 0));
 		psn_set_add(&put, psn);
 	}
-	cr_assert_arr_eq(&shelf.psns, &put, sizeof(put));
+	cr_assert_arr_eq(&queue.psns, &put, sizeof(put));
 	for (uint32_t i = 0; i < SELECTIVE_SPAN; i += 1 + i % 2) {
 		uint32_t psn = psn_add(base, i);
-		const struct packet *packet = shelf_take(&shelf, psn);
+		const struct packet *packet = reorder_take(&queue, psn);
 
 		cr_assert_eq(!!packet, psn_set_has(&put, psn));
 		cr_assert(!packet || !memcmp(packet->payload, &psn, sizeof(psn)));
 	}
-	cr_assert_eq(store.slots_in_use, 0);
-	store_free(&store);
+	cr_assert_eq(pool.slots_in_use, 0);
+	reorder_pool_free(&pool);
 }
 
 Test(loss, a_report_that_is_short_or_claims_too_much_changes_nothing) {

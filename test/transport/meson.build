@@ -1,5 +1,6 @@
 test('transport',
      executable('test_transport',
-                files('behaviour.c', 'congestion.c', 'delivery.c', 'errors.c', 'explain.c', 'loss.c'),
+                files('behaviour.c', 'congestion.c', 'delivery.c', 'errors.c', 'explain.c',
+                      'express.c', 'loss.c'),
                 simulated_link, fabric_sources, dependencies: unit),
      kwargs: unit_test)

@@ -75,8 +75,8 @@ static bool datagram_passes(const char *source, uint32_t source_qpn, uint32_t fl
 static bool offer_passes(uint8_t attribute, size_t offset, uint32_t qpn)
 {
 	const struct packet packet = {.opcode = DATAGRAM,
-				      .qpn = QPN_MANAGEMENT,
-				      .other_queue = QPN_MANAGEMENT,
+				      .qpn = QPN_GSI,
+				      .other_queue = QPN_GSI,
 				      .payload_length = MAD_LENGTH};
 	uint8_t mad[MAD_LENGTH] = {[17] = attribute};
 

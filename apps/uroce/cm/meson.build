@@ -1,1 +1,0 @@
-command_sources += files('connect.c', 'end.c', 'listen.c', 'services.c')

@@ -1,0 +1,1 @@
+command_sources += files('connect.c', 'end.c', 'listen.c')

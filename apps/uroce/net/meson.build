@@ -1,2 +1,0 @@
-command_sources += files('neigh.c', 'serve.c')
-subdir('doctor')

@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The C library's calls that make sockets, connect them and ask about them. */
+#include "stack/abi/libc/wrapper.h"
+
+#include <netinet/in.h>
+
+EXPORT int socket(int family, int type, int protocol)
+{
+	int fd = NEXT(socket)(family, type, protocol);
+
+	SERVE_IF(fd >= 0 && (family == AF_INET || family == AF_INET6) &&
+			 (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
+			 (!protocol || protocol == IPPROTO_TCP) && CALLED_BY_PROGRAM() &&
+			 sockets_enabled(),
+		 sockets_add_socket(fd, family, type & SOCK_NONBLOCK));
+	return fd;
+}
+
+EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
+{
+	SERVE_IF(is_tracked(fd), sockets_connect(fd, address.__sockaddr__, length));
+	return NEXT(connect)(fd, address, length);
+}
+
+EXPORT int listen(int fd, int backlog)
+{
+	SERVE_IF(is_tracked(fd), sockets_listen(fd, backlog));
+	return NEXT(listen)(fd, backlog);
+}
+
+EXPORT int accept(int fd, __SOCKADDR_ARG address, socklen_t *length)
+{
+	SERVE_IF(is_tracked(fd), sockets_accept(fd, address.__sockaddr__, length, 0));
+	return NEXT(accept)(fd, address, length);
+}
+
+EXPORT int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
+{
+	SERVE_IF(is_tracked(fd), sockets_accept(fd, address.__sockaddr__, length, flags));
+	return NEXT(accept4)(fd, address, length, flags);
+}
+
+EXPORT int shutdown(int fd, int how)
+{
+	SERVE_IF(is_tracked(fd), sockets_shutdown(fd, how));
+	return NEXT(shutdown)(fd, how);
+}
+
+EXPORT int getsockname(int fd, __SOCKADDR_ARG address, socklen_t *length)
+{
+	SERVE_IF(is_tracked(fd), sockets_name(fd, false, address.__sockaddr__, length));
+	return NEXT(getsockname)(fd, address, length);
+}
+
+EXPORT int getpeername(int fd, __SOCKADDR_ARG address, socklen_t *length)
+{
+	SERVE_IF(is_tracked(fd), sockets_name(fd, true, address.__sockaddr__, length));
+	return NEXT(getpeername)(fd, address, length);
+}
+
+EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+{
+	SERVE_IF(is_tracked(fd), sockets_set_option(fd, level, name, value, length));
+	return NEXT(setsockopt)(fd, level, name, value, length);
+}
+
+EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+	SERVE_IF(is_tracked(fd), sockets_get_option(fd, level, name, value, length));
+	return NEXT(getsockopt)(fd, level, name, value, length);
+}

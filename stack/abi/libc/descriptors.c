@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The C library's calls that copy, change and close descriptors. To the program, the stack's
+ * private descriptors are not open, so one that closes everything leaves them alone.
+ */
+#include "stack/abi/libc/wrapper.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "stack/abi/libc/descriptors.h"
+#include "stack/abi/rdmacm/rdmacm.h"
+#include "stack/base/descriptor.h"
+#include "stack/base/log.h"
+
+void descriptor_forget(int fd)
+{
+	if (likely(!is_tracked(fd) && !rdmacm_owns(fd)) || sockets_memory_is_borrowed())
+		return;
+	if (rdmacm_owns(fd))
+		rdmacm_close(fd);
+	if (is_tracked(fd))
+		sockets_forget(fd);
+}
+
+static bool is_hidden(int fd)
+{
+	return unlikely(descriptor_is_private(fd)) && !sockets_memory_is_borrowed();
+}
+
+EXPORT int close(int fd)
+{
+	if (is_hidden(fd))
+		return (int)result_of(-EBADF);
+	descriptor_forget(fd);
+	return NEXT(close)(fd);
+}
+
+EXPORT int close_range(unsigned int first, unsigned int last, int flags)
+{
+	int highest =
+		MAX(MAX(descriptor_highest(), rdmacm_highest()), load_relaxed(&sockets_highest));
+
+	if (flags & ~CLOSE_RANGE_UNSHARE || first > last || highest < 0 ||
+	    sockets_memory_is_borrowed())
+		return NEXT(close_range)(first, last, flags);
+	for (unsigned int fd = first; fd <= MIN(last, (unsigned int)highest); fd++) {
+		descriptor_forget((int)fd);
+		if (!descriptor_is_private((int)fd))
+			continue;
+		if (first < fd && NEXT(close_range)(first, fd - 1, flags))
+			return -1;
+		first = fd + 1;
+	}
+	return first <= last ? NEXT(close_range)(first, last, flags) : 0;
+}
+
+EXPORT void closefrom(int first)
+{
+	/* The C library's has another way, for a kernel without that call. */
+	if (close_range((unsigned int)MAX(first, 0), UINT_MAX, 0))
+		NEXT(closefrom)(first);
+}
+
+/* Standard input and output are read and written by stdio, and by programs yet to be executed. */
+static int copied(int from, int to)
+{
+	if (likely(!is_tracked(from)) || to < 0 || sockets_memory_is_borrowed())
+		return to;
+	sockets_copied(from, to);
+	if (to <= STDERR_FILENO)
+		sockets_hand_to_kernel(to);
+	return to;
+}
+
+EXPORT int dup(int fd)
+{
+	return copied(fd, NEXT(dup)(fd));
+}
+
+/* Returns false if `to` cannot be replaced. */
+static bool vacate(int from, int to)
+{
+	if (is_hidden(to)) {
+		log_error("descriptor %d is in use by the adapter: have the program pick another",
+			  to);
+		errno = EBUSY;
+		return false;
+	}
+	if (unlikely(is_tracked(to) || rdmacm_owns(to)) && NEXT(fcntl)(from, F_GETFD) >= 0)
+		descriptor_forget(to);
+	return true;
+}
+
+EXPORT int dup2(int from, int to)
+{
+	if (from == to)
+		return NEXT(dup2)(from, to);
+	return vacate(from, to) ? copied(from, NEXT(dup2)(from, to)) : -1;
+}
+
+EXPORT int dup3(int from, int to, int flags)
+{
+	if (from == to || flags & ~O_CLOEXEC)
+		return NEXT(dup3)(from, to, flags);
+	return vacate(from, to) ? copied(from, NEXT(dup3)(from, to, flags)) : -1;
+}
+
+/* Like the C library, these two take a pointer's worth of argument whether or not there is one. */
+EXPORT int fcntl(int fd, int command, ...)
+{
+	va_list arguments;
+	void *argument;
+	int result;
+
+	va_start(arguments, command);
+	argument = va_arg(arguments, void *);
+	va_end(arguments);
+	result = NEXT(fcntl)(fd, command, argument);
+	if (likely(!is_tracked(fd)) || result < 0)
+		return result;
+	if (command == F_SETFL)
+		sockets_set_flags(fd, (int)(intptr_t)argument);
+	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? copied(fd, result) : result;
+}
+ALSO_NAMED(fcntl64, fcntl);
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+	va_list arguments;
+	void *argument;
+	int result;
+
+	va_start(arguments, request);
+	argument = va_arg(arguments, void *);
+	va_end(arguments);
+	SERVE_IF(is_stream(fd), sockets_ioctl(fd, request, argument));
+	result = NEXT(ioctl)(fd, request, argument);
+	if (unlikely(is_tracked(fd)) && !result && (request == FIONBIO || request == FIOASYNC))
+		sockets_set_flags(fd, NEXT(fcntl)(fd, F_GETFL));
+	return result;
+}

@@ -1,0 +1,208 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* poll() and select() over streams, listeners and the kernel's descriptors together. */
+#include <pthread.h>
+#include <sys/select.h>
+#include <unistd.h>
+
+#include "stack/abi/sockets/call.h"
+#include "stack/abi/sockets/epoll.h"
+#include "stack/abi/sockets/loan.h"
+#include "stack/base/next.h"
+
+/* Up to this many descriptors need no allocation. */
+#define FEW 32
+
+/* Fills in the events of ours, and lists the others in `wait`. Returns how many of ours are ready.
+ */
+static int sort_out(struct pollfd *entries, nfds_t count, struct wait *wait)
+{
+	int ready = 0;
+
+	wait->kernel_count = 0;
+	for (struct pollfd *entry = entries; entry < entries + count; entry++) {
+		struct file *file = file_at(entry->fd);
+
+		if (unlikely(file && file->kind == FILE_INHERITED)) {
+			loan_claim(socket_of(file));
+			file = file_at(entry->fd);
+		}
+		entry->revents = 0;
+		if (file)
+			wait->files |= file->bit;
+		if (file && file->kind >= FILE_LISTENER) {
+			entry->revents =
+				(short)(socket_events(socket_of(file)) &
+					((unsigned short)entry->events | POLLERR | POLLHUP));
+			ready += entry->revents != 0;
+			wait->spin = true;
+		} else if (entry->fd >= 0) {
+			if (unlikely(file && file->kind == FILE_EPOLL))
+				poller_expose(file);
+			wait->kernel[wait->kernel_count++] = *entry;
+		}
+	}
+	return ready;
+}
+
+static int ask_kernel(struct pollfd *entries, nfds_t count, const struct wait *wait)
+{
+	int ready = wait->kernel_count ? NEXT(poll)(wait->kernel, wait->kernel_count, 0) : 0;
+	const struct pollfd *answer = wait->kernel;
+
+	if (ready <= 0)
+		return ready && errno != EINTR ? -errno : 0;
+	for (struct pollfd *entry = entries; entry < entries + count; entry++)
+		if (entry->fd >= 0 && sockets_kind(entry->fd) < FILE_LISTENER)
+			entry->revents = answer++->revents;
+	return ready;
+}
+
+/* `wait->kernel` has room for one more than `count`. */
+static int poll_until_ready(struct pollfd *entries, nfds_t count, struct wait *wait)
+{
+	int result;
+
+	do {
+		int ours = sort_out(entries, count, wait);
+
+		result = ask_kernel(entries, count, wait);
+		if (result >= 0)
+			result += ours;
+		if (!result)
+			result = call_wait(wait);
+	} while (!result);
+	return result == -ETIMEDOUT ? 0 : result;
+}
+
+static bool concerns_us(int fd)
+{
+	return sockets_kind(fd) >= FILE_EPOLL;
+}
+
+int sockets_poll(struct pollfd *entries, nfds_t count, uint64_t timeout_ns, const sigset_t *signals)
+{
+	struct wait wait = {.timeout_ns = timeout_ns, .signals = signals};
+	struct pollfd few[FEW + 1];
+	nfds_t first = 0;
+	int result;
+
+	if (count > SOCKETS_MAX || !entries)
+		return SOCKETS_PASS;
+	while (first < count && !concerns_us(entries[first].fd))
+		first++;
+	if (first == count)
+		return SOCKETS_PASS;
+	pthread_testcancel();
+	if (!call_begin())
+		return SOCKETS_PASS;
+	call_progress();
+	wait.kernel = count <= FEW ? few : call_scratch((count + 1) * sizeof(*entries));
+	result = wait.kernel ? poll_until_ready(entries, count, &wait) : -ENOMEM;
+	call_end();
+	return result;
+}
+
+/* select() in poll()'s terms: what each of its sets asks, and what counts as an answer. */
+static const short asked[3] = {POLLIN, POLLOUT, POLLPRI};
+static const short answered[3] = {POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI};
+
+/* A set may be longer than an fd_set, so the FD_ macros would not do. */
+static unsigned long *word_of(fd_set *set, int fd)
+{
+	return (unsigned long *)set + fd / NFDBITS;
+}
+
+static unsigned long bit_of(int fd)
+{
+	return 1UL << fd % NFDBITS;
+}
+
+/* Returns how many descriptors the sets name, and lists them unless there is no room. */
+static nfds_t list_sets(int limit, fd_set *sets[3], struct pollfd *entries, nfds_t room, bool *ours)
+{
+	nfds_t count = 0;
+
+	for (int base = 0; base < limit; base += NFDBITS) {
+		unsigned long words[3];
+		unsigned long any = 0;
+
+		for (int set = 0; set < 3; set++)
+			any |= words[set] = sets[set] ? *word_of(sets[set], base) : 0;
+		for (; any && base + __builtin_ctzl(any) < limit; any &= any - 1, count++) {
+			struct pollfd entry = {.fd = base + __builtin_ctzl(any)};
+
+			*ours |= concerns_us(entry.fd);
+			for (int set = 0; set < 3; set++)
+				if (words[set] & bit_of(entry.fd))
+					entry.events = (short)(entry.events | asked[set]);
+			if (count < room)
+				entries[count] = entry;
+		}
+	}
+	return count;
+}
+
+static bool is_answered(const struct pollfd *entry, int set)
+{
+	return entry->events & asked[set] && entry->revents & answered[set];
+}
+
+/* Returns the number of bits to set. A hang-up that select() does not show is waited on no more. */
+static int count_answers(struct pollfd *entries, nfds_t count)
+{
+	int answers = 0;
+
+	for (struct pollfd *entry = entries; entry < entries + count; entry++) {
+		int bits = is_answered(entry, 0) + is_answered(entry, 1) + is_answered(entry, 2);
+
+		if (entry->revents & POLLNVAL)
+			return -EBADF;
+		if (entry->revents && !bits)
+			entry->fd = ~entry->fd;
+		answers += bits;
+	}
+	return answers;
+}
+
+static void store_answers(const struct pollfd *entries, nfds_t count, fd_set *sets[3])
+{
+	for (const struct pollfd *entry = entries; entry < entries + count; entry++) {
+		int fd = entry->fd < 0 ? ~entry->fd : entry->fd;
+
+		for (int set = 0; set < 3; set++)
+			if (sets[set] && !is_answered(entry, set))
+				*word_of(sets[set], fd) &= ~bit_of(fd);
+	}
+}
+
+int sockets_select(int limit, fd_set *sets[3], uint64_t timeout_ns, const sigset_t *signals)
+{
+	struct wait wait = {.timeout_ns = timeout_ns, .signals = signals};
+	struct pollfd few[2 * FEW + 1];
+	struct pollfd *entries = few;
+	bool ours = false;
+	nfds_t count;
+	int result;
+
+	/* Some programs pass their limit on open files with a plain fd_set, and the kernel lets
+	 * them. */
+	if (unlikely(limit > FD_SETSIZE) && limit >= getdtablesize())
+		limit = MIN(limit, MAX(FD_SETSIZE, load_relaxed(&sockets_highest) + 1));
+	count = list_sets(limit, sets, few, FEW, &ours);
+	if (!ours)
+		return SOCKETS_PASS;
+	pthread_testcancel();
+	if (!call_begin())
+		return SOCKETS_PASS;
+	call_progress();
+	if (count > FEW && (entries = call_scratch((2 * count + 1) * sizeof(*entries))))
+		list_sets(limit, sets, entries, count, &ours);
+	wait.kernel = entries ? entries + count : NULL;
+	do {
+		result = entries ? poll_until_ready(entries, count, &wait) : -ENOMEM;
+	} while (result > 0 && !(result = count_answers(entries, count)));
+	if (result >= 0)
+		store_answers(entries, count, sets);
+	call_end();
+	return result;
+}

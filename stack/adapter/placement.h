@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Which engine a new queue pair goes to, and where its memory lies. */
+#pragma once
+
+struct engine;
+struct qp;
+
+/* Picks the engine, and moves the queue pair and its queues to that one's NUMA node. */
+struct engine *place_qp(struct qp *qp);

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/engine/inline.h"
+
+#include "stack/engine/round.h"
+#include "stack/transport/express.h"
+
+#define ACK_HOLD_POLLING_NS (10 * MICROSECOND)
+
+#define POSTS_SENT_AT_ONCE 8
+#define POSTS_PER_BURST 16
+#define SHORT_POST_BYTES 512
+
+/* The caller has taken only the spinlock. This forbids cancellation too, and releases both. */
+static NOINLINE bool work_for_poller(struct engine *engine)
+{
+	unsigned int handled;
+
+	engine_forbid_cancellation(engine);
+	engine->transport.ack_hold_ns =
+		application_rests(&engine->progress) ? 0 : ACK_HOLD_POLLING_NS;
+	handled = engine_work(engine);
+	engine->entries += handled / 4;
+	if (handled)
+		background_ensure(engine);
+	engine_unlock(engine);
+	note_activity(&engine->progress, handled);
+	return handled;
+}
+
+bool engine_poll(struct engine *engine)
+{
+	note_activity(&engine->progress, 1);
+	if (unlikely(load_relaxed(&engine->waiters) || !spin_trylock(&engine->lock)))
+		return false;
+	keep_time(engine);
+	if (engine_has_work(engine))
+		return work_for_poller(engine);
+	spin_unlock(&engine->lock);
+	return false;
+}
+
+/*
+ * Each burst waits for a cache line or a system call, so a run of short posts is sent several at a
+ * time. The rest leave at the next poll. If the program does not poll, the ACKs of the first posts
+ * bring in the background thread.
+ */
+static ALWAYS_INLINE bool may_wait_for_more(struct engine *engine, const struct qp *qp)
+{
+	uint32_t posted;
+
+	if (!qp->reliable || likely(++engine->progress.posts_in_a_row <= POSTS_SENT_AT_ONCE))
+		return false;
+	posted = load_acquire(&qp->send_queue.posted);
+	return engine->progress.posts_in_a_row % POSTS_PER_BURST &&
+	       posted - qp->requester.fresh - 1 < POSTS_PER_BURST &&
+	       send_queue_at(&qp->send_queue, posted - 1)->length <= SHORT_POST_BYTES;
+}
+
+void engine_ring_doorbell(struct qp *qp)
+{
+	struct engine *engine = engine_of(qp);
+	bool deferred;
+
+	if (unlikely(engine->mode != ENGINE_INLINE)) {
+		if (engine->mode == ENGINE_PINNED)
+			lcore_ring_doorbell(engine, qp);
+		return;
+	}
+	engine_lock(engine);
+	keep_time(engine);
+	deferred = may_wait_for_more(engine, qp);
+	if (deferred || !express_post(qp)) {
+		qp_notice_posts(qp);
+		if (!deferred)
+			transport_transmit(&engine->transport);
+	}
+	background_ensure(engine);
+	engine_unlock(engine);
+}
+
+void engine_rest(struct engine *engine)
+{
+	bool busy;
+
+	engine_enter(engine);
+	store_relaxed(&engine->progress.rested_at, load_relaxed(&engine->progress.activity));
+	engine->transport.ack_hold_ns = 0;
+	transport_release_acks(&engine->transport);
+	receivers_arm(&engine->receivers);
+	/* A second round tells a burst that has ended from a stream that goes on. */
+	busy = engine_round(engine);
+	if (busy)
+		background_ensure(engine);
+	if ((busy && engine_round(engine)) || !transport_deadline(&engine->transport) ||
+	    engine->receivers.silent_ports ||
+	    (engine->receivers.ports &&
+	     load_relaxed(&engine->background.waits) == BACKGROUND_AWAITS_TICK))
+		background_wake(engine);
+	engine_unlock(engine);
+}

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* One round of an engine, in pieces that the three kinds of holder put together themselves. */
+#pragma once
+
+#include "stack/engine/engine.h"
+#include "stack/engine/receive.h"
+
+#define ENTRIES_PER_CLOCK 16
+
+/*
+ * Reading the clock costs as much as a small message, so it is done at one entry in
+ * ENTRIES_PER_CLOCK. In between, the time lags by as long as those entries take.
+ */
+static ALWAYS_INLINE void keep_time(struct engine *engine)
+{
+	engine->transport.now_is_exact = false;
+	if (unlikely(++engine->entries >= ENTRIES_PER_CLOCK ||
+		     load_relaxed(&engine->background.waits) == BACKGROUND_AWAITS_FRAME ||
+		     load_relaxed(&engine->exact_clock_users))) {
+		engine->entries = 0;
+		engine_read_clock(engine);
+	}
+}
+
+/* Takes a burst from each active link, and returns the number of frames. */
+static ALWAYS_INLINE unsigned int receivers_drain(struct engine *engine)
+{
+	unsigned int received = 0;
+
+	for (struct list *node = engine->receivers.active.next; node != &engine->receivers.active;
+	     node = node->next) {
+		struct link_rx *link = receiver_at(node);
+
+		if (receiver_may_have_frames(link)) {
+			received += engine_receive(engine, link);
+			link->empty_looks = 0;
+		}
+	}
+	return received;
+}
+
+/* The two halves of engine_round(). The first makes no system call. */
+static ALWAYS_INLINE bool engine_has_work(struct engine *engine)
+{
+	engine->progress.posts_in_a_row = 0;
+	return receivers_look(&engine->receivers) ||
+	       transport_deadline(&engine->transport) <= engine->transport.now_ns;
+}
+
+static ALWAYS_INLINE unsigned int engine_work(struct engine *engine)
+{
+	struct transport *transport = &engine->transport;
+	_Atomic uint64_t *sent = &transport->counters.value[COUNTER_SENT_PACKETS];
+	uint64_t sent_before = load_relaxed(sent);
+	unsigned int received = receivers_drain(engine);
+
+	if (transport_deadline(transport) <= transport->now_ns) {
+		transport_expire(transport);
+		transport_transmit(transport);
+	}
+	return received + (unsigned int)(load_relaxed(sent) - sent_before);
+}

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/engine/yield.h"
+
+#include "stack/engine/engine.h"
+
+#define SPIN_ALONE_NS (300 * MICROSECOND)
+#define SPIN_CROWDED_NS (2 * MICROSECOND)
+/* A yield that takes this long gave the core to someone else. */
+#define CROWDED_YIELD_NS (3 * MICROSECOND)
+
+THREAD_LOCAL unsigned int empty_polls;
+
+/* Whoever gets the core may be the very peer that a held ACK is for. */
+static bool yield_core(struct engine *engine)
+{
+	uint64_t before_ns;
+
+	if (engine && engine_trylock(engine)) {
+		transport_release_acks(&engine->transport);
+		engine_leave(engine);
+	}
+	before_ns = clock_now_ns();
+	sched_yield();
+	return clock_now_ns() - before_ns >= CROWDED_YIELD_NS;
+}
+
+void yield_if_due(struct engine *engine)
+{
+	static THREAD_LOCAL uint64_t yield_at_ns;
+	static THREAD_LOCAL bool crowded;
+	uint64_t now_ns = clock_now_ns();
+
+	if (empty_polls == POLLS_PER_LOOK) {
+		yield_at_ns = now_ns + (crowded ? SPIN_CROWDED_NS : SPIN_ALONE_NS);
+	} else if (now_ns >= yield_at_ns) {
+		empty_polls = 0;
+		crowded = yield_core(engine);
+	}
+}

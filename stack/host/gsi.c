@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/host/gsi.h"
+
+#include "stack/host/host.h"
+#include "stack/transport/send_queue.h"
+
+#define GSI_OPCODE (SERVICE_UD | OP_SEND_ONLY)
+
+static const struct gsi_handler *handler;
+
+void gsi_set_handler(const struct gsi_handler *chosen)
+{
+	handler = chosen;
+}
+
+/* The owner of a datagram, if that is another process and it is there. */
+static struct peer *other_owner(struct host *host, const uint8_t *mad)
+{
+	uint32_t qpn = handler ? handler->steer(mad) & QPN_MASK : 0;
+	struct peer *peer = qpn && qpn != host->leases.home_qpn ? peers_dial(host, qpn) : NULL;
+
+	return peer && peer_is_connected(peer) ? peer : NULL;
+}
+
+static bool is_mad(const struct packet *packet, enum counter *cause)
+{
+	if (packet->opcode != GSI_OPCODE)
+		return dropped_for(cause, COUNTER_BAD_OPCODE);
+	if (packet->qkey != QKEY_GSI)
+		return dropped_for(cause, COUNTER_BAD_QKEY);
+	if (packet->payload_length != MAD_LENGTH)
+		return dropped_for(cause, COUNTER_BAD_LENGTH);
+	return handler || dropped_for(cause, COUNTER_BAD_QPN);
+}
+
+void gsi_receive(struct host *host, const struct frame *frame, const struct envelope_view *envelope,
+		 const struct packet *packet)
+{
+	_Alignas(8) uint8_t mad[MAD_LENGTH];
+	struct addressing addressing;
+	struct peer *owner;
+	enum counter cause;
+
+	if (!is_mad(packet, &cause)) {
+		host_count(host, cause);
+		return;
+	}
+	memcpy(mad, packet->payload, sizeof(mad));
+	owner = frame->flags & FRAME_STEERED ? NULL : other_owner(host, mad);
+	if (owner) {
+		if (!peer_forward(owner, frame, FRAME_STEERED))
+			host_count(host, COUNTER_FORWARD_FULL);
+		return;
+	}
+	host_count(host, COUNTER_RECEIVED_PACKETS);
+	host->transport->completions++;
+	envelope_read(envelope, &addressing);
+	handler->deliver(mad, &addressing);
+}
+
+int gsi_send(struct host *host, const struct path *path, const void *mad)
+{
+	const struct packet packet = {
+		.opcode = GSI_OPCODE,
+		.payload_length = MAD_LENGTH,
+		.qpn = QPN_GSI,
+		.psn = host->gsi_psn++,
+		.other_queue = QPN_GSI,
+		.qkey = QKEY_GSI,
+	};
+	struct peer *peer = path->local ? other_owner(host, mad) : &host->peers.uplink;
+	uint32_t length = packet_length(&packet);
+	struct link_tx *link;
+	uint8_t *frame;
+
+	peer = peer ? peer : peers_dial(host, host->leases.home_qpn);
+	if (!peer)
+		return -ENOMEM;
+	link = peer->egress.link;
+	frame = link->ops->reserve(link, path->envelope.length + length + ICRC_LENGTH,
+				   FRAME_STEERED);
+	egress_touch(host->transport, &peer->egress);
+	if (!frame)
+		return -EAGAIN;
+	memcpy(packet_build(&packet, frame + path->envelope.length), mad, MAD_LENGTH);
+	envelope_seal(&path->envelope, frame, length);
+	path_address_frame(path, frame);
+	host_count(host, COUNTER_SENT_PACKETS);
+	return 0;
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The General Services Interface, QP1. It is no queue pair here: every process that shares the
+ * adapter has one, and a handler says whose each datagram is.
+ */
+#pragma once
+
+#include "stack/wire/envelope.h"
+
+struct frame;
+struct host;
+struct packet;
+struct path;
+
+/* Both are called with an engine held: they must not block, nor call the adapter. */
+struct gsi_handler {
+	/*
+	 * Returns the home QPN of the process that the datagram is for, or 0 for this one. A
+	 * datagram is steered once: by its sender's process if that is on this host, and
+	 * otherwise by the holder of the uplink. If that owner is gone, it is delivered here.
+	 */
+	uint32_t (*steer)(const uint8_t mad[MAD_LENGTH]);
+	/* Queues a copy of the datagram, which is private but not yet checked. */
+	void (*deliver)(const uint8_t mad[MAD_LENGTH], const struct addressing *addressing);
+};
+
+/* Call it from a constructor: a process may hold the uplink without using the manager itself. */
+void gsi_set_handler(const struct gsi_handler *handler);
+
+/* These two need the engine held. Sending returns 0, -ENOMEM, or -EAGAIN when the link is full. */
+void gsi_receive(struct host *host, const struct frame *frame, const struct envelope_view *envelope,
+		 const struct packet *packet);
+int gsi_send(struct host *host, const struct path *path, const void *mad);

@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/host/peers.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "drivers/shm/shm.h"
+#include "stack/base/descriptor.h"
+#include "stack/host/host.h"
+#include "stack/ipc/socket.h"
+
+#define RECONNECT_NS MILLISECOND
+
+static void connect_local(struct peer *peer);
+
+static uint8_t *reserve_nowhere(struct link_tx *link, uint32_t length UNUSED, uint32_t flags UNUSED)
+{
+	struct host *host = container_of(link, struct peer, nowhere)->host;
+
+	host_count(host, COUNTER_NO_ROUTE);
+	return host->peers.discard;
+}
+
+static void do_nothing(struct link_tx *link UNUSED)
+{
+}
+
+static uint64_t flush_nowhere(struct link_tx *link, uint64_t now_ns UNUSED)
+{
+	connect_local(container_of(link, struct peer, nowhere));
+	return NEVER;
+}
+
+static void init_peer(struct peer *peer, struct host *host, uint32_t block)
+{
+	static const struct link_tx_ops ops = {reserve_nowhere, do_nothing, flush_nowhere,
+					       do_nothing};
+
+	*peer = (struct peer){
+		.raw = &peer->nowhere,
+		.nowhere = {.ops = &ops, .window = INT32_MAX, .peer = -1, .hangup_fd = -1},
+		.host = host,
+		.block = block,
+		.process = -1,
+	};
+	egress_init(&peer->egress, &peer->nowhere);
+}
+
+int peer_set_link(struct peer *peer, struct link_tx *link)
+{
+	struct link_tx *monitored =
+		link ? peer->host->monitor->wrap(link, &peer->host->transport->counters)
+		     : &peer->nowhere;
+
+	if (!monitored)
+		return -ENOMEM;
+	peer->egress.link->ops->close(peer->egress.link);
+	peer->egress.link = monitored;
+	peer->raw = link ? link : &peer->nowhere;
+	return 0;
+}
+
+int peers_open_link(const struct host *host, uint32_t block, uint32_t flags, struct link_tx **link)
+{
+	struct ucred owner;
+	int connection = qpn_connect(block, &owner);
+	int error = -EACCES;
+
+	if (connection < 0)
+		return connection;
+	if (host_trusts(connection, &owner))
+		error = shm_tx_open(&(struct shm_end){connection, owner.pid, host->capture_id},
+				    flags, link);
+	if (error)
+		descriptor_close(connection);
+	return error;
+}
+
+/* Both ends of the engine's link to itself are made here, so it works from the first frame. */
+static int open_loopback(struct host *host, struct link_tx **link)
+{
+	struct shm_end ends[2];
+	struct link_rx *receiver;
+	int connections[2];
+	int error = host_pair(connections);
+
+	if (error)
+		return error;
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+		ends[i] = (struct shm_end){connections[i], getpid(), host->capture_id};
+	error = shm_tx_open(&ends[0], 0, link);
+	if (error) {
+		descriptor_close(connections[0]);
+		descriptor_close(connections[1]);
+		return error;
+	}
+	error = shm_rx_open(&ends[1], &receiver);
+	if (error)
+		descriptor_close(connections[1]);
+	else if ((error = host->engine->add_receiver(host, receiver)) != 0)
+		receiver->ops->close(receiver);
+	if (error)
+		(*link)->ops->close(*link);
+	return error;
+}
+
+static void check_hangup(struct watch *watch)
+{
+	struct peer *peer = container_of(watch, struct peer, hangup);
+
+	peer->host->engine->enter(peer->host);
+	if (!shm_tx_alive(peer->raw)) {
+		reactor_unwatch(watch);
+		peer_set_link(peer, NULL);
+	}
+	peer->host->engine->leave(peer->host);
+}
+
+static void explain_failure(const struct peer *peer, int error)
+{
+	static atomic_bool explained;
+	bool gone = error == -ECONNREFUSED || error == -ECONNRESET || error == -EPIPE;
+
+	if (gone || atomic_exchange(&explained, true))
+		log_debug("QPN block %#x: %s", peer->block, strerror(-error));
+	else if (error == -EACCES)
+		log_error(
+			"a peer on this host belongs to another user. Run both as one user, or share an adapter with `uroce serve`.");
+	else
+		log_error(
+			"cannot reach a peer on this host: %s. Check `ulimit -n -f` and free memory.",
+			strerror(-error));
+}
+
+static COLD void connect_local(struct peer *peer)
+{
+	uint64_t now_ns = peer->host->transport->now_ns;
+	int saved_errno = errno;
+	struct link_tx *link;
+	int error;
+
+	if (!peer->block || now_ns < peer->retry_ns)
+		return;
+	peer->retry_ns = now_ns + RECONNECT_NS;
+	error = peer->host->leases.by_block[peer->block]
+			? open_loopback(peer->host, &link)
+			: peers_open_link(peer->host, peer->block, 0, &link);
+	if (error) {
+		explain_failure(peer, error);
+	} else if (peer_set_link(peer, link)) {
+		link->ops->close(link);
+	} else {
+		peer->process = link->peer;
+		peer->hangup = (struct watch){link->hangup_fd, check_hangup};
+		if (reactor_watch(&peer->hangup))
+			peer_set_link(peer, NULL);
+	}
+	errno = saved_errno;
+}
+
+struct peer *peers_find(struct host *host, uint32_t qpn)
+{
+	struct peer **peer = &host->peers.by_block[qpn_block(qpn)];
+
+	if (unlikely(!*peer)) {
+		*peer = malloc(sizeof(**peer));
+		if (!*peer)
+			return NULL;
+		init_peer(*peer, host, qpn_block(qpn));
+	}
+	if (unlikely(!peer_is_connected(*peer)))
+		connect_local(*peer);
+	return *peer;
+}
+
+struct peer *peers_dial(struct host *host, uint32_t qpn)
+{
+	if (host->peers.by_block[qpn_block(qpn)])
+		host->peers.by_block[qpn_block(qpn)]->retry_ns = 0;
+	return peers_find(host, qpn);
+}
+
+/* A datagram for a group or for QP1 comes back to this engine, to be steered like any other. */
+struct egress *peers_datagram_egress(struct host *host, const struct path *path, uint32_t qpn)
+{
+	struct peer *peer;
+
+	if (!path->local && !path->multicast)
+		return &host->peers.uplink.egress;
+	peer = peers_find(host, path->multicast || qpn == QPN_GSI ? host->leases.home_qpn : qpn);
+	return peer ? &peer->egress : &host->peers.unreachable.egress;
+}
+
+void peers_init(struct host *host)
+{
+	init_peer(&host->peers.uplink, host, 0);
+	init_peer(&host->peers.unreachable, host, 0);
+}
+
+uint8_t *peer_forward(struct peer *peer, const struct frame *frame, uint32_t flags)
+{
+	uint8_t *copy = peer->raw->ops->reserve(peer->raw, frame->length, flags);
+
+	egress_touch(peer->host->transport, &peer->egress);
+	if (!copy)
+		return NULL;
+	host_count(peer->host, COUNTER_FORWARDED);
+	return memcpy(copy, frame->data, frame->length);
+}

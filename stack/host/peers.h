@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Where an engine's frames go: to the uplink, or over shm to the owner of a QPN block. A peer
+ * outlives its link, and meanwhile drops what it is given, so senders time out as on a wire. Calls
+ * need the engine held unless they say otherwise.
+ */
+#pragma once
+
+#include "stack/base/reactor.h"
+#include "stack/host/qpn.h"
+#include "stack/transport/transport.h"
+
+struct host;
+
+struct peer {
+	struct egress egress;
+	struct link_tx *raw;	/* the egress's link without capture and faults, for forwarding */
+	struct link_tx nowhere; /* stands in while there is no link */
+	struct host *host;
+	uint32_t block; /* 0 for the uplink */
+	int process;	/* it outlasts the link, since that process's last frames may still wait */
+	uint64_t retry_ns;
+	uint64_t full_since_ns; /* since when its ring has refused forwarded frames; or 0 */
+	struct watch hangup;
+};
+
+struct peer_table {
+	struct peer uplink;
+	struct peer unreachable; /* never connected: for when memory for a real one runs out */
+	uint8_t discard[FRAME_MAX];
+	struct peer *by_block[QPN_BLOCKS];
+};
+
+void peers_init(struct host *host);
+/* The owner of a QPN on this host, connected if it can be. NULL if memory runs out. */
+struct peer *peers_find(struct host *host, uint32_t qpn);
+/* The same for a new conversation, which does not wait out an earlier failure to connect. */
+struct peer *peers_dial(struct host *host, uint32_t qpn);
+/* The egress for a datagram to `qpn`. It never fails, but may lead nowhere. */
+struct egress *peers_datagram_egress(struct host *host, const struct path *path, uint32_t qpn);
+/* Opens a link to the owner of a block, with `flags` on every frame. It needs no engine. */
+int peers_open_link(const struct host *host, uint32_t block, uint32_t flags, struct link_tx **link);
+
+/* Closes the peer's link and gives it this one, or none. On failure it is still the caller's. */
+int peer_set_link(struct peer *peer, struct link_tx *link);
+/* Passes a whole frame on, untouched by capture and faults. Returns the copy, or NULL if full. */
+uint8_t *peer_forward(struct peer *peer, const struct frame *frame, uint32_t flags);
+
+static inline bool peer_is_connected(const struct peer *peer)
+{
+	return peer->raw != &peer->nowhere;
+}

@@ -1,0 +1,1 @@
+stack_sources += files('capture.c', 'fault.c', 'monitor.c', 'observer.c', 'report.c')
