@@ -19,6 +19,7 @@
 /* Guards starting, which may take long, and is held around whatever holds all the engines. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool running;
+static pid_t started_in;
 static int start_error;
 static bool lcores_taken; /* by this process or one that it was forked from */
 static unsigned int exact_clock_users;
@@ -88,6 +89,7 @@ int adapter_start(void)
 		return 0;
 	pthread_mutex_lock(&lock);
 	if (!running && !start_error) {
+		started_in = getpid();
 		start_error = start();
 		running = !start_error;
 	}
@@ -210,8 +212,19 @@ static void send_what_is_left(struct engine *engine, uint64_t give_up_ns)
 	engine_unlock(engine);
 }
 
+/* The child of a vfork() shares this memory, but its end is not ours. */
+void adapter_flush(void)
+{
+	int saved_errno = errno;
+
+	if (!running || getpid() != started_in)
+		return;
+	for (unsigned int i = 0; i < engines_count(); i++)
+		send_what_is_left(engines_at(i), clock_now_ns() + EXIT_WAIT_NS);
+	errno = saved_errno;
+}
+
 DESTRUCTOR(RANK_ADAPTER) static void at_exit(void)
 {
-	for (unsigned int i = 0; running && i < engines_count(); i++)
-		send_what_is_left(engines_at(i), clock_now_ns() + EXIT_WAIT_NS);
+	adapter_flush();
 }

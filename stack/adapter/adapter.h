@@ -33,6 +33,11 @@ bool adapter_poll(void);
 void adapter_rest(void);
 
 /*
+ * Sends the posts and ACKs that are still waiting, before the process ends, executes or stops. It
+ * is safe in a signal handler and after vfork(), and leaves errno alone.
+ */
+void adapter_flush(void);
+/*
  * Until told that no thread will be cancelled, each call switches cancellation off while it holds
  * an engine. Whoever says so must take it back before the first pthread_cancel().
  */

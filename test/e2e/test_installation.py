@@ -183,7 +183,8 @@ def exports(file: str) -> set[str]:
 
 
 def test_only_what_is_listed_is_exported() -> None:
-    listed = re.sub(r"#.*", "", Path(__file__).with_name("exports.txt").read_text()).split()
+    lists = Path(__file__).with_name("exports").glob("*.txt")
+    listed = [name for path in lists for name in path.read_text().split()]
     verbs = re.findall(r"(\w+);", (product.SOURCE / "stack/abi/verbs/versions.map").read_text())
     assert exports("liburoce.so") == {*listed, *verbs}
     assert exports("uroce-ethdev.so") == {"uroce_ethdev", "rte_intr_callback_unregister"}
