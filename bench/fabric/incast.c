@@ -72,15 +72,15 @@ static struct qp *open_qp(struct run *run, unsigned int from, unsigned int to)
 		.destination = gid_from_ipv4(htobe32(0x0a000001 + to)),
 		.destination_mac = {[4] = to >> 8, to},
 	};
-	struct qp_destination destination = {.egress = &run->hosts[from].egress};
+	struct qp_route route = {.egress = &run->hosts[from].egress};
 	struct qp *qp;
 
 	check(qp_allocate(&wanted, &qp));
 	qp->transport = &run->hosts[from].transport;
 	qp->qpn = attributes.dest_qp_num;
-	envelope_build(&destination.path.envelope, &addressing);
+	envelope_build(&route.path.envelope, &addressing);
 	attributes.qp_state = IBV_QPS_RTR;
-	qp_apply(qp, &attributes, ~IBV_QP_CUR_STATE, IBV_MTU_4096, &destination);
+	qp_apply(qp, &attributes, ~IBV_QP_CUR_STATE, IBV_MTU_4096, &route);
 	attributes.qp_state = IBV_QPS_RTS;
 	qp_apply(qp, &attributes, IBV_QP_STATE, IBV_MTU_4096, NULL);
 	return qp;
@@ -133,11 +133,17 @@ static void open_run(struct run *run)
 	}
 }
 
+static void close_qp(struct qp *qp)
+{
+	qp_apply(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE, 0, NULL);
+	qp_free(qp);
+}
+
 static void close_run(struct run *run)
 {
 	for (unsigned int i = 0; i < run->incast.senders; i++) {
-		qp_free(run->flows[i].at_one);
-		qp_free(run->flows[i].at_many);
+		close_qp(run->flows[i].at_one);
+		close_qp(run->flows[i].at_many);
 	}
 	for (unsigned int i = 0; i <= run->incast.senders; i++)
 		transport_free(&run->hosts[i].transport);

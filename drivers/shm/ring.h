@@ -31,9 +31,10 @@
 /* From this length on a frame ends on a line, so that a full payload is aligned for its copy. */
 #define RECORD_LONG 1024U
 
-/* Neighbouring lines are fetched in pairs, so the two words stand two lines apart. */
+/* Neighbouring lines are fetched in pairs, so the reader's words and the doorbell stand apart. */
 struct ring {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t consumed;  /* the reader's position */
+	CACHE_ALIGNED _Atomic uint64_t held_ack;	     /* see struct link_rx */
 	_Alignas(2 * CACHE_LINE) atomic_uint wants_doorbell; /* the reader sleeps */
 	_Alignas(2 * CACHE_LINE) uint8_t bytes[RING_BYTES + RING_SLACK];
 };

@@ -4,6 +4,7 @@
  * doorbell when the reader asked for that before sleeping, or has left frames unread for a while:
  * a program that stops polling gives no notice.
  */
+#include <poll.h>
 #include <stdlib.h>
 
 #include "drivers/shm/hello.h"
@@ -23,11 +24,15 @@
 #define HEADERS_AHEAD 4
 /* A doorbell itself preempts the reader. This is longer than that, or each would cause another. */
 #define UNREAD_NS (50 * MICROSECOND)
-/* A ring that stays full this long drops, as a wire would, so that nothing queues behind it. */
+/*
+ * A ring that stays full this long drops unreliable frames, as a wire would, so that a datagram for
+ * a stopped process does not hold up those behind it.
+ */
 #define STALL_NS (200 * MILLISECOND)
 
 struct sender {
 	struct link_tx link;
+	struct link_reader reader;
 	struct ring *ring;
 	uint32_t flags;
 	uint32_t position;     /* of the next record */
@@ -88,7 +93,8 @@ static COLD uint8_t *discard(struct sender *sender)
 static ALWAYS_INLINE uint8_t *add_record(struct sender *sender, uint32_t length, uint32_t flags)
 {
 	uint32_t position = sender->position;
-	uint32_t header = length | (flags | sender->flags) << RECORD_FLAGS_SHIFT;
+	uint32_t header = length | ((flags & ~FRAME_RELIABLE) | sender->flags)
+					   << RECORD_FLAGS_SHIFT;
 	uint32_t size = record_size(position, length);
 	uint8_t *frame = record_frame(sender->ring, position, length);
 
@@ -114,7 +120,7 @@ static NOINLINE uint8_t *reserve_any(struct sender *sender, uint32_t length, uin
 	uint32_t size = record_size(sender->position, length);
 
 	if (unlikely(!fits(sender, size)) && !make_room(sender, size))
-		return sender->stalled ? discard(sender) : NULL;
+		return sender->stalled && !(flags & FRAME_RELIABLE) ? discard(sender) : NULL;
 	if (length >= RECORD_LONG && !sender->long_frames_ns)
 		sender->long_frames_ns = clock_now_ns();
 	return add_record(sender, length, flags);
@@ -242,6 +248,37 @@ static uint64_t flush(struct link_tx *link, uint64_t now_ns)
 	return now_ns + UNREAD_NS;
 }
 
+static uint32_t mark(struct link_tx *link)
+{
+	return sender_of(link)->position;
+}
+
+static bool has_hung_up(const struct sender *sender)
+{
+	struct pollfd connection = {.fd = sender->link.hangup_fd};
+	int saved_errno = errno;
+	bool hung_up = poll(&connection, 1, 0) > 0;
+
+	errno = saved_errno;
+	return hung_up;
+}
+
+/* A reader that lies about its position only keeps its own connections waiting. */
+static bool has_unread(struct link_tx *link, uint32_t until, uint64_t now_ns UNUSED)
+{
+	const struct sender *sender = sender_of(link);
+	uint32_t consumed = load_acquire(&sender->ring->consumed);
+
+	return until - consumed - 1 < sender->position - consumed &&
+	       !(sender->stalled && has_hung_up(sender));
+}
+
+static uint64_t held_ack(struct link_tx *link)
+{
+	/* Pairs with the release in ack_owe(). */
+	return load_acquire(&sender_of(link)->ring->held_ack);
+}
+
 static void close_sender(struct link_tx *link)
 {
 	descriptor_close(link->hangup_fd);
@@ -275,8 +312,10 @@ int shm_tx_open(const struct shm_end *end, uint32_t flags, struct link_tx **link
 		free(sender);
 		return error;
 	}
+	sender->reader = (struct link_reader){&sender->link, mark, has_unread, held_ack};
 	sender->link = (struct link_tx){
 		.ops = &ops,
+		.reader = &sender->reader,
 		.window = WINDOW,
 		.takes_bare = !(flags & FRAME_OUTBOUND),
 		.peer = end->peer,

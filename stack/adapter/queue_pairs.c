@@ -70,22 +70,21 @@ static int open_path(struct qp *qp, const struct port_info *port, struct ibv_ah_
 	return path_open(path, &address, qp->qpn, remote_qpn, RESOLVE_TIMEOUT_NS);
 }
 
-static int find_destination(struct engine *engine, uint32_t remote_qpn,
-			    struct qp_destination *destination)
+static int find_egress(struct engine *engine, uint32_t remote_qpn, struct qp_route *route)
 {
-	struct peer *peer = destination->path.local ? peers_dial(&engine->host, remote_qpn)
-						    : &engine->host.peers.uplink;
+	struct peer *peer = route->path.local ? peers_dial(&engine->host, remote_qpn)
+					      : &engine->host.peers.uplink;
 
 	if (!peer)
 		return -ENOMEM;
-	destination->egress = &peer->egress;
+	route->egress = &peer->egress;
 	return 0;
 }
 
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 {
 	struct engine *engine = engine_of(qp);
-	struct qp_destination destination = {0};
+	struct qp_route route = {0};
 	struct port_info port;
 	int error;
 
@@ -100,15 +99,15 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 
 		/* The engine must run while the next hop is sought, so the state may change. */
 		engine_leave(engine);
-		error = open_path(qp, &port, attributes->ah_attr, remote_qpn, &destination.path);
+		error = open_path(qp, &port, attributes->ah_attr, remote_qpn, &route.path);
 		engine_enter(engine);
 		error = error ? error : qp_check_change(qp, attributes, mask, port.active_mtu);
-		error = error ? error : find_destination(engine, remote_qpn, &destination);
+		error = error ? error : find_egress(engine, remote_qpn, &route);
 	}
 	if (!error)
-		qp_apply(qp, attributes, mask, port.active_mtu, &destination);
+		qp_apply(qp, attributes, mask, port.active_mtu, &route);
 	engine_leave(engine);
-	path_close(&destination.path);
+	path_close(&route.path);
 	return error;
 }
 

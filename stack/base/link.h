@@ -14,12 +14,14 @@
 /* A shorter payload costs less to copy than to attach. */
 #define LINK_ATTACH_FROM 2048
 
-/* Only the shm link carries the first three. Without them, a frame is whole Ethernet, less FCS. */
+/* Only the shm link carries a sender's flags. Without them, a frame is whole Ethernet, less FCS. */
 enum frame_flags {
 	FRAME_BARE = 1 << 0,	 /* from the BTH to the padding: no envelope and no ICRC */
 	FRAME_OUTBOUND = 1 << 1, /* for the holder of the uplink to put on the wire */
 	FRAME_STEERED = 1 << 2,	 /* has reached its owner, and is never passed on again */
 	FRAME_SUMMED = 1 << 3,	 /* the NIC has found its IPv4 header checksum right */
+	FRAME_IN_RUN = 1 << 4,	 /* the sender is posting one request after another */
+	FRAME_RELIABLE = 1 << 5, /* for reserve(): it waits however long the link stays full */
 };
 
 struct frame {
@@ -70,9 +72,24 @@ struct link_attacher {
 	void (*recall)(struct link_tx *link);
 };
 
+/*
+ * What a sender can learn of the process that reads its link. Frames that it has not read are not
+ * lost, so no timeout runs on them.
+ */
+struct link_reader {
+	struct link_tx *link; /* the argument of these calls, also when the link is wrapped */
+	/* Stands for all the frames that have been reserved so far. */
+	uint32_t (*mark)(struct link_tx *link);
+	/* Whether some of those frames still wait for a reader that may yet come. */
+	bool (*has_unread)(struct link_tx *link, uint32_t mark, uint64_t now_ns);
+	/* What the reader has put in its link_rx's `held_ack`. */
+	uint64_t (*held_ack)(struct link_tx *link);
+};
+
 struct link_tx {
 	const struct link_tx_ops *ops;
 	const struct link_attacher *attacher; /* NULL when every payload must be copied in */
+	const struct link_reader *reader;     /* NULL on a port */
 	/* How many unacknowledged packets the way to the receiver holds without loss. */
 	uint32_t window;
 	bool takes_bare;
@@ -104,8 +121,11 @@ struct link_rx {
 	/* A word that is 0 while receive() would give nothing; or NULL, for no such word. */
 	const _Atomic uint32_t *next_word;
 
+	/* A word that the sender can read even after this process has died; or NULL. See ack.h. */
+	_Atomic uint64_t *held_ack;
 	/* The engine's. */
-	uint32_t empty_looks; /* since it last gave frames */
+	uint32_t looks_to_skip; /* see FRAME_IN_RUN in engine/receive.c */
+	uint32_t empty_looks;	/* since it last gave frames */
 	atomic_bool idle;
 	struct list node;
 };

@@ -39,41 +39,63 @@ bool engine_poll(struct engine *engine)
 	return false;
 }
 
-/*
- * Each burst waits for a cache line or a system call, so a run of short posts is sent several at a
- * time. The rest leave at the next poll. If the program does not poll, the ACKs of the first posts
- * bring in the background thread.
- */
-static ALWAYS_INLINE bool may_wait_for_more(struct engine *engine, const struct qp *qp)
+static ALWAYS_INLINE bool in_run_of_posts(struct engine *engine, const struct qp *qp)
 {
 	uint32_t posted;
 
 	if (!qp->reliable || likely(++engine->progress.posts_in_a_row <= POSTS_SENT_AT_ONCE))
 		return false;
 	posted = load_acquire(&qp->send_queue.posted);
-	return engine->progress.posts_in_a_row % POSTS_PER_BURST &&
-	       posted - qp->requester.fresh - 1 < POSTS_PER_BURST &&
+	return posted - qp->requester.fresh - 1 < POSTS_PER_BURST &&
 	       send_queue_at(&qp->send_queue, posted - 1)->length <= SHORT_POST_BYTES;
 }
 
+/*
+ * On a port each burst costs a system call or a PCIe write, so a run of short posts is sent several
+ * at a time. The rest leave at the next poll, when the first ACKs wake the background thread, or in
+ * adapter_flush(). For a local peer every post is in shared memory before this returns.
+ */
+static ALWAYS_INLINE void send_posts(struct engine *engine, struct qp *qp)
+{
+	bool in_run = in_run_of_posts(engine, qp);
+
+	if (in_run && !qp->path.local && engine->progress.posts_in_a_row % POSTS_PER_BURST) {
+		qp_notice_posts(qp);
+		return;
+	}
+	engine->transport.frame_hints = in_run ? FRAME_IN_RUN : 0;
+	if (!express_post(qp)) {
+		qp_notice_posts(qp);
+		transport_transmit(&engine->transport);
+	}
+	engine->transport.frame_hints = 0;
+}
+
+static bool posts_stay_on_host(const struct qp *qp)
+{
+	const struct send_queue *queue = &qp->send_queue;
+
+	if (!queue->datagram)
+		return qp->path.local;
+	return send_wqe_path(queue, send_queue_at(queue, load_acquire(&queue->posted) - 1))->local;
+}
+
+/* An lcore might not run before the program is stopped or killed, so it is left only the port. */
 void engine_ring_doorbell(struct qp *qp)
 {
 	struct engine *engine = engine_of(qp);
-	bool deferred;
 
 	if (unlikely(engine->mode != ENGINE_INLINE)) {
-		if (engine->mode == ENGINE_PINNED)
+		if (engine->mode == ENGINE_INHERITED)
+			return;
+		if (!posts_stay_on_host(qp)) {
 			lcore_ring_doorbell(engine, qp);
-		return;
+			return;
+		}
 	}
 	engine_lock(engine);
 	keep_time(engine);
-	deferred = may_wait_for_more(engine, qp);
-	if (deferred || !express_post(qp)) {
-		qp_notice_posts(qp);
-		if (!deferred)
-			transport_transmit(&engine->transport);
-	}
+	send_posts(engine, qp);
 	background_ensure(engine);
 	engine_unlock(engine);
 }

@@ -2,14 +2,18 @@
 #include "stack/engine/receive.h"
 
 #include "stack/engine/engine.h"
+#include "stack/host/backlog.h"
 #include "stack/host/gsi.h"
 #include "stack/host/multicast.h"
 #include "stack/net/port.h"
 #include "stack/transport/explain.h"
 #include "stack/transport/express.h"
 
-/* When the ring to a frame's owner is full, the frame stays in the port's queue for this long. */
-#define FORWARD_PATIENCE_NS (50 * MILLISECOND)
+/*
+ * Looking at a ring takes its next cache line from the sender, who must then fetch it back. So
+ * while the sender is in a run of posts (FRAME_IN_RUN), the ring is left alone for this many looks.
+ */
+#define LOOKS_SKIPPED_IN_RUN 32
 
 static bool drop(struct engine *engine, enum counter cause)
 {
@@ -121,14 +125,7 @@ static bool hand_over(struct engine *engine, const struct frame *frame, uint32_t
 
 	if (!peer || !peer_is_connected(peer))
 		return drop(engine, COUNTER_BAD_QPN);
-	if (peer_forward(peer, frame, FRAME_STEERED)) {
-		peer->full_since_ns = 0;
-		return true;
-	}
-	if (!peer->full_since_ns)
-		peer->full_since_ns = engine->transport.now_ns;
-	return engine->transport.now_ns - peer->full_since_ns > FORWARD_PATIENCE_NS &&
-	       drop(engine, COUNTER_FORWARD_FULL);
+	return backlog_forward(peer, frame) || drop(engine, COUNTER_FORWARD_FULL);
 }
 
 /* A packet whose ICRC has not been found good: a datagram, a stray, or another engine's. */
@@ -204,10 +201,16 @@ unsigned int engine_receive(struct engine *engine, struct link_rx *link)
 
 	if (!count)
 		return 0;
+	engine->transport.held_ack = link->held_ack;
 	while (done < count &&
 	       (frames[done].flags & FRAME_BARE ? receive_bare(engine, link, &frames[done])
 						: receive_whole(engine, link, &frames[done])))
 		done++;
+	engine->transport.held_ack = NULL;
+	/* A port shortens its bursts of long frames. */
+	engine->transport.input_waits |= count >= LINK_BURST / 4;
+	if (unlikely(frames[count - 1].flags & FRAME_IN_RUN) && count < LINK_BURST)
+		link->looks_to_skip = LOOKS_SKIPPED_IN_RUN;
 	link->ops->release(link, done);
 	return count;
 }

@@ -61,6 +61,8 @@ static void remove_receiver(struct engine *engine, struct link_rx *link)
 {
 	for (unsigned int bursts = 0; bursts < 1024 && engine_receive(engine, link); bursts++)
 		transport_transmit(&engine->transport);
+	/* One of them may be shown in the link's memory. */
+	transport_release_acks(&engine->transport);
 	epoll_ctl(engine->receivers.doorbells_fd, EPOLL_CTL_DEL, link->wake_fd, NULL);
 	list_remove(&link->node);
 	engine->receivers.next_idle = &engine->receivers.idle;
@@ -111,6 +113,7 @@ void receivers_activate_all(struct receivers *receivers)
 
 static void arm(struct link_rx *link)
 {
+	link->looks_to_skip = 0;
 	if (link->ops->arm)
 		link->ops->arm(link);
 }

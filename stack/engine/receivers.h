@@ -58,6 +58,8 @@ static ALWAYS_INLINE bool receivers_look(struct receivers *receivers)
 	list_for_each(node, &receivers->active) {
 		struct link_rx *link = receiver_at(node);
 
+		if (unlikely(link->looks_to_skip) && --link->looks_to_skip)
+			continue;
 		if (receiver_may_have_frames(link))
 			found = true;
 		else if (unlikely(++link->empty_looks >= IDLE_AFTER_LOOKS))

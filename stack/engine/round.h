@@ -31,7 +31,7 @@ static ALWAYS_INLINE unsigned int receivers_drain(struct engine *engine)
 	     node = node->next) {
 		struct link_rx *link = receiver_at(node);
 
-		if (receiver_may_have_frames(link)) {
+		if (!link->looks_to_skip && receiver_may_have_frames(link)) {
 			received += engine_receive(engine, link);
 			link->empty_looks = 0;
 		}
@@ -52,11 +52,17 @@ static ALWAYS_INLINE unsigned int engine_work(struct engine *engine)
 	struct transport *transport = &engine->transport;
 	_Atomic uint64_t *sent = &transport->counters.value[COUNTER_SENT_PACKETS];
 	uint64_t sent_before = load_relaxed(sent);
-	unsigned int received = receivers_drain(engine);
+	unsigned int received;
 
+	/* Once the application has seen a completion it may end, so the ACK must have left by then.
+	 */
+	transport->defers_completions = true;
+	transport->input_waits = false;
+	received = receivers_drain(engine);
 	if (transport_deadline(transport) <= transport->now_ns) {
 		transport_expire(transport);
 		transport_transmit(transport);
 	}
+	transport_publish(transport);
 	return received + (unsigned int)(load_relaxed(sent) - sent_before);
 }

@@ -6,10 +6,13 @@
 
 #include "drivers/shm/shm.h"
 #include "stack/base/descriptor.h"
+#include "stack/host/backlog.h"
 #include "stack/host/host.h"
 #include "stack/ipc/socket.h"
 
 #define RECONNECT_NS MILLISECOND
+/* While the holder of the uplink is away for less than this, as in a restart, no retry is spent. */
+#define HOLDER_ABSENCE_NS (10 * SECOND)
 
 static void connect_local(struct peer *peer);
 
@@ -31,6 +34,26 @@ static uint64_t flush_nowhere(struct link_tx *link, uint64_t now_ns UNUSED)
 	return NEVER;
 }
 
+static struct peer *peer_without(struct link_tx *nowhere)
+{
+	return container_of(nowhere, struct peer, nowhere);
+}
+
+static uint32_t mark_nowhere(struct link_tx *link UNUSED)
+{
+	return 0;
+}
+
+static bool reader_is_expected(struct link_tx *link, uint32_t mark UNUSED, uint64_t now_ns)
+{
+	return now_ns < peer_without(link)->expected_until_ns;
+}
+
+static uint64_t last_held_ack(struct link_tx *link)
+{
+	return peer_without(link)->last_held_ack;
+}
+
 static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 {
 	static const struct link_tx_ops ops = {reserve_nowhere, do_nothing, flush_nowhere,
@@ -43,7 +66,18 @@ static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 		.block = block,
 		.process = -1,
 	};
+	peer->absent_reader = (struct link_reader){&peer->nowhere, mark_nowhere, reader_is_expected,
+						   last_held_ack};
+	peer->nowhere.reader = &peer->absent_reader;
 	egress_init(&peer->egress, &peer->nowhere);
+}
+
+static void note_departure(struct peer *peer, const struct link_reader *reader)
+{
+	backlog_clear(peer);
+	peer->last_held_ack = reader->held_ack(reader->link);
+	if (!peer->block)
+		peer->expected_until_ns = peer->host->transport->now_ns + HOLDER_ABSENCE_NS;
 }
 
 int peer_set_link(struct peer *peer, struct link_tx *link)
@@ -54,9 +88,12 @@ int peer_set_link(struct peer *peer, struct link_tx *link)
 
 	if (!monitored)
 		return -ENOMEM;
+	if (peer_is_connected(peer) && peer->raw->reader)
+		note_departure(peer, peer->raw->reader);
 	peer->egress.link->ops->close(peer->egress.link);
 	peer->egress.link = monitored;
 	peer->raw = link ? link : &peer->nowhere;
+	egress_touch(peer->host->transport, &peer->egress);
 	return 0;
 }
 

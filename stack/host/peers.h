@@ -10,6 +10,7 @@
 #include "stack/host/qpn.h"
 #include "stack/transport/transport.h"
 
+struct backlog;
 struct host;
 
 struct peer {
@@ -20,13 +21,18 @@ struct peer {
 	uint32_t block; /* 0 for the uplink */
 	int process;	/* it outlasts the link, since that process's last frames may still wait */
 	uint64_t retry_ns;
-	uint64_t full_since_ns; /* since when its ring has refused forwarded frames; or 0 */
+	struct backlog *backlog; /* or NULL */
+	/* What `nowhere` says of its reader. */
+	struct link_reader absent_reader;
+	uint64_t last_held_ack;	    /* that the process showed before it went */
+	uint64_t expected_until_ns; /* a holder of the uplink may come back until then */
 	struct watch hangup;
 };
 
 struct peer_table {
 	struct peer uplink;
 	struct peer unreachable; /* never connected: for when memory for a real one runs out */
+	uint32_t backlog_bytes;
 	uint8_t discard[FRAME_MAX];
 	struct peer *by_block[QPN_BLOCKS];
 };

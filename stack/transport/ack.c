@@ -5,6 +5,14 @@
 
 #define HOLD_MISSES_MAX 10
 
+/* The word must not outlast the hold: after the PSNs wrap, it would acknowledge other packets. */
+static void withdraw(struct responder *responder)
+{
+	if (responder->held_word)
+		store_relaxed(responder->held_word, 0);
+	responder->held_word = NULL;
+}
+
 void responder_schedule(struct qp *qp)
 {
 	struct responder *responder = &qp->responder;
@@ -12,8 +20,9 @@ void responder_schedule(struct qp *qp)
 	if (responder->ack_held) {
 		responder->ack_held = false;
 		list_remove(&responder->node);
+		withdraw(responder);
 	}
-	egress_enqueue(qp, &qp->egress->responders, &responder->node);
+	scheduler_add_responder(qp);
 }
 
 static bool worth_holding(struct qp *qp)
@@ -23,6 +32,9 @@ static bool worth_holding(struct qp *qp)
 
 	responder->fresh_seen = qp->requester.fresh;
 	if (!replied || !qp->transport->ack_hold_ns || list_linked(&responder->node))
+		return false;
+	/* The word holds one ACK, and a local peer's is held only if it can be shown there. */
+	if (qp->path.local && (!qp->transport->held_ack || load_relaxed(qp->transport->held_ack)))
 		return false;
 	if (responder->holds_to_skip) {
 		responder->holds_to_skip--;
@@ -46,6 +58,12 @@ void ack_owe(struct qp *qp, bool message_ended)
 		transport->held_until_ns = transport->now_ns + transport->ack_hold_ns;
 	list_append(&transport->held_acks, &responder->node);
 	responder->ack_held = true;
+	if (qp->path.local) {
+		responder->held_word = transport->held_ack;
+		/* Pairs with the acquire in the link's held_ack(). */
+		store_release(responder->held_word, held_ack_word(qp->attributes.dest_qp_num,
+								  responder->expected_psn - 1));
+	}
 }
 
 void ack_release(struct qp *qp, bool replied)
@@ -69,6 +87,7 @@ void ack_note_held_sent(struct qp *qp)
 	responder->ack_held = false;
 	responder->hold_misses = 0;
 	responder->syndrome = 0;
+	withdraw(responder);
 }
 
 void ack_owe_nak(struct qp *qp, uint8_t syndrome)

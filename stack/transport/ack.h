@@ -6,6 +6,9 @@
  * When the application replies to each message, the ACK is held briefly and leaves with that reply.
  * The peer's send completion then keeps it polling until the reply is there. Each time that no
  * reply comes, the number of ACKs that are sent at once before the next try is doubled.
+ *
+ * On the default link a held ACK is also written to a word of shared memory, which the peer reads
+ * after a silence. So it gets there even if this process is stopped or killed first.
  */
 #pragma once
 
@@ -22,3 +25,9 @@ COLD void ack_refuse(struct qp *qp, uint8_t syndrome, bool report);
 void ack_release(struct qp *qp, bool replied);
 /* The held ACK has left with a reply, outside a turn. */
 void ack_note_held_sent(struct qp *qp);
+
+/* Never 0, since no connected queue pair has that number. */
+static inline uint64_t held_ack_word(uint32_t requester_qpn, uint32_t psn)
+{
+	return (uint64_t)requester_qpn << 32 | (psn & PSN_MASK);
+}

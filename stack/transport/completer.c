@@ -124,8 +124,8 @@ static ALWAYS_INLINE void settle(struct qp *qp, uint32_t was_unacked)
 		requester->next_psn = requester->unacked_psn;
 		requester->next = requester->done;
 	}
-	requester_recharge(qp);
 	recovery_note_progress(qp, requester->unacked_psn - was_unacked);
+	requester_recharge(qp);
 	requester_schedule(qp);
 }
 

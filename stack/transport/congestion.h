@@ -1,24 +1,74 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * DCQCN (Zhu et al., SIGCOMM 2015). The receiver of a marked packet sends a CNP, and the receiver
- * of a CNP cuts its rate and then raises it by the clock. A queue pair is paced only from its first
- * CNP until it is back at the full rate. Its requests and its responses to READs share that rate.
+ * Congestion control: all that the requester, the responder and loss recovery know of it. Behind
+ * this are a window that follows losses (window.c), and a rate that follows ECN marks (dcqcn.c).
  */
 #pragma once
 
 #include "stack/transport/qp.h"
 
+/* A long READ is asked for in parts of this many packets, so that the window governs it too. */
+#define READ_PART_PACKETS 64
+/* The last part of a READ may reach beyond the window. */
+#define WINDOW_MAX (SELECTIVE_SPAN - READ_PART_PACKETS)
+#define ACK_REQUEST_INTERVAL 16
 /* About what a packet takes on the wire beyond its payload. */
 #define PACKET_OVERHEAD 82
 
-/* A packet has arrived with Congestion Experienced. */
-void congestion_note_mark(struct qp *qp, const struct packet *packet);
-void congestion_note_cnp(struct qp *qp);
+void congestion_start(struct qp *qp);
+void congestion_stop(struct qp *qp);
 
-/* For a paced queue pair: how many packets it may send now. At 0, its timer will bring it back. */
-int32_t congestion_allowance(struct qp *qp);
+/* Events. */
 
-static inline void congestion_charge(struct qp *qp, uint32_t payload_length)
+static inline void congestion_on_sent(struct qp *qp, uint32_t payload_length)
 {
 	qp->dcqcn.credit_bytes -= payload_length + PACKET_OVERHEAD;
+}
+
+void window_grow(struct qp *qp, uint32_t packets);
+
+static inline void congestion_on_ack(struct qp *qp, uint32_t packets)
+{
+	if (unlikely(qp->requester.window != WINDOW_MAX || qp->requester.loss_pressure))
+		window_grow(qp, packets);
+}
+
+/* The requester is about to go back, after a NAK or a timeout. */
+void congestion_on_loss(struct qp *qp);
+/* One lost packet has been sent again. Returns whether that halved the window. */
+bool congestion_on_repair(struct qp *qp);
+/* A packet has arrived with Congestion Experienced. */
+void congestion_on_mark(struct qp *qp, const struct packet *packet);
+void congestion_on_cnp(struct qp *qp);
+/* The queue pair's timer has fired. Returns whether a wait for the rate is over. */
+bool congestion_on_timer(struct qp *qp);
+
+/* Questions. */
+
+/* How many more packets the queue pair's own window allows. */
+static inline int32_t congestion_window_room(const struct qp *qp)
+{
+	const struct requester *requester = &qp->requester;
+
+	return (int32_t)MIN(requester->window + requester->passed, WINDOW_MAX) -
+	       (int32_t)(requester->next_psn - requester->unacked_psn);
+}
+
+static inline bool congestion_is_pacing(const struct qp *qp)
+{
+	return qp->paced;
+}
+
+int32_t dcqcn_allowance(struct qp *qp, int32_t budget);
+
+/* How much of `budget` packets the rate allows now. At 0, the timer brings the queue pair back. */
+static inline int32_t congestion_allowance(struct qp *qp, int32_t budget)
+{
+	return unlikely(qp->paced) ? dcqcn_allowance(qp, budget) : budget;
+}
+
+/* Whether too few packets may leave to reach the usual interval between ACKs. */
+static inline bool congestion_wants_every_ack(const struct qp *qp)
+{
+	return qp->paced || (qp->selective && qp->requester.window < 2 * ACK_REQUEST_INTERVAL);
 }

@@ -27,6 +27,10 @@ struct completion {
 struct cq_ring {
 	CACHE_ALIGNED _Atomic uint32_t produced;
 	struct completion *entries;
+	CACHE_ALIGNED uint32_t filled; /* ahead of `produced` by the entries that are deferred */
+	bool solicited;		       /* one of those is */
+	struct cq *cq;		       /* NULL unless there are some */
+	struct cq_ring *next_deferred;
 	CACHE_ALIGNED _Atomic uint32_t consumed;
 };
 
@@ -85,17 +89,17 @@ void cq_purge(struct cq *cq, unsigned int ring, uint32_t qpn);
 COLD bool cq_overflow(struct cq *cq);
 void cq_notify(struct cq *cq, bool solicited);
 
-/* The entry to fill before cq_publish(), or NULL if the ring is full. */
+/* The entry to fill before cq_publish() or cq_defer(), or NULL if the ring is full. */
 static inline struct completion *cq_next(struct cq *cq, unsigned int index)
 {
 	struct cq_ring *ring = &cq->rings[index];
-	uint32_t produced = load_relaxed(&ring->produced);
+	uint32_t filled = ring->filled;
 
 	/* Pairs with the release in cq_take(). */
-	if (unlikely(produced - load_acquire(&ring->consumed) >= cq->attributes.depth ||
+	if (unlikely(filled - load_acquire(&ring->consumed) >= cq->attributes.depth ||
 		     load_relaxed(&cq->overrun)))
 		return NULL;
-	return &ring->entries[produced & (cq->attributes.depth - 1)];
+	return &ring->entries[filled & (cq->attributes.depth - 1)];
 }
 
 /* An error counts as solicited. */
@@ -104,7 +108,36 @@ static inline void cq_publish(struct cq *cq, unsigned int index, bool solicited)
 	struct cq_ring *ring = &cq->rings[index];
 
 	/* Pairs with the acquire in cq_take(). */
-	store_release(&ring->produced, load_relaxed(&ring->produced) + 1);
+	store_release(&ring->produced, ++ring->filled);
 	if (cq->attributes.notifier.completion)
 		cq_notify(cq, solicited);
+}
+
+/* The same, but the entry shows only at cq_publish_deferred(). The ring joins `*deferred`. */
+static inline void cq_defer(struct cq *cq, unsigned int index, bool solicited,
+			    struct cq_ring **deferred)
+{
+	struct cq_ring *ring = &cq->rings[index];
+
+	if (!ring->cq) {
+		ring->cq = cq;
+		ring->solicited = false;
+		ring->next_deferred = *deferred;
+		*deferred = ring;
+	}
+	ring->filled++;
+	ring->solicited |= solicited;
+}
+
+/* Returns the next ring of the list. */
+static inline struct cq_ring *cq_publish_deferred(struct cq_ring *ring)
+{
+	struct cq *cq = ring->cq;
+
+	ring->cq = NULL;
+	/* Pairs with the acquire in cq_take(). */
+	store_release(&ring->produced, ring->filled);
+	if (cq->attributes.notifier.completion)
+		cq_notify(cq, ring->solicited);
+	return ring->next_deferred;
 }

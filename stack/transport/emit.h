@@ -14,21 +14,22 @@ struct emission {
 
 static ALWAYS_INLINE uint8_t *emit_frame(struct emission *emission, struct qp *qp,
 					 const struct path *path, const struct packet *packet,
-					 uint32_t flags)
+					 uint32_t flags, bool bare)
 {
 	struct link_tx *link = qp->egress->link;
-	uint32_t before = flags & FRAME_BARE ? 0 : path->envelope.length;
-	uint32_t after = flags & FRAME_BARE ? 0 : ICRC_LENGTH;
+	uint32_t before = bare ? 0 : path->envelope.length;
+	uint32_t after = bare ? 0 : ICRC_LENGTH;
 
-	emission->path = flags & FRAME_BARE ? NULL : path;
+	emission->path = bare ? NULL : path;
 	emission->packet_length = packet_length(packet);
 	emission->frame = link->ops->reserve(link, before + emission->packet_length + after, flags);
 	return likely(emission->frame) ? packet_build(packet, emission->frame + before) : NULL;
 }
 
-static ALWAYS_INLINE uint32_t connected_flags(bool bare)
+static ALWAYS_INLINE uint32_t connected_flags(const struct qp *qp, bool bare)
 {
-	return FRAME_STEERED | (bare ? FRAME_BARE : 0);
+	return FRAME_STEERED | (qp->reliable ? FRAME_RELIABLE : 0) |
+	       (bare ? FRAME_BARE | qp->transport->frame_hints : 0);
 }
 
 /* A datagram needs its envelope, which the receiver hands over as the GRH. */
@@ -36,7 +37,7 @@ static ALWAYS_INLINE uint32_t frame_flags_for(const struct qp *qp, const struct 
 					      const struct packet *packet)
 {
 	if (qp->service != SERVICE_UD)
-		return connected_flags(qp->egress->link->takes_bare);
+		return connected_flags(qp, qp->egress->link->takes_bare);
 	if (path->multicast)
 		return FRAME_OUTBOUND;
 	return packet->qpn == QPN_GSI && path->local ? 0 : FRAME_STEERED;
@@ -46,14 +47,16 @@ static ALWAYS_INLINE uint32_t frame_flags_for(const struct qp *qp, const struct 
 static ALWAYS_INLINE uint8_t *emit_begin(struct emission *emission, struct qp *qp,
 					 const struct path *path, const struct packet *packet)
 {
-	return emit_frame(emission, qp, path, packet, frame_flags_for(qp, path, packet));
+	uint32_t flags = frame_flags_for(qp, path, packet);
+
+	return emit_frame(emission, qp, path, packet, flags, flags & FRAME_BARE);
 }
 
 /* The same, for a caller that knows whether the link takes bare frames. */
 static ALWAYS_INLINE uint8_t *emit_begin_connected(struct emission *emission, struct qp *qp,
 						   const struct packet *packet, bool bare)
 {
-	return emit_frame(emission, qp, &qp->path, packet, connected_flags(bare));
+	return emit_frame(emission, qp, &qp->path, packet, connected_flags(qp, bare), bare);
 }
 
 static ALWAYS_INLINE void emit_end(const struct emission *emission, struct qp *qp)

@@ -9,7 +9,7 @@
 #include "stack/transport/qp.h"
 
 /* For a requester's turn: sends new SENDs and WRITEs of one packet each, and returns how many. */
-int32_t express_send(struct qp *qp);
+int32_t express_send(struct qp *qp, int32_t budget);
 
 /*
  * Sends and flushes what has been posted, and any held ACK, without waiting for a turn. After false

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* With the opcode and the kind of frame as constants, building a packet is a few stores. */
 #include "stack/transport/ack.h"
+#include "stack/transport/congestion.h"
+#include "stack/transport/destination.h"
 #include "stack/transport/emit.h"
 #include "stack/transport/express.h"
 #include "stack/transport/invariants.h"
 #include "stack/transport/requester.h"
-#include "stack/transport/scheduler.h"
 #include "stack/transport/zero_copy.h"
 
 static ALWAYS_INLINE bool find_payload(const struct qp *qp, struct send_wqe *wqe, uint8_t **payload)
@@ -81,9 +82,9 @@ static ALWAYS_INLINE int32_t waiting_requests(const struct qp *qp)
 	return (int32_t)(load_acquire(&qp->send_queue.posted) - qp->requester.next);
 }
 
-int32_t express_send(struct qp *qp)
+int32_t express_send(struct qp *qp, int32_t budget)
 {
-	int32_t most = MIN(MIN(requester_window_room(qp), TURN_PACKETS), waiting_requests(qp));
+	int32_t most = MIN(MIN(requester_room(qp), budget), waiting_requests(qp));
 	int32_t sent = 0;
 
 	if (!sends_new_requests(qp))
@@ -117,7 +118,7 @@ static ALWAYS_INLINE bool send_held_ack(struct qp *qp, bool bare)
 /* The frame is flushed first and the accounting follows, since only the frame adds to latency. */
 static ALWAYS_INLINE bool post_one(struct qp *qp, bool bare)
 {
-	bool was_idle = qp->requester.unacked_psn == qp->requester.high_psn;
+	bool was_idle = qp->requester.unacked_psn == qp->requester.next_psn;
 	struct egress *egress = qp->egress;
 	bool acknowledged;
 
@@ -130,14 +131,28 @@ static ALWAYS_INLINE bool post_one(struct qp *qp, bool bare)
 		ack_note_held_sent(qp);
 	requester_note_sent(qp, was_idle);
 	qp_check_invariants(qp);
-	return list_empty(&egress->responders);
+	return list_empty(&egress->acks);
+}
+
+/* A short message from an idle queue pair would be served first anyway, so it may pass bulk. */
+static ALWAYS_INLINE bool may_skip_turn(const struct qp *qp)
+{
+	const struct destination *destination = qp->destination;
+	enum lane lane = qp->requester.lane;
+
+	return list_empty(&destination->waiting[lane]) &&
+	       destination_room(destination, lane, qp->transport->now_ns) > 0 &&
+	       (!egress_has_waiters(qp->egress) || (lane == LANE_SHORT && !qp->requester.charged));
 }
 
 bool express_post(struct qp *qp)
 {
-	if (!sends_new_requests(qp) || qp->paced || requester_is_repairing(qp) ||
-	    waiting_requests(qp) != 1 || egress_has_waiters(qp->egress) ||
-	    requester_window_room(qp) <= 0)
+	if (!sends_new_requests(qp) || congestion_is_pacing(qp) || requester_is_repairing(qp) ||
+	    waiting_requests(qp) != 1 || list_linked(&qp->requester.node) ||
+	    requester_room(qp) <= 0)
+		return false;
+	requester_choose_lane(qp);
+	if (!may_skip_turn(qp))
 		return false;
 	return qp->egress->link->takes_bare ? post_one(qp, true) : post_one(qp, false);
 }

@@ -16,8 +16,9 @@ static inline void requester_check_invariants(const struct qp *qp)
 	INVARIANT(outstanding <= requester->high_psn - requester->unacked_psn);
 	INVARIANT(requester->passed <= outstanding);
 	INVARIANT(!requester->passed || requester_is_repairing(qp));
-	INVARIANT(requester->charged == outstanding - requester->passed);
-	INVARIANT(!requester->charged || requester->charged <= qp->egress->in_flight);
+	INVARIANT(requester->charged == (requester->overdue ? 0 : outstanding - requester->passed));
+	INVARIANT(!requester->charged ||
+		  requester->charged <= qp->destination->in_flight[requester->lane]);
 	INVARIANT(requester->reads_count <= LIMIT_READS);
 	/* No packet is in flight without something that would notice its loss. */
 	INVARIANT(!outstanding || timer_running(&requester->timer) ||

@@ -183,7 +183,7 @@ static NOINLINE void receive_refused(struct qp *qp, const struct packet *packet,
 
 	if (cnp && qp->service != SERVICE_UD) {
 		qp_count(qp, COUNTER_RECEIVED_PACKETS);
-		congestion_note_cnp(qp);
+		congestion_on_cnp(qp);
 	} else if (report) {
 		qp_count(qp, COUNTER_RECEIVED_PACKETS);
 		if (!qp->selective_agreed)
@@ -205,7 +205,7 @@ void qp_receive(struct qp *qp, const struct packet *packet, const struct envelop
 	}
 	qp_count(qp, COUNTER_RECEIVED_PACKETS);
 	if (envelope && unlikely(envelope_ecn(envelope) == ECN_CONGESTED))
-		congestion_note_mark(qp, packet);
+		congestion_on_mark(qp, packet);
 	if (unlikely(packet->selective) && !qp->selective_agreed)
 		selective_agree(qp);
 	if (packet->traits & IS_RESPONSE) {

@@ -49,8 +49,8 @@ struct requester {
 	uint32_t high_psn; /* one past the highest ever sent */
 	uint32_t passed;  /* PSNs from `unacked_psn` on that have arrived or are known to be lost */
 	uint32_t window;  /* how many packets may be in flight beyond those */
-	uint32_t charged; /* this queue pair's part of the egress's `in_flight` */
-	struct list node; /* in the egress's `requesters` */
+	uint32_t charged; /* this queue pair's part of its destination's `in_flight` */
+	struct list node; /* in its destination's `waiting` */
 
 	enum requester_state state : 8;
 	enum silence_state silence : 8;
@@ -59,7 +59,13 @@ struct requester {
 	uint8_t reads_count;
 	uint8_t retries; /* used since the last progress, like the next */
 	uint8_t rnr_retries;
-	uint8_t lone_to_ignore; /* see fairness.h */
+	enum lane lane : 8;
+	uint8_t lone_to_ignore; /* short messages that still count as part of its own bulk */
+	int8_t deficit;		/* packets left of its turn */
+	/* Its packets are taken to have left the network, so they hold no room in the window. */
+	bool overdue;
+	bool timed_out;	    /* since the last progress */
+	uint8_t extensions; /* of this timeout */
 	struct timer timer;
 	struct list unchecked; /* in the transport's list of that name, until `first_check_ns` */
 	uint64_t first_check_ns;
@@ -73,6 +79,8 @@ struct requester {
 
 	uint16_t window_credit; /* acknowledged packets that have not yet grown the window */
 	uint16_t loss_pressure; /* rises at each repair, and falls at each acknowledged packet */
+	uint32_t link_mark;	/* see struct link_reader */
+	uint32_t answers_due;	/* the destination's `answers` once all ahead of ours have come */
 	uint64_t quiet_since_ns;
 	uint64_t probe_at_ns;
 	uint64_t timeout_at_ns; /* also the end of a wait after an RNR NAK */
@@ -111,7 +119,8 @@ struct responder {
 	bool established; /* a request has arrived */
 	bool has_receive;
 	struct receive_wqe *receive; /* a copy of the one in use */
-	struct list node; /* in the egress's `responders`, or the transport's `held_acks` */
+	struct list node;	     /* in a list of the egress, or the transport's `held_acks` */
+	_Atomic uint64_t *held_word; /* where the held ACK is shown to a local peer; or NULL */
 
 	bool ack_held;
 	uint8_t hold_misses;	/* holds in a row that ended with no reply */
@@ -132,7 +141,7 @@ struct last_drop {
 	uint32_t cause : 8; /* enum counter; 0 for none */
 };
 
-/* See congestion.h. Rates are in bytes a nanosecond. */
+/* See dcqcn.c. Rates are in bytes a nanosecond. */
 struct dcqcn {
 	int64_t credit_bytes;
 	uint64_t credited_ns;
@@ -149,6 +158,7 @@ struct dcqcn {
 struct qp {
 	struct transport *transport;
 	struct egress *egress; /* for UD, that of the request being sent */
+	struct destination *destination;
 	uint32_t qpn;
 	uint32_t mtu;
 	enum service service;
@@ -182,7 +192,7 @@ void qp_free(struct qp *qp);
 void qp_purge_completions(struct qp *qp);
 
 /* What a change of address brings with it. */
-struct qp_destination {
+struct qp_route {
 	struct path path; /* swapped with the one before, for the caller to close */
 	struct egress *egress;
 };
@@ -190,9 +200,9 @@ struct qp_destination {
 /* Whether qp_apply() would be allowed now. */
 int qp_check_change(const struct qp *qp, const struct ibv_qp_attr *attributes, int mask,
 		    enum ibv_mtu port_mtu);
-/* `destination` matters if the mask has IBV_QP_AV. */
+/* `route` matters if the mask has IBV_QP_AV. */
 void qp_apply(struct qp *qp, const struct ibv_qp_attr *attributes, int mask, enum ibv_mtu port_mtu,
-	      struct qp_destination *destination);
+	      struct qp_route *route);
 void qp_read_attributes(const struct qp *qp, struct ibv_qp_attr *attributes);
 
 const char *qp_state_name(enum ibv_qp_state state);
@@ -248,7 +258,10 @@ static inline void qp_complete(struct qp *qp, struct cq *cq, struct completion *
 	entry->qpn = qp->qpn;
 	entry->timestamp_ns = qp->transport->now_ns;
 	qp->transport->completions++;
-	cq_publish(cq, qp->transport->index, solicited);
+	if (qp->transport->defers_completions)
+		cq_defer(cq, qp->transport->index, solicited, &qp->transport->unpublished);
+	else
+		cq_publish(cq, qp->transport->index, solicited);
 }
 
 static inline void qp_check_overrun(struct qp *qp)

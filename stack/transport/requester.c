@@ -4,16 +4,19 @@
 #include "stack/transport/ack.h"
 #include "stack/transport/completer.h"
 #include "stack/transport/congestion.h"
+#include "stack/transport/destination.h"
 #include "stack/transport/emit.h"
 #include "stack/transport/express.h"
-#include "stack/transport/fairness.h"
-#include "stack/transport/recovery.h"
+#include "stack/transport/round_trip.h"
 #include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/silence.h"
 #include "stack/transport/work.h"
 #include "stack/transport/zero_copy.h"
 
-#define ACK_REQUEST_INTERVAL 16
+/* A bulk transfer's own short messages, such as its notifications, are no stream to yield to. */
+#define LONE_IGNORED_AFTER_BULK 16
+#define YIELDING_READ_PART_PACKETS 8
 #define QKEY_USE_OWN 0x80000000U
 
 /* What became of an attempt to send a packet. */
@@ -48,9 +51,12 @@ void requester_schedule(struct qp *qp)
 {
 	if (!has_work(qp) || list_linked(&qp->requester.node))
 		return;
-	if (qp->service == SERVICE_UD)
+	if (qp->service == SERVICE_UD) {
 		qp->egress = datagram_egress(qp);
-	egress_enqueue(qp, &qp->egress->requesters, &qp->requester.node);
+		qp->destination = &qp->egress->unreliable;
+	}
+	requester_choose_lane(qp);
+	scheduler_add_requester(qp);
 }
 
 static bool length_allowed(const struct qp *qp, const struct send_wqe *wqe)
@@ -69,6 +75,10 @@ static ALWAYS_INLINE bool start(struct qp *qp, struct send_wqe *wqe)
 		return false;
 	wqe->first_psn = requester->next_psn;
 	wqe->packets = wqe->opcode == WR_FLUSH ? 1 : packets_for(qp, wqe->length);
+	if (wqe->opcode == IBV_WR_RDMA_READ)
+		wqe->read_part = egress_bulk_yields(qp->egress, qp->transport->now_ns)
+					 ? YIELDING_READ_PART_PACKETS
+					 : READ_PART_PACKETS;
 	if (unlikely(!length_allowed(qp, wqe)))
 		wqe->status = IBV_WC_LOC_LEN_ERR;
 	requester->fresh++;
@@ -134,7 +144,7 @@ static ALWAYS_INLINE enum step emit_request(struct qp *qp, struct send_wqe *wqe,
 		return STEP_WAIT;
 	}
 	emit_end(&emission, qp);
-	congestion_charge(qp, packet->payload_length);
+	congestion_on_sent(qp, packet->payload_length);
 	if (unlikely(again)) {
 		qp->requester.packets_resent++;
 		qp_count(qp, COUNTER_RESENT_PACKETS);
@@ -223,7 +233,9 @@ static ALWAYS_INLINE enum step send_data(struct qp *qp, struct send_wqe *wqe, bo
  */
 static uint32_t rest_of_part(const struct send_wqe *wqe, uint32_t index)
 {
-	return MIN(wqe->packets - index, READ_PART_PACKETS - index % READ_PART_PACKETS);
+	if (wqe->opcode != IBV_WR_RDMA_READ)
+		return 1;
+	return MIN(wqe->packets - index, wqe->read_part - index % wqe->read_part);
 }
 
 /* Of a READ, an atomic or a FLUSH. */
@@ -279,7 +291,7 @@ uint32_t requester_request_start(const struct qp *qp, uint32_t psn)
 {
 	const struct send_wqe *wqe = requester_work_at(qp, psn);
 
-	return wqe->opcode == IBV_WR_RDMA_READ ? psn - (psn - wqe->first_psn) % READ_PART_PACKETS
+	return wqe->opcode == IBV_WR_RDMA_READ ? psn - (psn - wqe->first_psn) % wqe->read_part
 					       : psn;
 }
 
@@ -314,70 +326,50 @@ static ALWAYS_INLINE enum step take_step(struct qp *qp, bool eager)
 }
 
 /*
- * The first PSN that the windows do not allow. Sets `*eager` if every packet should ask for an ACK,
- * because too few may leave to reach the usual interval.
+ * The general path, for a queue pair that has work. The last packet of a turn asks for an ACK, so a
+ * queue pair that then waits long for its next turn has nothing left in flight.
  */
-static uint32_t window_end(struct qp *qp, bool *eager)
-{
-	const struct requester *requester = &qp->requester;
-	int32_t outstanding = (int32_t)(requester->next_psn - requester->unacked_psn);
-	int32_t room = MIN(requester_window_room(qp) + (int32_t)requester->passed,
-			   WINDOW_MAX - outstanding);
-
-	*eager = qp->paced || (qp->selective && requester->window < 2 * ACK_REQUEST_INTERVAL);
-	if (!next_message_is_bulk(qp))
-		return requester->next_psn + room;
-	/* The short messages that go with a bulk transfer must not throttle other transfers. */
-	qp->requester.lone_to_ignore = LONE_IGNORED_AFTER_BULK;
-	if (unlikely(fairness_must_yield(qp))) {
-		room = MIN(room, fairness_bulk_window(qp->egress) - outstanding +
-					 (int32_t)requester->passed);
-		*eager = true;
-	}
-	return requester->next_psn + room;
-}
-
-/* The general path, for a queue pair that has work. */
 static NOINLINE enum turn send_burst(struct qp *qp, int32_t budget)
 {
 	const struct requester *requester = &qp->requester;
-	bool eager;
-	uint32_t end = window_end(qp, &eager);
+	uint32_t window_end = requester->next_psn + requester_room(qp);
+	uint32_t turn_end = requester->next_psn + budget;
+	bool eager = congestion_wants_every_ack(qp);
 
-	for (int32_t sent = 0; has_work(qp); sent++) {
-		int32_t room = (int32_t)(end - requester->next_psn);
+	for (int32_t steps = 0; has_work(qp); steps++) {
+		int32_t room = (int32_t)(window_end - requester->next_psn);
+		int32_t left = (int32_t)(turn_end - requester->next_psn);
 		enum step step;
 
-		/* Its own ACKs will schedule it again. With none to come, it must stay in the
-		 * queue. */
-		if (unlikely(room <= 0))
-			return requester->next_psn == requester->unacked_psn ? TURN_MORE
-									     : TURN_DONE;
-		if (sent == budget ||
-		    (qp->service == SERVICE_UD && sent && datagram_egress(qp) != qp->egress))
+		/* Its own ACKs, or its timeout, will schedule it again. */
+		if (unlikely(room <= 0) && qp->reliable)
+			return TURN_DONE;
+		if (left <= 0 || steps == budget ||
+		    (qp->service == SERVICE_UD && steps && datagram_egress(qp) != qp->egress))
 			return TURN_MORE;
-		step = take_step(qp, eager || room == 1);
+		step = take_step(qp, eager || MIN(room, left) == 1);
 		if (unlikely(step != STEP_SENT))
 			return step == STEP_WAIT ? TURN_DONE : TURN_LINK_FULL;
 	}
 	return TURN_DONE;
 }
 
-static NOINLINE enum turn send_paced_or_repairing(struct qp *qp)
+static NOINLINE enum turn send_paced_or_repairing(struct qp *qp, int32_t budget)
 {
-	int32_t budget = qp->paced ? congestion_allowance(qp) : TURN_PACKETS;
+	int32_t allowed = congestion_allowance(qp, budget);
 
-	if (!budget)
+	if (!allowed)
 		return TURN_DONE;
 	if (requester_is_repairing(qp)) {
-		enum turn turn = selective_repair(qp, &budget);
+		enum turn turn = selective_repair(qp, &allowed);
 
 		if (turn != TURN_DONE) {
-			egress_enqueue(qp, &qp->egress->requesters, &qp->requester.node);
+			scheduler_add_requester(qp);
 			return turn;
 		}
 	}
-	return has_work(qp) && budget ? send_burst(qp, budget) : TURN_DONE;
+	/* If repairs took it all, their answers will schedule it again. */
+	return allowed ? send_burst(qp, allowed) : TURN_DONE;
 }
 
 void requester_note_sent(struct qp *qp, bool was_idle)
@@ -387,28 +379,48 @@ void requester_note_sent(struct qp *qp, bool was_idle)
 
 	requester_recharge(qp);
 	if (requester->charged > was_charged) {
-		if (was_idle)
-			requester->silence = SILENCE_AWAITS_TIMER;
-		if (was_idle && requester->charged == 1)
-			fairness_note_lone_message(qp);
-		recovery_watch(qp);
+		if (requester->lane == LANE_BULK) {
+			requester->lone_to_ignore = LONE_IGNORED_AFTER_BULK;
+			qp->egress->bulk_sent_ns = qp->transport->now_ns;
+		} else if (unlikely(requester->lone_to_ignore)) {
+			requester->lone_to_ignore--;
+		} else if (was_idle && qp->egress->bulk_sent_ns) {
+			egress_note_lone_message(qp);
+		}
+		silence_watch(qp, was_idle);
+		round_trip_on_sent(qp);
 	}
 	if (qp->responder.ack_held)
 		ack_release(qp, true);
 }
 
-enum turn requester_take_turn(struct qp *qp)
+/* While bulk yields, a turn in the short lane must not run on into a long message. */
+static NOINLINE int32_t count_short_messages(const struct qp *qp, int32_t most)
+{
+	uint32_t next = qp->requester.next;
+	int32_t count = 1;
+
+	most = MIN(most, (int32_t)(load_acquire(&qp->send_queue.posted) - next));
+	while (count < most && lane_of(send_queue_at(&qp->send_queue, next + count)) == LANE_SHORT)
+		count++;
+	return count;
+}
+
+enum turn requester_take_turn(struct qp *qp, int32_t budget)
 {
 	struct requester *requester = &qp->requester;
-	bool was_idle = requester->unacked_psn == requester->high_psn;
+	bool was_idle = requester->unacked_psn == requester->next_psn;
 	enum turn turn;
 
-	if (unlikely(qp->paced || requester_is_repairing(qp))) {
-		turn = send_paced_or_repairing(qp);
+	if (requester->lane == LANE_SHORT &&
+	    unlikely(egress_bulk_yields(qp->egress, qp->transport->now_ns)))
+		budget = count_short_messages(qp, budget);
+	if (unlikely(congestion_is_pacing(qp) || requester_is_repairing(qp))) {
+		turn = send_paced_or_repairing(qp, budget);
 	} else {
-		int32_t sent = express_send(qp);
+		int32_t sent = express_send(qp, budget);
 
-		turn = has_work(qp) ? send_burst(qp, TURN_PACKETS - sent) : TURN_DONE;
+		turn = has_work(qp) ? send_burst(qp, budget - sent) : TURN_DONE;
 	}
 	if (qp->reliable)
 		requester_note_sent(qp, was_idle);

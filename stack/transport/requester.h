@@ -2,16 +2,14 @@
 /* The requester turns work requests into packets. Any packet can be made again from its PSN. */
 #pragma once
 
+#include "stack/transport/congestion.h"
+#include "stack/transport/destination.h"
 #include "stack/transport/scheduler.h"
-
-/* A long READ is asked for in parts of this many packets, so that the window governs it too. */
-#define READ_PART_PACKETS 64
-/* The last part of a READ may reach beyond the window. */
-#define WINDOW_MAX (SELECTIVE_SPAN - READ_PART_PACKETS)
 
 /* Queues the requester for a turn, if it has anything that it may send. */
 void requester_schedule(struct qp *qp);
-enum turn requester_take_turn(struct qp *qp);
+/* Sends at most `budget` packets, though a READ may ask for more. */
+enum turn requester_take_turn(struct qp *qp, int32_t budget);
 /* Ends a reliable queue pair's turn. `was_idle` says that it began with nothing in flight. */
 void requester_note_sent(struct qp *qp, bool was_idle);
 /* These three are for a PSN that has been sent and is not acknowledged. */
@@ -21,23 +19,42 @@ uint32_t requester_request_start(const struct qp *qp, uint32_t psn);
 /* Of a READ, it asks for `one_response` or the rest of the part. False if the link is full. */
 bool requester_resend(struct qp *qp, uint32_t psn, bool one_response);
 
-/* How many more packets the queue pair's window and the egress's allow. */
-static inline int32_t requester_window_room(const struct qp *qp)
+/* How many more packets it may have in flight. After a timeout it tries just one, as TCP does. */
+static inline int32_t requester_room(const struct qp *qp)
 {
 	const struct requester *requester = &qp->requester;
-	const struct egress *egress = qp->egress;
-	int32_t shared = (int32_t)(egress->link->window - (egress->in_flight - requester->charged));
 
-	return MIN((int32_t)requester->window, shared) -
-	       (int32_t)(requester->next_psn - requester->unacked_psn);
+	if (unlikely(requester->overdue | requester->timed_out))
+		return requester->next_psn == requester->unacked_psn;
+	return congestion_window_room(qp);
 }
 
-/* Brings the egress's count of packets in flight up to date. */
-static inline void requester_recharge(struct qp *qp)
+static inline enum lane lane_of(const struct send_wqe *wqe)
+{
+	return wqe->length > SHORT_MESSAGE_BYTES ? LANE_BULK : LANE_SHORT;
+}
+
+/* Brings its destination's count of packets in flight up to date. */
+static ALWAYS_INLINE void requester_recharge(struct qp *qp)
+{
+	const struct requester *requester = &qp->requester;
+
+	scheduler_charge(qp, unlikely(requester->overdue)
+				     ? 0
+				     : requester->next_psn - requester->unacked_psn -
+					       requester->passed);
+}
+
+/* For a requester that is not queued. What it has in flight moves with it. */
+static inline void requester_choose_lane(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
-	uint32_t in_flight = requester->next_psn - requester->unacked_psn - requester->passed;
+	enum lane lane = lane_of(send_queue_at(&qp->send_queue, requester->next));
 
-	qp->egress->in_flight += in_flight - requester->charged;
-	requester->charged = in_flight;
+	if (likely(lane == requester->lane))
+		return;
+	qp->destination->in_flight[requester->lane] -= requester->charged;
+	qp->destination->in_flight[lane] += requester->charged;
+	requester->lane = lane;
+	destination_wake(qp->transport, qp->destination);
 }

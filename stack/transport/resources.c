@@ -12,12 +12,17 @@
 #include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
 
+bool responder_owes_responses(const struct qp *qp)
+{
+	return qp->responder.resources_pending ||
+	       (unlikely(qp->selective) && reorder_first(&qp->selective->rereads));
+}
+
 void responder_resume(struct qp *qp)
 {
 	const struct responder *responder = &qp->responder;
 
-	if (responder->resources_pending || (responder->syndrome && !responder->ack_held) ||
-	    (qp->selective && reorder_first(&qp->selective->rereads)))
+	if (responder_owes_responses(qp) || (responder->syndrome && !responder->ack_held))
 		responder_schedule(qp);
 }
 
@@ -183,7 +188,7 @@ static ALWAYS_INLINE bool send_response(struct qp *qp, struct responder_resource
 	resource->next_psn = psn_add(resource->next_psn, 1);
 	resource->value += packet.payload_length;
 	resource->remaining -= packet.payload_length;
-	congestion_charge(qp, packet.payload_length);
+	congestion_on_sent(qp, packet.payload_length);
 	return true;
 }
 
@@ -248,18 +253,17 @@ static ALWAYS_INLINE bool send_oldest_response(struct qp *qp)
 	return true;
 }
 
-static NOINLINE enum turn send_all_owed(struct qp *qp)
+static NOINLINE enum turn send_all_owed(struct qp *qp, int32_t budget)
 {
 	struct responder *responder = &qp->responder;
 	const struct selective *selective = qp->selective;
 	const struct packet *reread;
-	int32_t budget = TURN_PACKETS;
 
 	for (bool first = true; (reread = selective ? reorder_first(&selective->rereads) : NULL) ||
 				responder->resources_pending;
 	     first = false) {
-		if (first && unlikely(qp->paced))
-			budget = congestion_allowance(qp);
+		if (first)
+			budget = congestion_allowance(qp, budget);
 		if (!budget--)
 			return first ? TURN_DONE : TURN_MORE;
 		if (!(reread ? send_reread(qp, reread) : send_oldest_response(qp)))
@@ -272,12 +276,12 @@ static NOINLINE enum turn send_all_owed(struct qp *qp)
 	return TURN_DONE;
 }
 
-enum turn responder_take_turn(struct qp *qp)
+enum turn responder_take_turn(struct qp *qp, int32_t budget)
 {
 	struct responder *responder = &qp->responder;
 
 	if (responder->resources_pending || unlikely(qp->selective))
-		return send_all_owed(qp);
+		return send_all_owed(qp, budget);
 	if (responder->syndrome && !send_acknowledgement(qp))
 		return TURN_LINK_FULL;
 	responder->syndrome = 0;

@@ -15,7 +15,8 @@ bool resources_have_room(const struct qp *qp);
 void resources_add(struct qp *qp, const struct packet *request, uint32_t length, uint64_t value);
 COLD void resources_replay(struct qp *qp, const struct packet *request);
 
-/* Sends the pending responses, and then the ACK or NAK that is owed. */
-enum turn responder_take_turn(struct qp *qp);
+bool responder_owes_responses(const struct qp *qp);
+/* Sends at most `budget` pending responses, and after the last, the ACK or NAK that is owed. */
+enum turn responder_take_turn(struct qp *qp, int32_t budget);
 /* Asks for a turn again, after waiting for the rate limit. */
 void responder_resume(struct qp *qp);

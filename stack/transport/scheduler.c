@@ -1,67 +1,188 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/transport/scheduler.h"
 
+#include "stack/transport/destination.h"
 #include "stack/transport/invariants.h"
 #include "stack/transport/requester.h"
 #include "stack/transport/resources.h"
 
-/* The turns for each egress in one call, so that receiving gets its share of the time. */
-#define TURNS_PER_CALL 16
+/* One call ends after this many turns on a link, so that receiving gets its share of the time. */
+#define TURNS_PER_CALL 32
+/* A link that has been full this long is tried less and less often, and no longer in a spin. */
+#define FULL_SPIN_NS (8 * MILLISECOND)
+#define FULL_RETRY_MAX_NS (16 * MILLISECOND)
 
-void egress_init(struct egress *egress, struct link_tx *link)
+static uint64_t packets_sent(const struct transport *transport)
 {
-	*egress = (struct egress){.link = link, .flush_ns = NEVER};
-	list_init(&egress->requesters);
-	list_init(&egress->responders);
+	return load_relaxed(&transport->counters.value[COUNTER_SENT_PACKETS]);
 }
 
-static enum turn serve_requester(struct egress *egress)
+/* A long turn would keep the thread from the short messages of any link. */
+static int32_t bulk_turn_packets(const struct transport *transport)
 {
-	struct qp *qp = container_of(egress->requesters.next, struct qp, requester.node);
-	enum turn turn;
+	return transport->now_ns < transport->yielding_until_ns ? YIELDING_TURN_PACKETS
+								: TURN_PACKETS;
+}
 
-	list_remove(&qp->requester.node);
-	turn = requester_take_turn(qp);
+static int32_t lane_room(const struct destination *destination, enum lane lane, uint64_t now_ns)
+{
+	return list_empty(&destination->waiting[lane])
+		       ? 0
+		       : destination_room(destination, lane, now_ns);
+}
+
+/* The short lane goes first, but never twice running while bulk could send. Returns its room. */
+static int32_t choose_lane(struct destination *destination, uint64_t now_ns, enum lane *lane)
+{
+	int32_t short_room = lane_room(destination, LANE_SHORT, now_ns);
+	int32_t bulk_room = lane_room(destination, LANE_BULK, now_ns);
+
+	*lane = bulk_room > 0 && (short_room <= 0 || destination->last_lane == LANE_SHORT)
+			? LANE_BULK
+			: LANE_SHORT;
+	return *lane == LANE_BULK ? bulk_room : short_room;
+}
+
+/* A READ counts for the responses that it asks for, so it may overdraw the deficits. */
+static enum turn give_turn(struct qp *qp, int32_t budget, int32_t *used)
+{
+	uint64_t sent = packets_sent(qp->transport);
+	uint32_t psn = qp->requester.next_psn;
+	enum turn turn = requester_take_turn(qp, budget);
+
+	*used = MAX((int32_t)(packets_sent(qp->transport) - sent),
+		    (int32_t)(qp->requester.next_psn - psn));
 	qp_check_overrun(qp);
-	if (turn != TURN_DONE)
+	return turn;
+}
+
+/* A turn that the window or a full link cuts short goes on later, from the head of the lane. */
+static enum turn serve_requester(struct destination *destination, enum lane lane, int32_t room)
+{
+	struct qp *qp = container_of(destination->waiting[lane].next, struct qp, requester.node);
+	struct requester *requester = &qp->requester;
+	enum turn turn = TURN_MORE;
+	int32_t used = 0;
+
+	list_remove(&requester->node);
+	if (requester->deficit <= 0)
+		requester->deficit += TURN_PACKETS;
+	if (lane == LANE_BULK)
+		room = MIN(room, bulk_turn_packets(qp->transport));
+	/* A silent peer may have lost only some queue pairs, so as many as possible get to try. */
+	if (unlikely(destination->silent_since_ns))
+		requester->deficit = 1;
+	if (requester->deficit > 0)
+		turn = give_turn(qp, MIN(room, requester->deficit), &used);
+	requester->deficit -= used;
+	destination->deficit -= used;
+	destination->last_lane = lane;
+	if (turn == TURN_DONE)
+		requester->deficit = 0;
+	else
 		requester_schedule(qp);
+	if (requester->deficit > 0 && list_linked(&requester->node)) {
+		list_remove(&requester->node);
+		list_append(qp->destination->waiting[requester->lane].next, &requester->node);
+	}
 	qp_check_invariants(qp);
 	return turn;
 }
 
-static enum turn serve_responder(struct egress *egress)
+static enum turn serve_destination(struct transport *transport, struct egress *egress)
+{
+	struct destination *destination =
+		container_of(egress->ready.next, struct destination, node);
+	enum turn turn = TURN_DONE;
+	enum lane lane;
+	int32_t room = choose_lane(destination, transport->now_ns, &lane);
+
+	if (destination->deficit <= 0)
+		destination->deficit += bulk_turn_packets(transport);
+	if (room > 0 && destination->deficit > 0) {
+		turn = serve_requester(destination, lane, room);
+		room = choose_lane(destination, transport->now_ns, &lane);
+	}
+	/* With no room it has packets in flight, whose ACK or timer will wake it. */
+	if (room <= 0) {
+		list_remove(&destination->node);
+		destination->deficit = MIN(destination->deficit, 0);
+		destination->last_lane = LANE_BULK;
+	} else if (destination->deficit <= 0) {
+		list_remove(&destination->node);
+		list_append(&egress->ready, &destination->node);
+	}
+	return turn;
+}
+
+static enum turn serve_responder(struct transport *transport, struct egress *egress)
 {
 	struct qp *qp = container_of(egress->responders.next, struct qp, responder.node);
 	enum turn turn;
 
 	list_remove(&qp->responder.node);
-	turn = responder_take_turn(qp);
-	if (turn != TURN_DONE)
-		egress_enqueue(qp, &egress->responders, &qp->responder.node);
+	turn = responder_take_turn(qp, bulk_turn_packets(transport));
+	if (turn != TURN_DONE && !list_linked(&qp->responder.node))
+		list_append(&egress->responders, &qp->responder.node);
 	qp_check_invariants(qp);
 	return turn;
 }
 
-/* Requesters and responders alternate, and carry on alternating after a full link. */
-static NOINLINE void serve_egress(struct transport *transport, struct egress *egress)
+/* False if the link is full. */
+static bool send_acks(struct egress *egress)
 {
-	uint64_t sent = load_relaxed(&transport->counters.value[COUNTER_SENT_PACKETS]);
+	while (!list_empty(&egress->acks)) {
+		struct qp *qp = container_of(egress->acks.next, struct qp, responder.node);
+		bool owes_more = responder_owes_responses(qp);
 
-	for (unsigned int turns = 0; turns < TURNS_PER_CALL; turns++) {
-		bool requests = requesters_may_send(egress);
+		if (!owes_more && responder_take_turn(qp, 1) == TURN_LINK_FULL)
+			return false;
+		list_remove(&qp->responder.node);
+		if (owes_more)
+			list_append(&egress->responders, &qp->responder.node);
+	}
+	return true;
+}
+
+/* False if the link is full. Responders and requesters carry on alternating after that. */
+static bool give_turns(struct transport *transport, struct egress *egress)
+{
+	uint64_t enough;
+
+	if (!send_acks(egress))
+		return false;
+	enough = packets_sent(transport) + bulk_turn_packets(transport);
+	for (unsigned int turns = 0; turns < TURNS_PER_CALL && packets_sent(transport) < enough;
+	     turns++) {
+		bool requests = !list_empty(&egress->ready);
 		bool responses = !list_empty(&egress->responders);
-		enum turn turn;
 
 		if (!requests && !responses)
 			break;
 		responses = responses && (!requests || egress->responders_first);
-		turn = responses ? serve_responder(egress) : serve_requester(egress);
 		egress->responders_first = !responses;
-		if (turn == TURN_LINK_FULL ||
-		    load_relaxed(&transport->counters.value[COUNTER_SENT_PACKETS]) - sent >=
-			    TURN_PACKETS)
-			break;
+		if ((responses ? serve_responder(transport, egress)
+			       : serve_destination(transport, egress)) == TURN_LINK_FULL)
+			return false;
 	}
+	/* A reply has released the ACK that was held for it. */
+	return send_acks(egress);
+}
+
+static NOINLINE void serve_egress(struct transport *transport, struct egress *egress)
+{
+	uint64_t sent = packets_sent(transport);
+	uint64_t full_ns;
+
+	if (likely(give_turns(transport, egress)) || packets_sent(transport) != sent) {
+		egress->full_since_ns = egress->retry_ns = 0;
+		return;
+	}
+	if (!egress->full_since_ns)
+		egress->full_since_ns = transport->now_ns;
+	full_ns = transport->now_ns - egress->full_since_ns;
+	if (full_ns >= FULL_SPIN_NS)
+		egress->retry_ns = transport->now_ns + MIN(full_ns / 8, FULL_RETRY_MAX_NS);
 }
 
 void transport_transmit(struct transport *transport)

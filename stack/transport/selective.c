@@ -6,6 +6,7 @@
 #include "stack/transport/emit.h"
 #include "stack/transport/recovery.h"
 #include "stack/transport/requester.h"
+#include "stack/transport/round_trip.h"
 #include "stack/transport/scheduler.h"
 #include "stack/transport/work.h"
 
@@ -152,9 +153,9 @@ void selective_review(struct qp *qp)
 	if (selective->reported_end == requester->unacked_psn)
 		selective_give_up(qp);
 	else
-		egress_enqueue(qp, &qp->egress->requesters, &requester->node);
+		scheduler_add_requester(qp);
 	requester_recharge(qp);
-	recovery_time_round_trip(qp);
+	round_trip_on_answer(qp, requester->unacked_psn + requester->passed);
 }
 
 /* Before `executed_end` a PSN is missing if its response is. From there on, if its request is. */

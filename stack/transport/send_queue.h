@@ -39,7 +39,11 @@ struct send_wqe {
 	uint32_t first_psn;
 	uint32_t packets;
 	uint32_t remote_queue; /* UD: the QPN. XRC: the SRQ number */
-	uint32_t qkey;
+	union {
+		uint32_t qkey;
+		uint32_t
+			read_part; /* the requester's: the packets that one READ request asks for */
+	};
 	uint64_t compare_add;
 	uint64_t swap;
 	/* Gather entries, inline bytes or a struct window_bind. A UD slot ends with its path. */

@@ -4,6 +4,8 @@
 
 #include "stack/transport/ack.h"
 #include "stack/transport/completer.h"
+#include "stack/transport/congestion.h"
+#include "stack/transport/destination.h"
 #include "stack/transport/invariants.h"
 #include "stack/transport/recovery.h"
 #include "stack/transport/requester.h"
@@ -209,13 +211,12 @@ static void stop_requester(struct qp *qp)
 
 	zero_copy_recall(qp);
 	selective_clear(qp);
-	qp->paced = false;
-	qp->dcqcn = (struct dcqcn){0};
+	congestion_stop(qp);
 	requester->high_psn = requester->next_psn;
 	requester->unacked_psn = requester->next_psn;
-	if (qp->egress)
-		requester_recharge(qp);
 	list_remove(&requester->node);
+	if (qp->destination)
+		requester_recharge(qp);
 	list_remove(&requester->unchecked);
 	timer_stop(&qp->transport->timers, &requester->timer);
 }
@@ -247,8 +248,10 @@ static void reset(struct qp *qp)
 
 	stop_requester(qp);
 	qp->responder.resources_pending = 0;
+	if (qp->responder.ack_held)
+		ack_release(qp, false);
 	if (qp->responder.syndrome) {
-		responder_take_turn(qp);
+		responder_take_turn(qp, TURN_PACKETS);
 		egress_touch(qp->transport, qp->egress);
 	}
 	list_remove(&qp->responder.node);
@@ -261,6 +264,8 @@ static void reset(struct qp *qp)
 	qp->requester = (struct requester){.done = posted, .next = posted, .fresh = posted};
 	qp->responder = (struct responder){.receive = qp->responder.receive, .fresh_seen = posted};
 	qp->attributes = (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET};
+	destination_close(qp->destination);
+	qp->destination = NULL;
 	qp->egress = NULL;
 	free(qp->selective);
 	qp->selective = NULL;
@@ -278,18 +283,22 @@ void qp_purge_completions(struct qp *qp)
 }
 
 /* Nothing is in flight: the queue pair is in INIT, or its send queue has drained. */
-static void change_destination(struct qp *qp, struct qp_destination *destination)
+static void change_route(struct qp *qp, struct qp_route *route)
 {
 	struct path old = qp->path;
 
-	qp->path = destination->path;
-	destination->path = old;
+	if (qp->responder.ack_held)
+		ack_release(qp, false);
+	qp->path = route->path;
+	route->path = old;
 	envelope_enable_ecn(&qp->path.envelope);
-	qp->egress = destination->egress;
 	list_remove(&qp->requester.node);
-	if (list_linked(&qp->responder.node) && !qp->responder.ack_held) {
+	destination_close(qp->destination);
+	qp->egress = route->egress;
+	qp->destination = destination_open(qp);
+	if (list_linked(&qp->responder.node)) {
 		list_remove(&qp->responder.node);
-		egress_enqueue(qp, &qp->egress->responders, &qp->responder.node);
+		scheduler_add_responder(qp);
 	}
 }
 
@@ -318,7 +327,7 @@ static void enter(struct qp *qp, enum ibv_qp_state to, enum ibv_mtu port_mtu)
 }
 
 void qp_apply(struct qp *qp, const struct ibv_qp_attr *attributes, int mask, enum ibv_mtu port_mtu,
-	      struct qp_destination *destination)
+	      struct qp_route *route)
 {
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attributes->qp_state : qp->attributes.qp_state;
 
@@ -330,7 +339,7 @@ void qp_apply(struct qp *qp, const struct ibv_qp_attr *attributes, int mask, enu
 			       (const char *)attributes + number->offset, number->size);
 	if (mask & IBV_QP_AV) {
 		qp->attributes.ah_attr = attributes->ah_attr;
-		change_destination(qp, destination);
+		change_route(qp, route);
 	}
 	if (to == IBV_QPS_RESET)
 		reset(qp);

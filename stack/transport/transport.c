@@ -2,10 +2,11 @@
 #include "stack/transport/transport.h"
 
 #include "stack/transport/ack.h"
+#include "stack/transport/congestion.h"
 #include "stack/transport/invariants.h"
-#include "stack/transport/recovery.h"
 #include "stack/transport/resources.h"
 #include "stack/transport/scheduler.h"
+#include "stack/transport/silence.h"
 
 void transport_init(struct transport *transport, unsigned int index)
 {
@@ -32,15 +33,20 @@ void transport_release_acks(struct transport *transport)
 /* Pacing and recovery share a queue pair's one timer, so each may be called before its time. */
 static NOINLINE void wake(struct qp *qp)
 {
-	recovery_timer_fired(qp);
-	if (qp->dcqcn.resume_ns > qp->transport->now_ns) {
-		qp_wake_by(qp, qp->dcqcn.resume_ns);
-	} else if (qp->dcqcn.resume_ns) {
-		qp->dcqcn.resume_ns = 0;
-		egress_enqueue(qp, &qp->egress->requesters, &qp->requester.node);
+	silence_note_lateness(qp->transport, qp->requester.timer.due_ns);
+	silence_timer_fired(qp);
+	if (congestion_on_timer(qp)) {
+		scheduler_add_requester(qp);
 		responder_resume(qp);
 	}
 	qp_check_invariants(qp);
+}
+
+void transport_publish(struct transport *transport)
+{
+	transport->defers_completions = false;
+	while (transport->unpublished)
+		transport->unpublished = cq_publish_deferred(transport->unpublished);
 }
 
 void transport_expire(struct transport *transport)
@@ -50,7 +56,7 @@ void transport_expire(struct transport *transport)
 	if (!list_empty(&transport->held_acks) && transport->held_until_ns <= transport->now_ns)
 		transport_release_acks(transport);
 	if (unlikely(transport->first_check_ns <= transport->now_ns))
-		recovery_make_first_checks(transport);
+		silence_make_first_checks(transport);
 	while (unlikely(timer = timers_pop(&transport->timers, transport->now_ns)))
 		wake(container_of(timer, struct qp, requester.timer));
 }
@@ -64,8 +70,8 @@ uint64_t transport_deadline(const struct transport *transport)
 	list_for_each(node, &transport->active_egresses) {
 		const struct egress *egress = container_of(node, struct egress, node);
 
-		if (requesters_may_send(egress) || !list_empty(&egress->responders))
-			return 0;
+		if (egress_has_waiters(egress))
+			deadline = MIN(deadline, egress->retry_ns);
 		deadline = MIN(deadline, egress->flush_ns);
 	}
 	return deadline;

@@ -11,25 +11,10 @@
 #include "stack/base/log.h"
 #include "stack/base/timers.h"
 #include "stack/net/path.h"
+#include "stack/transport/egress.h"
 #include "stack/transport/reorder.h"
 
-/* An egress queue: a link, and the queue pairs that wait for a turn to send on it. */
-struct egress {
-	struct link_tx *link;
-	struct list requesters;
-	struct list responders;
-	uint32_t in_flight; /* unacknowledged packets of all its queue pairs */
-	bool responders_first;
-	uint64_t flush_ns; /* when the link needs its next flush */
-	struct list node;  /* in `active_egresses` while any of that is pending */
-
-	/* See fairness.h. */
-	uint64_t lone_until_ns;
-	uint32_t lone_qpn;
-	uint16_t bulk_extra;
-	bool bulk_yielded; /* since `bulk_extra` last changed */
-};
-
+struct cq_ring;
 struct transport;
 
 /* What the transport asks of whoever runs it. */
@@ -52,14 +37,23 @@ struct transport {
 	 * The owner sets it by who is running the engine; 0 sends each at once.
 	 */
 	uint32_t ack_hold_ns;
-	unsigned int index;   /* of its ring in each completion queue */
+	/* The `held_ack` of the link whose frames are being handed in, or NULL. */
+	_Atomic uint64_t *held_ack;
+	uint32_t frame_hints; /* FRAME_IN_RUN, while a run of posts is being sent */
+	bool input_waits;     /* the owner has not yet handed in all that has arrived */
+	/* Completions stay unseen until transport_publish(), so that their ACKs leave first. */
+	bool defers_completions;
+	struct cq_ring *unpublished;
+	uint64_t starved_until_ns;  /* a timer has lately fired very late */
+	uint64_t yielding_until_ns; /* the latest among its egresses' */
+	unsigned int index;	    /* of its ring in each completion queue */
 	uint32_t completions; /* ever made: a change tells the owner that there are new ones */
 	const struct transport_upcalls *owner;
 
 	struct list active_egresses;
 	struct list held_acks;
 	uint64_t held_until_ns;
-	struct list unchecked;	 /* see recovery_watch() */
+	struct list unchecked;	 /* see silence_start_watching() */
 	uint64_t first_check_ns; /* no later than that of the first of them */
 	struct timers timers;
 	struct counters counters;
@@ -71,15 +65,9 @@ struct transport {
 void transport_init(struct transport *transport, unsigned int index);
 /* Its queue pairs must be in RESET, or freed. */
 void transport_free(struct transport *transport);
-void egress_init(struct egress *egress, struct link_tx *link);
-
-static inline bool egress_has_waiters(const struct egress *egress)
-{
-	return !list_empty(&egress->requesters) || !list_empty(&egress->responders);
-}
-
 static inline void egress_activate(struct transport *transport, struct egress *egress)
 {
+	egress->retry_ns = 0;
 	if (!list_linked(&egress->node))
 		list_append(&transport->active_egresses, &egress->node);
 }
@@ -94,6 +82,8 @@ static inline void egress_touch(struct transport *transport, struct egress *egre
 /* Gives the queue pairs that have something to send a bounded number of turns. */
 void transport_transmit(struct transport *transport);
 
+/* Ends `defers_completions`, and shows the application those that were made meanwhile. */
+void transport_publish(struct transport *transport);
 /* Acts on the deadlines that have passed. */
 void transport_expire(struct transport *transport);
 

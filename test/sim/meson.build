@@ -1,1 +1,2 @@
 simulated_link = files('sim.c')
+simulated_crowd = files('crowd.c')

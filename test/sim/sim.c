@@ -116,11 +116,11 @@ static void open_queues(struct sim_node *node, const struct sim_options *options
 
 int sim_modify(struct sim_node *node, struct ibv_qp_attr attributes, int mask)
 {
-	struct qp_destination destination = {node->peer.path, &node->egress};
+	struct qp_route route = {node->peer.path, &node->egress};
 	int error = qp_check_change(node->qp, &attributes, mask, IBV_MTU_4096);
 
 	if (!error)
-		qp_apply(node->qp, &attributes, mask, IBV_MTU_4096, &destination);
+		qp_apply(node->qp, &attributes, mask, IBV_MTU_4096, &route);
 	return error;
 }
 
@@ -172,7 +172,7 @@ struct sim *sim_open(struct sim_options options)
 static void close_node(struct sim_node *node)
 {
 	sim_modify(node, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE);
-	cr_assert_eq(node->egress.in_flight, 0);
+	cr_assert_eq(node->egress.busy_destinations, 0);
 	cr_assert_eq(node->transport.timers.count, 0);
 	qp_free(node->qp);
 	cq_free(node->send_cq);

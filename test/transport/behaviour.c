@@ -2,6 +2,7 @@
 /* What a program can count on when nothing is wrong: states, flags, ordering and ACKs. */
 #include <criterion/criterion.h>
 
+#include "stack/transport/destination.h"
 #include "test/sim/sim.h"
 
 static int move_to(struct sim_node *node, enum ibv_qp_state state)
@@ -167,7 +168,7 @@ Test(behaviour, a_sender_stays_within_the_links_window) {
 
 	sim_post(&sim->a, sim_request(sim, IBV_WR_RDMA_WRITE, &sge));
 	while (sim_step(sim))
-		most = MAX(most, sim->a.egress.in_flight);
+		most = MAX(most, destination_in_flight(sim->a.qp->destination));
 	cr_assert_eq(most, 20);
 	cr_assert_eq(sim_counter(&sim->a, COUNTER_RESENT_PACKETS), 0);
 	cr_assert_gt(sim->a.qp->requester.round_trip_ns, 0);

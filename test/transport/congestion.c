@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Marks, CNPs and rates; a bulk transfer beside a lone message; and an incast. */
+/* Marks, CNPs and rates, and an incast. */
 #include <criterion/criterion.h>
 
 #include "bench/fabric/incast.h"
-#include "stack/transport/fairness.h"
 #include "test/sim/sim.h"
 
 static const struct packet cnp = {.opcode = OPCODE_CNP, .payload_length = CNP_RESERVED_LENGTH};
@@ -115,47 +114,6 @@ Test(congestion, a_strangers_cnp_is_dropped) {
 	sim_inject(&sim->a, cnp);
 	cr_assert_eq(sim_counter(&sim->a, COUNTER_BAD_SOURCE), 1);
 	cr_assert_not(sim->a.qp->paced);
-	sim_close(sim);
-}
-
-static uint32_t longest_queue(struct sim *sim)
-{
-	struct ibv_sge sge = sim_sge(&sim->a, 0, SIM_MEMORY / 4);
-	uint32_t longest = 0;
-
-	sim_post(&sim->a, sim_request(sim, IBV_WR_RDMA_WRITE, &sge));
-	while (cq_looks_empty(sim->a.send_cq) && sim_step(sim))
-		longest = MAX(longest, sim->a.wire.sent - sim->a.wire.delivered);
-	sim_expect(sim->a.send_cq, IBV_WC_SUCCESS);
-	return longest;
-}
-
-/* An end has one queue pair, which sends the lone message under another number. */
-static void send_lone_message(struct sim *sim, uint32_t qpn)
-{
-	struct ibv_sge sge = sim_sge(&sim->a, 0, 8);
-	uint32_t own = sim->a.qp->qpn;
-
-	sim->a.qp->qpn = qpn;
-	sim_post(&sim->a, sim_request(sim, IBV_WR_RDMA_WRITE, &sge));
-	sim_run_for(sim, 10 * MICROSECOND);
-	sim_expect(sim->a.send_cq, IBV_WC_SUCCESS);
-	sim->a.qp->qpn = own;
-}
-
-Test(congestion, bulk_keeps_a_short_queue_for_a_while_after_anothers_lone_message) {
-	struct sim *sim = sim_open((struct sim_options){0});
-
-	send_lone_message(sim, sim->a.qp->qpn);
-	cr_assert_gt(longest_queue(sim), 100);
-	/* The short messages of one that has just sent bulk do not count. */
-	send_lone_message(sim, sim->a.qp->qpn + 1);
-	cr_assert_gt(longest_queue(sim), 100);
-	for (int i = 0; i <= LONE_IGNORED_AFTER_BULK; i++)
-		send_lone_message(sim, sim->a.qp->qpn + 1);
-	cr_assert_lt(longest_queue(sim), 32);
-	sim->now_ns += LONE_MESSAGE_MEMORY_NS;
-	cr_assert_gt(longest_queue(sim), 100);
 	sim_close(sim);
 }
 

@@ -3,7 +3,7 @@
 #include <criterion/criterion.h>
 
 #include "stack/base/random.h"
-#include "stack/transport/requester.h"
+#include "stack/transport/congestion.h"
 #include "stack/transport/selective.h"
 #include "test/sim/sim.h"
 

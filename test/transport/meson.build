@@ -4,3 +4,5 @@ test('transport',
                       'express.c', 'loss.c'),
                 simulated_link, fabric_sources, dependencies: unit),
      kwargs: unit_test)
+test('crowds', executable('test_crowds', 'crowds.c', simulated_crowd, dependencies: unit),
+     kwargs: unit_test)

@@ -127,7 +127,7 @@ Test(link, the_doorbell_rings_when_asked_for_or_when_frames_lie_unread, .init = 
 	cr_assert_eq(shared_counters.value[COUNTER_DOORBELLS], 2);
 }
 
-Test(link, a_stopped_reader_holds_the_writer_back_only_for_a_while, .init = open_both) {
+Test(link, a_stopped_reader_holds_unreliable_frames_back_only_for_a_while, .init = open_both) {
 	struct frame frames[LINK_BURST];
 	uint64_t now_ns = 0;
 
@@ -139,10 +139,33 @@ Test(link, a_stopped_reader_holds_the_writer_back_only_for_a_while, .init = open
 			cr_assert_null(tx->ops->reserve(tx, 4096, 0));
 	}
 	cr_assert_lt(now_ns, 2 * SECOND);
+	cr_assert_null(tx->ops->reserve(tx, 4096, FRAME_RELIABLE));
 	cr_assert_not_null(tx->ops->reserve(tx, 4096, 0));
 	rx->ops->release(rx, rx->ops->receive(rx, frames, LINK_BURST));
 	cr_assert_not_null(tx->ops->reserve(tx, 4096, 0));
 	cr_assert_eq(shared_counters.value[COUNTER_PEER_STALLED], 1);
+}
+
+Test(link, the_writer_sees_what_is_unread_until_the_reader_has_gone, .init = open_both) {
+	const struct link_reader *reader = tx->reader;
+	struct frame frame;
+	uint32_t marks[2];
+
+	for (uint64_t number = 0; number < ARRAY_SIZE(marks); number++) {
+		write_frame(number);
+		marks[number] = reader->mark(tx);
+		tx->ops->flush(tx, 0);
+	}
+	cr_assert(reader->has_unread(tx, marks[0], 0));
+	rx->ops->release(rx, rx->ops->receive(rx, &frame, 1));
+	cr_assert(!reader->has_unread(tx, marks[0], 0) && reader->has_unread(tx, marks[1], 0));
+	for (uint64_t now_ns = SECOND; now_ns != NEVER;)
+		now_ns = tx->ops->flush(tx, now_ns);
+	cr_assert(reader->has_unread(tx, marks[1], 0));
+	*rx->held_ack = 7;
+	rx->ops->close(rx);
+	cr_assert_not(reader->has_unread(tx, marks[1], 0));
+	cr_assert_eq(reader->held_ack(tx), 7);
 }
 
 Test(link, each_end_learns_that_the_other_has_gone, .init = open_both) {

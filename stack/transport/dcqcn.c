@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * DCQCN (Zhu et al., SIGCOMM 2015). The receiver of a marked packet sends a CNP, and the receiver
+ * of a CNP cuts its rate and then raises it by the clock. A queue pair is paced only from its first
+ * CNP until it is back at the full rate. Its requests and its responses to READs share that rate.
+ */
 #include "stack/transport/congestion.h"
 
 #include "stack/transport/emit.h"
-#include "stack/transport/scheduler.h"
 
 #define CNP_INTERVAL_NS (50 * MICROSECOND)
 /* Of both timers: the one that decays alpha, and the one that raises the rate. */
@@ -43,7 +47,7 @@ static void send_cnp(struct qp *qp)
 }
 
 /* Slowing the sender of a bare acknowledgement would relieve nothing. */
-void congestion_note_mark(struct qp *qp, const struct packet *packet)
+void congestion_on_mark(struct qp *qp, const struct packet *packet)
 {
 	qp_count(qp, COUNTER_ECN_MARKED);
 	if (qp->service != SERVICE_UD && qp->transport->now_ns >= qp->dcqcn.next_cnp_ns &&
@@ -81,7 +85,7 @@ static void catch_up(struct qp *qp)
 	}
 }
 
-void congestion_note_cnp(struct qp *qp)
+void congestion_on_cnp(struct qp *qp)
 {
 	struct dcqcn *dcqcn = &qp->dcqcn;
 	uint64_t now_ns = qp->transport->now_ns;
@@ -104,19 +108,37 @@ void congestion_note_cnp(struct qp *qp)
 	dcqcn->period_end_ns = now_ns + PERIOD_NS;
 }
 
-int32_t congestion_allowance(struct qp *qp)
+int32_t dcqcn_allowance(struct qp *qp, int32_t budget)
 {
 	struct dcqcn *dcqcn = &qp->dcqcn;
 
 	catch_up(qp);
 	if (!qp->paced)
-		return TURN_PACKETS;
+		return budget;
 	if (dcqcn->credit_bytes >= 0)
-		return (int32_t)MIN(dcqcn->credit_bytes / qp->mtu + 1, TURN_PACKETS);
+		return (int32_t)MIN(dcqcn->credit_bytes / qp->mtu + 1, budget);
 	/* It looks again at the end of the period at the latest, since the rate rises then. */
 	dcqcn->resume_ns = MIN(qp->transport->now_ns + 1 +
 				       (uint64_t)((float)-dcqcn->credit_bytes / dcqcn->rate),
 			       dcqcn->period_end_ns);
 	qp_wake_by(qp, dcqcn->resume_ns);
 	return 0;
+}
+
+bool congestion_on_timer(struct qp *qp)
+{
+	uint64_t resume_ns = qp->dcqcn.resume_ns;
+
+	if (resume_ns > qp->transport->now_ns) {
+		qp_wake_by(qp, resume_ns);
+		return false;
+	}
+	qp->dcqcn.resume_ns = 0;
+	return resume_ns;
+}
+
+void congestion_stop(struct qp *qp)
+{
+	qp->paced = false;
+	qp->dcqcn = (struct dcqcn){0};
 }

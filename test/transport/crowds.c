@@ -1,0 +1,267 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Many queue pairs and peers: a queue pair fails only if its own peer was silent, and then on time.
+ */
+#include <criterion/criterion.h>
+
+#include "stack/base/random.h"
+#include "stack/transport/destination.h"
+#include "test/sim/crowd.h"
+
+#define RETRIES 7
+#define ALL_RETRIES_NS ((RETRIES + 1) * CROWD_TIMEOUT_NS)
+#define PACKETS(count) ((count)*CROWD_MTU)
+#ifndef SEEDS
+#define SEEDS 16
+#endif
+
+static const enum crowd_link links[] = {CROWD_PORTS, CROWD_RINGS};
+
+static struct crowd *open_on(enum crowd_link link, unsigned int hosts)
+{
+	return crowd_open((struct crowd_options){link, hosts, .retry_count = RETRIES});
+}
+
+static void start_many(struct crowd *crowd, unsigned int to, unsigned int count,
+		       enum ibv_wr_opcode opcode, uint32_t length, uint32_t messages)
+{
+	while (count--)
+		flow_start(crowd, crowd_connect(crowd, 0, to, 0), opcode, length, messages);
+}
+
+static unsigned int count_failures(const struct crowd *crowd)
+{
+	unsigned int failures = 0;
+
+	for (unsigned int i = 0; i < crowd->flow_count; i++)
+		failures += crowd->flows[i].status != IBV_WC_SUCCESS;
+	return failures;
+}
+
+static void start_at_random(struct crowd *crowd, uint64_t *seed)
+{
+	unsigned int hosts = crowd->options.hosts;
+
+	for (unsigned int i = 0; i < hosts; i++) {
+		crowd->hosts[i].speed = 1 + random_below(seed, LINK_BURST);
+		crowd->hosts[i].clock_lag = 1 + random_below(seed, 16);
+	}
+	for (uint64_t count = 20 + random_below(seed, 400); count; count--) {
+		unsigned int from = random_below(seed, hosts);
+		unsigned int to = (from + 1 + random_below(seed, hosts - 1)) % hosts;
+
+		flow_start(crowd, crowd_connect(crowd, from, to, random_below(seed, 3)),
+			   random_below(seed, 3) ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+			   random_below(seed, PACKETS(random_below(seed, 2) ? 2 : 100)),
+			   1 + random_below(seed, 8));
+	}
+}
+
+/* A port cannot tell a stall from a death, so there a host runs again within half of the retries.
+ */
+static void disturb(struct crowd *crowd, uint64_t *seed)
+{
+	uint64_t longest_ns = crowd->options.link == CROWD_RINGS ? 5 * SECOND : ALL_RETRIES_NS / 2;
+	struct crowd_host *host = &crowd->hosts[random_below(seed, crowd->options.hosts)];
+
+	if (!random_below(seed, 40) && host != crowd->hosts)
+		host->dead = true;
+	else if (!random_below(seed, 4))
+		flow_reset_end(&crowd->flows[random_below(seed, crowd->flow_count)], 1);
+	else if (host->stalled_until_ns + MILLISECOND < crowd->now_ns)
+		host->stalled_until_ns =
+			crowd->now_ns + random_below(seed, longest_ns >> random_below(seed, 8));
+}
+
+static bool peer_was_silent(const struct flow *flow)
+{
+	return flow_host(flow, 1)->dead || flow->ends[1]->attributes.qp_state == IBV_QPS_RESET;
+}
+
+Test(crowds, a_queue_pair_fails_only_if_its_own_peer_was_silent, .timeout = TEST_SECONDS) {
+	unsigned int failures = 0;
+
+	for (uint64_t run = 0; run < SEEDS; run++) {
+		struct crowd *crowd = crowd_open((struct crowd_options){
+			links[run % 2], 3 + run % 5, .loss = run % 4 ? 0 : 0.01,
+			.ack_hold_ns = 20000, .retry_count = RETRIES, .seed = run});
+		uint64_t seed = run;
+
+		start_at_random(crowd, &seed);
+		for (int event = 0; event < 60; event++) {
+			disturb(crowd, &seed);
+			crowd_run_for(crowd, random_below(&seed, 30 * MILLISECOND >> event % 8));
+		}
+		crowd_run_for(crowd, 30 * SECOND);
+		for (const struct flow *flow = crowd->flows;
+		     flow < crowd->flows + crowd->flow_count; flow++) {
+			bool succeeded = flow->ended_ns && !flow->status && !flow->remaining;
+
+			cr_assert(succeeded || flow_host(flow, 0)->dead ||
+					  (flow->status == IBV_WC_RETRY_EXC_ERR &&
+					   peer_was_silent(flow)),
+				  "seed %lu, flow %td: status %d", run, flow - crowd->flows,
+				  flow->status);
+		}
+		failures += count_failures(crowd);
+		crowd_close(crowd);
+	}
+	cr_assert_gt(failures, 0);
+}
+
+/* Each waits for its turn many times longer than its timeout, and has no retry to spare. */
+Test(crowds, waiting_for_a_turn_spends_no_retry, .timeout = TEST_SECONDS) {
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(links); i++) {
+		struct crowd *crowd = crowd_open((struct crowd_options){links[i / 2], .hosts = 2});
+
+		crowd->hosts[0].speed = crowd->hosts[1].speed = 1;
+		start_many(crowd, 1, 1000, i % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+			   PACKETS(70), 1);
+		crowd_finish(crowd, NULL, 10 * SECOND);
+		cr_assert_gt(crowd->now_ns, SECOND + ALL_RETRIES_NS);
+		cr_assert_eq(count_failures(crowd), 0, "case %zu", i);
+		cr_assert_eq(crowd->overflows, 0, "case %zu", i);
+		crowd_close(crowd);
+	}
+}
+
+Test(crowds, a_peer_that_seldom_has_a_core_fails_nobody, .timeout = TEST_SECONDS) {
+	struct crowd *crowd = open_on(CROWD_PORTS, 2);
+
+	start_many(crowd, 1, 2000, IBV_WR_RDMA_WRITE, PACKETS(40), 1);
+	for (int spell = 0; crowd->running && spell < 1000; spell++) {
+		crowd->hosts[1].stalled_until_ns = crowd->now_ns + 150 * MILLISECOND;
+		crowd_run_for(crowd, 151 * MILLISECOND);
+	}
+	cr_assert_eq(crowd->running + count_failures(crowd), 0);
+	crowd_close(crowd);
+}
+
+/* The silent ones are on a dead host, and then among the live queue pairs of the same process. */
+Test(crowds, silent_peers_fail_on_time_and_cost_the_others_little, .timeout = TEST_SECONDS) {
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(links); i++) {
+		struct crowd *crowd = open_on(links[i / 2], 3);
+		struct flow *small = crowd_connect(crowd, 0, 1, 0);
+		struct flow *large = crowd_connect(crowd, 0, 1, 0);
+		unsigned int silent = i % 2 ? 8 : 1000;
+
+		crowd->hosts[2].dead = true;
+		start_many(crowd, i % 2 ? 1 : 2, silent, IBV_WR_RDMA_WRITE, PACKETS(32), 1);
+		for (unsigned int flow = 0; i % 2 && flow < silent; flow++)
+			flow_reset_end(&crowd->flows[2 + flow], 1);
+		while (crowd->running && crowd->now_ns < SECOND + 4 * ALL_RETRIES_NS) {
+			flow_start(crowd, small, IBV_WR_RDMA_WRITE, 8, 1);
+			flow_start(crowd, large, IBV_WR_RDMA_WRITE, PACKETS(20), 1);
+			crowd_finish(crowd, small, SECOND);
+			crowd_finish(crowd, large, SECOND);
+			crowd_run_for(crowd, 3 * MILLISECOND);
+		}
+		cr_assert_eq(count_failures(crowd), silent, "case %zu", i);
+		cr_assert(crowd->now_ns >= SECOND + ALL_RETRIES_NS &&
+				  crowd->now_ns < SECOND + ALL_RETRIES_NS * 5 / 4,
+			  "case %zu: %lu ns", i, crowd->now_ns);
+		cr_assert_lt(MAX(small->longest_ns, large->longest_ns), 5 * MILLISECOND,
+			     "case %zu: %lu and %lu ns", i, small->longest_ns, large->longest_ns);
+		crowd_close(crowd);
+	}
+}
+
+Test(crowds, a_local_peer_may_stop_for_ten_minutes_at_any_moment, .timeout = TEST_SECONDS) {
+	for (unsigned int steps = 0; steps < 12; steps++) {
+		struct crowd *crowd = crowd_open((struct crowd_options){CROWD_RINGS, .hosts = 2});
+		unsigned int turns = 0;
+
+		start_many(crowd, 1, 3, steps % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+			   PACKETS(200), 1);
+		crowd_run_for(crowd, steps / 2 * CROWD_STEP_NS);
+		crowd->hosts[1].stalled_until_ns = crowd->now_ns + 600 * SECOND;
+		for (; crowd->now_ns < crowd->hosts[1].stalled_until_ns; turns++)
+			crowd_step(crowd, crowd->hosts[1].stalled_until_ns);
+		cr_assert_lt(turns, 100 * 600, "it did not sleep meanwhile");
+		crowd_finish(crowd, NULL, SECOND);
+		cr_assert_eq(count_failures(crowd), 0);
+		crowd_close(crowd);
+	}
+}
+
+Test(crowds, a_stopped_local_peer_that_is_killed_fails_on_time) {
+	struct crowd *crowd = open_on(CROWD_RINGS, 2);
+
+	crowd->hosts[1].stalled_until_ns = NEVER;
+	start_many(crowd, 1, 20, IBV_WR_RDMA_WRITE, PACKETS(200), 1);
+	crowd_run_for(crowd, 60 * SECOND);
+	cr_assert_eq(crowd->running, 20);
+	crowd->hosts[1].dead = true;
+	crowd_finish(crowd, NULL, 2 * ALL_RETRIES_NS);
+	cr_assert_eq(count_failures(crowd), 20);
+	crowd_close(crowd);
+}
+
+Test(crowds, an_ack_that_a_local_peer_held_when_it_died_still_counts) {
+	struct crowd *crowd =
+		crowd_open((struct crowd_options){CROWD_RINGS, 2, .ack_hold_ns = MILLISECOND});
+	struct flow *flow = crowd_connect(crowd, 0, 1, 0);
+	struct ibv_send_wr reply = {.opcode = IBV_WR_RDMA_WRITE};
+
+	cr_assert_eq(
+		send_queue_post(&flow->ends[1]->send_queue, &reply, &(struct ibv_send_wr *){0}), 0);
+	qp_notice_posts(flow->ends[1]);
+	crowd_run_for(crowd, MILLISECOND);
+	flow_start(crowd, flow, IBV_WR_RDMA_WRITE, 8, 1);
+	crowd_run_for(crowd, 3 * CROWD_STEP_NS);
+	cr_assert(flow->ends[1]->responder.ack_held);
+	crowd->hosts[1].dead = true;
+	crowd_finish(crowd, flow, CROWD_TIMEOUT_NS);
+	cr_assert_eq(flow->status, IBV_WC_SUCCESS);
+	crowd_close(crowd);
+}
+
+Test(crowds, destinations_share_a_port_equally_and_so_do_their_queue_pairs) {
+	struct crowd *crowd = open_on(CROWD_PORTS, 3);
+	uint32_t sum = 0;
+
+	for (unsigned int i = 0; i < 3; i++)
+		crowd->hosts[i].speed = 2 * LINK_BURST;
+	start_many(crowd, 1, 2, IBV_WR_RDMA_WRITE, PACKETS(1000), UINT32_MAX);
+	start_many(crowd, 2, 20, IBV_WR_RDMA_WRITE, PACKETS(1000), UINT32_MAX);
+	crowd_run_for(crowd, 100 * MILLISECOND);
+	for (unsigned int i = 2; i < crowd->flow_count; i++) {
+		sum += crowd->flows[i].done;
+		cr_assert_float_eq((double)crowd->flows[i].done, crowd->flows[2].done, 2);
+	}
+	cr_assert_gt(sum, 100);
+	cr_assert_float_eq((double)crowd->flows[0].done + crowd->flows[1].done, sum, sum * 0.15);
+	crowd_close(crowd);
+}
+
+static uint32_t bulk_done_in(struct crowd *crowd, uint64_t duration_ns)
+{
+	uint32_t before = crowd->flows[0].done + crowd->flows[1].done;
+
+	crowd_run_for(crowd, duration_ns);
+	return crowd->flows[0].done + crowd->flows[1].done - before;
+}
+
+Test(crowds, bulk_yields_to_a_stream_of_short_messages_but_not_to_one) {
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(links); i++) {
+		struct crowd *crowd = open_on(links[i / 2], 2);
+		struct flow *small;
+		uint32_t alone;
+
+		crowd->hosts[0].speed = crowd->hosts[1].speed = 4;
+		start_many(crowd, 1, 2, i % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, PACKETS(128),
+			   UINT32_MAX);
+		small = crowd_connect(crowd, 0, 1, 0);
+		alone = bulk_done_in(crowd, 20 * MILLISECOND);
+		flow_start(crowd, small, IBV_WR_RDMA_WRITE, 8, 1);
+		crowd_finish(crowd, small, SECOND);
+		cr_assert_gt(small->longest_ns, 20 * CROWD_STEP_NS, "case %zu", i);
+		cr_assert_not(egress_bulk_yields(small->ends[0]->egress, crowd->now_ns));
+		flow_start(crowd, small, IBV_WR_RDMA_WRITE, 8, UINT32_MAX);
+		crowd_run_for(crowd, 5 * MILLISECOND);
+		small->longest_ns = 0;
+		cr_assert_geq(bulk_done_in(crowd, 20 * MILLISECOND), alone * 7 / 10, "case %zu", i);
+		cr_assert_leq(small->longest_ns, 16 * CROWD_STEP_NS, "case %zu: %lu ns", i,
+			      small->longest_ns);
+		crowd_close(crowd);
+	}
+}
