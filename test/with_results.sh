@@ -13,8 +13,8 @@ export TSAN_OPTIONS="atexit_sleep_ms=50:${TSAN_OPTIONS-}"
 LSAN_OPTIONS="log_path='$results.leaks':suppressions='${0%/*}/leaks.supp':print_suppressions=0" \
 	CRITERION_OUTPUTS="xml:$results.xml" "$@"
 status=$?
-# This one's failure is the result that meson expects.
-case $results in */test_runner) rm -f "$results.xml" ;; esac
+# Their failure is the result that meson expects.
+case $results in */test_runner_*) rm -f "$results.xml" ;; esac
 for report in "$results".leaks.*; do
 	if [ -e "$report" ] && grep -q 'ERROR: ' "$report"; then
 		cat "$report" >&2

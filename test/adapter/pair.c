@@ -22,6 +22,11 @@ void use_lcores(void)
 	setenv("UROCE_LCORES", list, true);
 }
 
+bool engines_are_pinned(void)
+{
+	return engines_count() && !inline_engine;
+}
+
 static int connect_to(struct qp *qp, uint32_t qpn)
 {
 	struct ibv_qp_attr attributes = {

@@ -17,6 +17,8 @@ struct pair {
 
 /* Asks for two pinned engines, or for one if the process has only one CPU. */
 void use_lcores(void);
+/* Whether that took effect, which nothing else that a test sees would show. */
+bool engines_are_pinned(void);
 
 /* These do not assert, so that threads and children can use them. */
 struct pair *pair_open(void);

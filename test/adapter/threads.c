@@ -66,6 +66,7 @@ Test(threads, many_threads_share_two_pinned_engines, .init = use_lcores) {
 	post_from_many_threads();
 	sched_getaffinity(0, sizeof(after), &after);
 	cr_assert(CPU_EQUAL(&before, &after));
+	cr_assert(engines_are_pinned());
 }
 
 /* cq_take() never runs the engine, and nothing says that the thread will sleep. */
@@ -141,4 +142,5 @@ Test(threads, memory_is_never_touched_once_it_is_deregistered, .init = use_lcore
 		cr_assert_eq(memcmp(target, zeros, sizeof(target)), 0);
 		pair_close(pair);
 	}
+	cr_assert(engines_are_pinned());
 }

@@ -100,6 +100,7 @@ def test_the_manual_lists_every_setting(host: Host) -> None:
     settings = host.start_uroce("run --help").wait().output.partition("Settings")[2]
     manual = (product.SOURCE / "docs/options.md").read_text()
     documented = re.findall(r"^\| `(--[\w-]+)", manual, re.MULTILINE)
+    assert "--iface" in documented
     assert sorted(documented) == sorted(re.findall(r"^  (--[\w-]+)", settings, re.MULTILINE))
 
 

@@ -25,6 +25,7 @@ def cpu_seconds(pid: int) -> float:
 def test_an_idle_process_is_cheap(pair: Pair) -> None:
     server = pair.server.start("ibv_rc_pingpong -g 0").wait_for_port(pingpong.PORT)
     before = cpu_seconds(server.pid)
+    assert before > 0, "this kernel keeps no schedstat"
     time.sleep(1)
     assert cpu_seconds(server.pid) - before < 0.01
     [peak] = re.findall(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{server.pid}/status").read_text())
@@ -61,7 +62,7 @@ def test_messages_make_no_system_calls(pair: Pair) -> None:
         return Counter({name: int(calls) for calls, name in re.findall(r"(\d+) (\w+)\n", report)})
 
     few = system_calls(FEW)
-    assert few["execve"] == 1
+    assert few["total"] > few["execve"] == 1
 
     def are_rare() -> bool:
         more = system_calls(MANY) - few

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from lab import perftest, pingpong, product
+from lab import lcores, perftest, pingpong, product, traffic
 from lab.host import Host
 from lab.network import Lab, Pair
 
@@ -85,6 +85,7 @@ def test_perftest(pair: Pair, program: str, variant: str) -> None:
     else:
         [row] = result.rows
         assert row["#iterations"] >= 200
+    assert result.server.counters["rcvd_pkts"] >= sum(row["#iterations"] for row in result.rows)
 
 
 def test_a_host_with_only_loopback_is_enough(host: Host) -> None:
@@ -102,5 +103,9 @@ def test_pinned_poll_loops(pair: Pair) -> None:
     cpus = sorted(os.sched_getaffinity(0))
     server = pair.server.with_options(f"--lcores {cpus[0]}")
     client = pair.client.with_options(f"--lcores {cpus[-1]}")
-    result = perftest.run(Pair(pair.link, server, client), "ib_read_bw -n 200 -q 2")
-    assert len(result.rows) == 1
+    pair = Pair(pair.link, server, client)
+    assert len(perftest.run(pair, "ib_read_bw -n 200 -q 2").rows) == 1
+
+    serving, asking = traffic.start_stream(pair)
+    lcores.wait_for_work(server, serving, [cpus[0]])
+    lcores.wait_for_work(client, asking, [cpus[-1]])

@@ -6,14 +6,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from scapy.contrib.roce import BTH, cnp
+from scapy.contrib.roce import AETH, BTH, cnp
+from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
-from scapy.utils import RawPcapNgReader
+from scapy.utils import RawPcapNgReader, wrpcapng
 
 from lab import perftest, pingpong, queues, tshark
 from lab.network import Pair
 
 RETRY_EXCEEDED = 12
+READ_REQUEST = 0x0C
+ACK = 0x11
 CNP = 0x81
 SELECTIVE_NAK = 0xD1
 SIGNATURE = 0x15
@@ -36,6 +39,24 @@ def frames_of(capture: Path) -> list[Ether]:
             assert bytes(packet) == frame
             found.append(Ether(frame))
     return found
+
+
+def test_tshark_and_scapy_refuse_what_is_wrong(tmp_path: Path) -> None:
+    """Otherwise their silence in the other tests would say nothing."""
+
+    def frame(checksum: int | None = None, opcode: int = ACK, icrc: int | None = None) -> Ether:
+        ether = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
+        ip = IP(src="192.0.2.1", dst="192.0.2.2", chksum=checksum)
+        udp = UDP(sport=0xC000, dport=4791, chksum=0)
+        return ether / ip / udp / BTH(opcode=opcode, dqpn=0x100, icrc=icrc) / AETH()
+
+    capture = tmp_path / "frames.pcapng"
+    wrpcapng(str(capture), [frame(), frame(checksum=1), frame(opcode=READ_REQUEST)])
+    assert [number for number, _ in tshark.faults(capture)] == ["2", "3"]
+    assert len(frames_of(capture)) == 3
+    wrpcapng(str(capture), [frame(icrc=1)])
+    with pytest.raises(AssertionError):
+        frames_of(capture)
 
 
 @pytest.mark.parametrize("link", ["shm", pytest.param("af_packet", marks=pytest.mark.full)])
@@ -82,6 +103,8 @@ def test_only_selective_repeat_leaves_the_standard(pair: Pair, recovery: str) ->
     result = perftest.run(pair.with_options(options), "ib_read_bw -b -n 20 -s 2048 -m 256")
     headers = [frame[BTH] for frame in frames_of(capture)]
 
+    assert result.client.counters["fault_lost"] > 0
+    assert result.client.counters["resent_pkts"] > 0
     selective = recovery == "selective"
     assert {header.resv7 for header in headers} == ({0, SIGNATURE} if selective else {0})
     assert selective or SELECTIVE_NAK not in {header.opcode for header in headers}
@@ -130,6 +153,12 @@ def test_every_fault_is_survived(pair: Pair) -> None:
     assert client["resent_pkts"] > 0
     for name in "rx_icrc_encapsulated", "out_of_sequence", "duplicate_request":
         assert server[name] > 0
+
+
+def test_no_frame_comes_sooner_than_its_delay(pair: Pair) -> None:
+    result = perftest.run(pair.with_options("--fault delay=5ms"), "ib_read_lat -n 5")
+    # Both ways, less a margin for perftest's estimate of its clock's rate.
+    assert result.rows[0]["t_min[usec]"] > 7500
 
 
 def test_a_killed_peer_gives_retry_exceeded(pair: Pair) -> None:

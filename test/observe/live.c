@@ -77,11 +77,13 @@ Test(live, has_each_frame_once_and_ends) {
 Test(live, with_lcores) {
 	use_lcores();
 	capture_ten_writes();
+	cr_assert(engines_are_pinned());
 }
 
 Test(live, with_faults) {
-	setenv("UROCE_FAULT", "delay=1us", 1);
+	setenv("UROCE_FAULT", "delay=1us,duplicate=100%", 1);
 	capture_ten_writes();
+	cr_assert_geq(adapter_counter(COUNTER_FAULT_DUPLICATED), 20);
 }
 
 Test(live, a_request_that_could_block_or_is_unknown_is_refused) {

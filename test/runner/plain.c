@@ -2,13 +2,14 @@
 /*
  * Runs Criterion's tests under ThreadSanitizer, which forbids the fixed address at which Criterion
  * maps its sandbox. These definitions take the place of the library's: each test gets a plain
- * fork, and its exit status is its result.
+ * fork, and passes if it reaches its end with no failed assertion and exits with 0.
  */
 #include <criterion/criterion.h>
 #include <criterion/internal/ordered-set.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,7 +19,14 @@
 
 static const struct criterion_test_extra_data *suite_data;
 static const struct criterion_test_extra_data *test_data;
-static atomic_bool failed;
+
+/* Shared with the test's process, and with any that it forks. */
+struct verdict {
+	atomic_bool failed;
+	atomic_bool finished;
+};
+
+static struct verdict *verdict;
 
 void criterion_internal_test_setup(void)
 {
@@ -43,7 +51,7 @@ void criterion_internal_test_teardown(void)
 
 void criterion_send_assert(struct criterion_assert_stats *stats)
 {
-	failed = true;
+	verdict->failed = true;
 	fprintf(stderr, "%s:%u: %s\n", stats->file, stats->line, stats->message);
 }
 
@@ -68,17 +76,20 @@ static bool passes(const struct criterion_test *test, FILE *xml)
 	bool skipped;
 	pid_t child;
 
+	verdict->failed = verdict->finished = false;
 	fflush(NULL);
 	child = fork();
 	if (!child) {
 		test_data = test->data;
 		alarm(TEST_SECONDS);
 		test->test();
-		exit(failed);
+		verdict->finished = true;
+		exit(EXIT_SUCCESS);
 	}
 	if (child > 0)
 		waitpid(child, &status, 0);
 	skipped = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED;
+	status |= verdict->failed || !verdict->finished;
 	printf("%s %s\n",
 	       skipped	? "skipped"
 	       : status ? "FAILED"
@@ -98,7 +109,9 @@ int main(void)
 	struct criterion_test_set *set = criterion_initialize();
 	bool good = true;
 
-	if (!xml)
+	verdict = mmap(NULL, sizeof(*verdict), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+		       -1, 0);
+	if (!xml || verdict == MAP_FAILED)
 		return EXIT_FAILURE;
 	fputs("<testsuites><testsuite>\n", xml);
 	FOREACH_SET(struct criterion_suite_set * suite, set->suites)

@@ -156,6 +156,12 @@ static void check_arrival(struct flow *flow, const struct ibv_wc *completion)
 	      flow->arrived++, plan->length);
 }
 
+static void check_all_arrived(const struct flow *flow)
+{
+	for (uint32_t n = flow->arrived; n < REQUESTS; n++)
+		cr_assert_not(needs_receive(&flow->plans[n]), "request %u never arrived", n);
+}
+
 /* Receives are sometimes late, so that RNR NAKs join the faults. */
 static bool advance(struct flow *flow)
 {
@@ -205,6 +211,8 @@ static struct sim *run_flows(struct sim_options options, uint64_t seed)
 			cr_assert(sim_step(sim), "seed %lu is stuck", seed);
 	}
 	sim_run(sim);
+	check_all_arrived(&flows[0]);
+	check_all_arrived(&flows[1]);
 	cr_assert(cq_looks_empty(sim->a.receive_cq) && cq_looks_empty(sim->b.receive_cq));
 	cr_assert_eq(*(uint64_t *)(sim->b.memory + TALLY), flows[0].additions);
 	cr_assert_lt(sim->b.qp->responder.expected_psn, options.first_psn, "the PSN did not wrap");

@@ -105,7 +105,8 @@ static struct region *register_page(void *address, unsigned int access)
 
 Test(explain, success_says_nothing) {
 	run_plain(IBV_WR_RDMA_WRITE);
-	expect_lines(0, "*");
+	sim_expect(sim->a.send_cq, IBV_WC_SUCCESS);
+	cr_assert_eq(lseek(fileno(log_file), 0, SEEK_END), 0);
 }
 
 Test(explain, a_range_outside_its_region) {

@@ -145,6 +145,7 @@ static void check_round_trip(const struct addressing *addressing, const struct p
 
 Test(frames, every_opcode_and_length_survives_a_round_trip_with_the_right_icrc) {
 	uint64_t words[MTU_MAX / 8];
+	unsigned int tried = 0;
 	uint64_t random = 1;
 
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
@@ -175,9 +176,12 @@ Test(frames, every_opcode_and_length_survives_a_round_trip_with_the_right_icrc) 
 		addressing.flow_label = 0x12345;
 		if (bits >> 62 & 1)
 			addressing.source.raw[0] = addressing.destination.raw[0] = 0xfd;
-		if (opcodes[packet.opcode].traits)
+		if (opcodes[packet.opcode].traits) {
 			check_round_trip(&addressing, &packet);
+			tried++;
+		}
 	}
+	cr_assert_geq(tried, 40 * 60);
 }
 
 /* The folded CRC has a path for each residue and several ranges of length. */
