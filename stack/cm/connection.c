@@ -31,6 +31,7 @@ static int add_offer(struct cm_message *message, struct cm_connection *connectio
 	message->parameters.rnr_retry_count = MIN(parameters->rnr_retry_count, RETRY_COUNT_MAX);
 	message->guid = connection->exchange->guid;
 	message->psn = connection->receive_psn;
+	message->lifeline_port = connection->lifeline_port;
 	connection->qpn = parameters->qpn & QPN_MASK;
 	connection->responder_resources = parameters->responder_resources;
 	connection->initiator_depth = parameters->initiator_depth;
@@ -92,6 +93,13 @@ int connection_accept(struct cm_connection *connection, const struct cm_paramete
 	else
 		send_until_answered(connection, &reply, CONNECTION_AWAITS_RTU, PATIENCE_NS, now_ns);
 	return 0;
+}
+
+void connection_release_reply(struct cm_connection *connection)
+{
+	if (connection->withholds_reply && connection->state == CONNECTION_AWAITS_RTU)
+		send_again(connection);
+	connection->withholds_reply = false;
 }
 
 static struct cm_message compose_rejection(const struct cm_connection *connection,

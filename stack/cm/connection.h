@@ -61,6 +61,11 @@ struct cm_connection {
 	uint8_t retry_count;
 	uint8_t rnr_retry_count;
 
+	/* The user sets the first two before it connects or accepts: see lifelines.c. */
+	uint16_t lifeline_port;
+	bool withholds_reply; /* until connection_release_reply(), or the REP's first retry */
+	uint16_t peer_lifeline_port;
+
 	bool extended;	    /* an MRA has lengthened this wait */
 	bool met_stale;	    /* the peer has once taken us for a stale connection */
 	bool answers_again; /* in time-wait, `last` is the answer to a duplicate */
@@ -136,6 +141,9 @@ int connection_reject(struct cm_connection *connection, enum cm_reason reason,
 /* -EISCONN if it is established already. */
 int connection_establish(struct cm_connection *connection);
 int connection_disconnect(struct cm_connection *connection, uint64_t now_ns);
+
+/* Sends a REP that was withheld, if it is still wanted. */
+void connection_release_reply(struct cm_connection *connection);
 
 /* The peer is known to be gone, and will answer nothing. */
 void connection_lose_peer(struct cm_connection *connection, uint64_t now_ns);

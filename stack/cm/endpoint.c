@@ -97,9 +97,12 @@ static int start_connection(struct cm_id *id, struct cm_parameters parameters)
 	connection->type = id->type;
 	connection->mtu = path_mtu(id);
 	connection->ack_timeout = ack_timeout(id);
-	error = connection_connect(connection, &parameters, id->options.patience_ns,
-				   clock_now_ns());
+	error = lifeline_offer(id, connection);
+	if (!error)
+		error = connection_connect(connection, &parameters, id->options.patience_ns,
+					   clock_now_ns());
 	if (error) {
+		lifeline_leave(id);
 		connection_abandon(connection, 0);
 		return error;
 	}
@@ -135,8 +138,10 @@ int cm_accept(struct cm_id *id, const struct cm_parameters *parameters)
 
 	if (!offer.qkey)
 		offer.qkey = CM_QKEY;
-	return error ? error
-		     : manager_leave(connection_accept(id->connection, &offer, clock_now_ns()));
+	if (error)
+		return error;
+	error = lifeline_dial(id);
+	return manager_leave(error ?: connection_accept(id->connection, &offer, clock_now_ns()));
 }
 
 int cm_reject(struct cm_id *id, enum cm_reason reason, const void *private_data, size_t length)

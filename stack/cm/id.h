@@ -49,7 +49,8 @@ struct cm_id {
 	struct way way;
 	struct next_hop_wait *resolving;
 	struct cm_connection *connection;
-	struct list peer_node;
+	struct list peer_node; /* in peers.c or lifelines.c, whichever watches its peer */
+	struct lifeline *lifeline;
 
 	struct claim listening;
 	unsigned int backlog_limit;
@@ -117,3 +118,19 @@ void peer_watch(struct cm_id *id);
 void peer_heard(const struct way *way, uint32_t sender_id);
 
 void peers_forget(void);
+
+/* lifelines.c */
+
+/* These two come before the REQ and the REP. They fail only for want of a descriptor or memory. */
+int lifeline_offer(struct cm_id *id, struct cm_connection *connection);
+int lifeline_dial(struct cm_id *id);
+
+/* The REP has come. From now on, the death of a peer on another host will end the connection. */
+void lifeline_expect(struct cm_id *id);
+/* Follows each REP, so that its lifeline is confirmed before the program can end. */
+void lifelines_take_due_call(void);
+
+/* Stops watching the ID's peer, on whichever host that is. */
+void lifeline_leave(struct cm_id *id);
+
+void lifelines_forget(void);

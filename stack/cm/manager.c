@@ -105,6 +105,8 @@ static void report_event(struct cm_connection *connection, const struct cm_event
 		ip_header_remove(&id->parameters);
 	if (event->type == CM_EVENT_REQUEST || event->type == CM_EVENT_REPLY)
 		peer_watch(id);
+	if (event->type == CM_EVENT_REPLY)
+		lifeline_expect(id);
 }
 
 static void run_handler(struct cm_id *id)
@@ -144,6 +146,7 @@ static bool receive(uint64_t now_ns)
 	if (message_is_request(&message) || message.kind == CM_REP)
 		peer_heard(&way, message.sender_id);
 	exchange_receive(&manager_exchange, &message, &way, port.active_mtu, now_ns);
+	lifelines_take_due_call();
 	return true;
 }
 
@@ -260,7 +263,7 @@ void id_free(struct cm_id *id)
 	mute(id);
 	id_leave_backlog(id);
 	id_stop_resolving(id);
-	list_remove(&id->peer_node);
+	lifeline_leave(id);
 	claim_release(&id->port);
 	if (id->connection)
 		connection_abandon(id->connection, clock_now_ns());
@@ -309,6 +312,7 @@ static void in_child(void)
 	manager_exchange = (struct exchange){.ops = &exchange_ops, .counters = &shared_counters};
 	manager_owner = 0;
 	peers_forget();
+	lifelines_forget();
 	list_init(&ready);
 	task_due_ns = NEVER;
 	dispatching = dispatching_here;

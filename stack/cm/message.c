@@ -18,6 +18,13 @@
 #define REQ_REMOTE_GID 72
 #define REJ_INFORMATION_LENGTH 9
 #define SIDR_REQ_PKEY 4
+/*
+ * Only reliable datagrams use the Q_Key of a REQ or REP, and Linux sends 0 and ignores it. Ours is
+ * this mark, and then the TCP port of a lifeline.
+ */
+#define REQ_QKEY 28
+#define REP_QKEY 8
+#define LIFELINE_MARK 0x7572
 
 enum cm_transport {
 	TRANSPORT_RC = 0,
@@ -158,10 +165,27 @@ static void add_to_member(struct cm_message *message, const struct field *field,
 	}
 }
 
+static uint16_t parse_lifeline(const uint8_t *qkey)
+{
+	__be16 halves[2];
+
+	memcpy(halves, qkey, sizeof(halves));
+	return be16toh(halves[0]) == LIFELINE_MARK ? be16toh(halves[1]) : 0;
+}
+
+static void build_lifeline(uint8_t *qkey, uint16_t port)
+{
+	const __be16 halves[] = {htobe16(LIFELINE_MARK), htobe16(port)};
+
+	if (port)
+		memcpy(qkey, halves, sizeof(halves));
+}
+
 static void parse_request(struct cm_message *message, const uint8_t *body)
 {
 	unsigned int transport = body[REQ_REMOTE_WAIT_AND_TRANSPORT] >> 1 & 3;
 
+	message->lifeline_port = parse_lifeline(body + REQ_QKEY);
 	memcpy(&message->way.local, body + REQ_LOCAL_GID, sizeof(union ibv_gid));
 	memcpy(&message->way.remote, body + REQ_REMOTE_GID, sizeof(union ibv_gid));
 	if (transport == TRANSPORT_RC)
@@ -197,6 +221,8 @@ bool message_parse(struct cm_message *message, const uint8_t mad[MAD_LENGTH])
 	memcpy(message->parameters.private_data, mad + MAD_LENGTH - room, room);
 	if (kind == CM_REQ)
 		parse_request(message, wire->body);
+	else if (kind == CM_REP)
+		message->lifeline_port = parse_lifeline(wire->body + REP_QKEY);
 	else if (kind == CM_SIDR_REQ)
 		message->type = IBV_QPT_UD;
 	return true;
@@ -212,6 +238,7 @@ static void build_request(const struct cm_message *message, uint8_t *body)
 		body[REQ_EXTENDED_TRANSPORT] |= EXTENDED_XRC;
 	}
 	body[REQ_REMOTE_WAIT_AND_TRANSPORT] |= message->wait_time << 3 | transport << 1;
+	build_lifeline(body + REQ_QKEY, message->lifeline_port);
 	memcpy(body + REQ_PKEY, &(__be16){htobe16(PKEY_DEFAULT)}, sizeof(__be16));
 	memcpy(body + REQ_LIDS, (__be16[]){LID_PERMISSIVE, LID_PERMISSIVE}, 2 * sizeof(__be16));
 	memcpy(body + REQ_LOCAL_GID, &message->way.local, sizeof(union ibv_gid));
@@ -242,6 +269,8 @@ void message_build(const struct cm_message *message, uint8_t mad[MAD_LENGTH])
 	       parameters->private_length);
 	if (message->kind == CM_REQ)
 		build_request(message, wire->body);
+	else if (message->kind == CM_REP)
+		build_lifeline(wire->body + REP_QKEY, message->lifeline_port);
 	else if (message->kind == CM_SIDR_REQ)
 		memcpy(wire->body + SIDR_REQ_PKEY, &(__be16){htobe16(PKEY_DEFAULT)},
 		       sizeof(__be16));

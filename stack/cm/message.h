@@ -58,7 +58,8 @@ struct cm_message {
 	uint8_t wait_time; /* how long the sender may take to answer, in a REQ or an MRA */
 	uint8_t retries;
 	uint8_t subject;
-	uint16_t reason; /* or a SIDR status */
+	uint16_t reason;	/* or a SIDR status */
+	uint16_t lifeline_port; /* in uroce's own REQ or REP: see lifelines.c */
 	struct cm_parameters parameters;
 };
 

@@ -110,6 +110,7 @@ static enum cm_reason adopt_path(struct cm_arrival *arrival, enum ibv_mtu mtu)
 static void take_offer(struct cm_connection *connection, const struct cm_message *message)
 {
 	connection->send_psn = message->psn;
+	connection->peer_lifeline_port = message->lifeline_port;
 	connection->responder_resources = message->parameters.initiator_depth;
 	connection->initiator_depth = message->parameters.responder_resources;
 	connection->rnr_retry_count = message->parameters.rnr_retry_count;

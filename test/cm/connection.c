@@ -426,3 +426,22 @@ SCENARIO(any_message_in_any_state_is_survived)
 		end_do(server, DO_ABANDON);
 	}
 }
+
+SCENARIO(a_withheld_reply_leaves_when_it_is_released_or_at_its_first_retry)
+{
+	fabric.server.script.on_offer = DO_NOTHING;
+	for (uint32_t i = 0; i < 2; i++) {
+		struct end *client = connect_and_run(IBV_QPT_RC, 0x100 + i, MILLISECOND);
+
+		server[i].connection->withholds_reply = true;
+		server[i].connection->lifeline_port = 4000;
+		end_do(&server[i], DO_AGREE);
+		fabric_run(MILLISECOND);
+		cr_assert_not(end_saw(client, CM_EVENT_REPLY));
+		if (i)
+			connection_release_reply(server[i].connection);
+		fabric_run(i ? MILLISECOND : 40 * MILLISECOND);
+		cr_assert(end_saw(&server[i], CM_EVENT_ESTABLISHED));
+		cr_assert_eq(client->connection->peer_lifeline_port, 4000);
+	}
+}

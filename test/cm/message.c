@@ -69,6 +69,26 @@ Test(message, ece_and_xrc_lie_where_linux_has_them) {
 	cr_assert(mad[BODY + 43] == 3 << 1 && mad[BODY + 51] == 1);
 }
 
+Test(message, a_lifeline_is_a_marked_q_key) {
+	static const struct {
+		enum cm_kind kind;
+		size_t qkey;
+	} cases[] = {{CM_REQ, BODY + 28}, {CM_REP, BODY + 8}};
+	struct cm_message message;
+	uint8_t mad[MAD_LENGTH];
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		message_build(&(struct cm_message){.kind = cases[i].kind}, mad);
+		cr_assert_arr_eq(mad + cases[i].qkey, "\0\0\0\0", 4);
+		message_build(&(struct cm_message){.kind = cases[i].kind, .lifeline_port = 0x1234},
+			      mad);
+		cr_assert_arr_eq(mad + cases[i].qkey, "ur\x12\x34", 4);
+		cr_assert(message_parse(&message, mad) && message.lifeline_port == 0x1234);
+		mad[cases[i].qkey] = 0x01;
+		cr_assert(message_parse(&message, mad) && !message.lifeline_port);
+	}
+}
+
 Test(message, the_ip_header_leaves_56_bytes_of_a_request) {
 	struct cm_message request = {.service = 0x01061234,
 				     .parameters = {.private_length = 57, .private_data = "data"}};
