@@ -43,6 +43,7 @@ struct ethdev_request {
 	unsigned int queues;   /* af_xdp takes exactly as many; other ports may have fewer */
 	unsigned int link_mtu; /* of an owned port; 0 for its default */
 	int numa_node;	       /* of a shared interface, or -1 */
+	uint8_t mac[ETH_ALEN]; /* for a port that would make one up; or zeros */
 	enum ethdev_switch pause;
 	enum ethdev_switch zero_copy;
 	ethdev_guard *guard;

@@ -2,6 +2,8 @@
 #include "drivers/ethdev/memif.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -15,17 +17,57 @@ bool memif_is_server(const char *device)
 	return strstr(device, ",role=server");
 }
 
-static bool find_socket_file(const char *device, struct sockaddr_un *address)
+static struct sockaddr_un address_of(const char *device)
 {
 	const char *argument = strstr(device, ",socket=");
 	const char *path = argument ? strchr(argument, '=') + 1 : DEFAULT_PATH;
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%.*s", (int)strcspn(path, ","), path);
+	return address;
+}
+
+static bool find_socket_file(const char *device, struct sockaddr_un *address)
+{
 	struct stat file;
 
-	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
-	snprintf(address->sun_path, sizeof(address->sun_path), "%.*s", (int)strcspn(path, ","),
-		 path);
-	return strstr(device, ",socket-abstract=no") && !lstat(address->sun_path, &file) &&
-	       S_ISSOCK(file.st_mode);
+	*address = address_of(device);
+	return !lstat(address->sun_path, &file) && S_ISSOCK(file.st_mode);
+}
+
+const char *memif_find_exposure(const char *device)
+{
+	struct sockaddr_un address = address_of(device);
+	char *path = address.sun_path;
+	struct stat folder;
+	struct stat file;
+	bool exists = !lstat(path, &file);
+
+	if (strstr(device, ",socket-abstract=yes") || *path != '/')
+		return "any user could be the far end of an abstract socket: give socket= a whole path, and drop socket-abstract=yes";
+	if (stat(dirname(path), &folder) || faccessat(AT_FDCWD, path, R_OK | W_OK, AT_EACCESS))
+		return "its socket needs a folder that this user may write: give one, as in socket=/run/user/1000/memif.sock";
+	if (!(folder.st_mode & S_IWOTH))
+		return NULL;
+	if (!(folder.st_mode & S_ISVTX) || (exists && file.st_uid && file.st_uid != geteuid()))
+		return "another user has its socket, or could replace it: give socket= a path in a folder of your own";
+	return NULL;
+}
+
+bool memif_has_server(const char *device)
+{
+	struct sockaddr_un address;
+
+	return find_socket_file(device, &address) && !memif_find_exposure(device);
+}
+
+void memif_restrict_socket(const char *device)
+{
+	struct sockaddr_un address = address_of(device);
+	struct stat file;
+
+	if (memif_is_server(device) && !stat(address.sun_path, &file))
+		chmod(address.sun_path, file.st_mode & (S_IRWXU | S_IRWXG));
 }
 
 /* A datagram socket is refused by a live server for its type, so that server sees nothing. */

@@ -7,6 +7,19 @@
 
 bool memif_is_server(const char *device);
 
+/*
+ * The far end of a memif link sees every frame, and the driver never asks who that is. So its
+ * socket must be a file, which only we can have made and reach. Returns NULL, or the fault and its
+ * fix.
+ */
+const char *memif_find_exposure(const char *device);
+
+/* Whether such a file is there for a client to connect to. */
+bool memif_has_server(const char *device);
+
+/* Closes a server's new socket to other users, whatever the umask. */
+void memif_restrict_socket(const char *device);
+
 /* Whether its socket is a file on which nobody listens. */
 bool memif_find_stale_socket(const char *device, struct sockaddr_un *address);
 

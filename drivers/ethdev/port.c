@@ -166,7 +166,7 @@ static void purge(const struct port_queue *queue)
 /* The driver connects only when the port starts. */
 static void redial(void)
 {
-	if (clock_now_ns() >= redial_ns && !restart())
+	if (clock_now_ns() >= redial_ns && memif_has_server(profile.device) && !restart())
 		redial_ns = clock_now_ns() + MEMIF_HANDSHAKE_NS;
 }
 
@@ -244,6 +244,8 @@ static int open_port(const struct ethdev_request *request, struct ethdev_port *p
 	error = probe();
 	if (error)
 		return error;
+	if (profile.memif)
+		memif_restrict_socket(profile.device);
 	port->numa_node = kind == ETHDEV_PCI ? rte_eth_dev_socket_id(port_id) : request->numa_node;
 	terms = (struct queue_terms){port_id, &profile, request->guard, purge};
 	error = nic_configure(port_id, &profile);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "drivers/ethdev/failure.h"
+#include "drivers/ethdev/memif.h"
 #include "drivers/ethdev/xdp.h"
 
 /* Room for a frame, rounded up as NICs like it. */
@@ -63,6 +64,8 @@ static int choose_memif(struct profile *profile, const struct ethdev_request *re
 		ring_size ? strtoul(strchr(ring_size, '=') + 1, NULL, 10) : MEMIF_RING_BITS;
 	char ring_argument[16] = "";
 	char buffer_argument[16] = "";
+	char mac_argument[32] = "";
+	const uint8_t *mac = request->mac;
 
 	profile->memif = true;
 	/* The driver does not survive a peer with another number of queues. */
@@ -78,8 +81,12 @@ static int choose_memif(struct profile *profile, const struct ethdev_request *re
 		snprintf(ring_argument, sizeof(ring_argument), ",rsize=%d", MEMIF_RING_BITS);
 	if (!strstr(request->name, ",bsize="))
 		snprintf(buffer_argument, sizeof(buffer_argument), ",bsize=%d", FRAME_MAX);
-	return snprintf(profile->device, sizeof(profile->device), "%s%s%s", request->name,
-			ring_argument, buffer_argument);
+	if (!strstr(request->name, ",mac=") && *mac)
+		snprintf(mac_argument, sizeof(mac_argument), ",mac=%02x:%02x:%02x:%02x:%02x:%02x",
+			 mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]);
+	/* Of two values for one argument, the driver takes the last. */
+	return snprintf(profile->device, sizeof(profile->device), "%s%s%s%s,socket-abstract=no",
+			request->name, ring_argument, buffer_argument, mac_argument);
 }
 
 /* The window is left to follow the receive ring that the port agrees to. */
@@ -96,6 +103,7 @@ static int choose_nic(struct profile *profile, const struct ethdev_request *requ
 
 int profile_choose(struct profile *profile, const struct ethdev_request *request)
 {
+	const char *exposure;
 	int length;
 
 	*profile = (struct profile){
@@ -110,6 +118,9 @@ int profile_choose(struct profile *profile, const struct ethdev_request *request
 		length = choose_nic(profile, request);
 	if (length >= (int)sizeof(profile->device))
 		return fail(-E2BIG, "its arguments are too long: give fewer");
+	exposure = profile->memif ? memif_find_exposure(request->name) : NULL;
+	if (exposure)
+		return fail(-EACCES, "%s", exposure);
 	if (request->zero_copy == ETHDEV_ON && profile->reader == READER_NONE)
 		return fail(-EOPNOTSUPP, "it cannot send from registered memory: drop --zero-copy");
 	return 0;

@@ -9,8 +9,10 @@
 
 #include "stack/base/installation.h"
 #include "stack/base/log.h"
+#include "stack/base/random.h"
 #include "stack/mem/guard.h"
 #include "stack/uplink/ethtool.h"
+#include "stack/uplink/sink.h"
 
 /* af_xdp must take every receive queue, at 17 MiB each. Past this many, it has to be asked for. */
 #define XDP_QUEUES_UNASKED 8
@@ -138,6 +140,17 @@ static int open_af_xdp(const struct plan *plan, struct ethdev_request request,
 	return open_with(&request, port, level);
 }
 
+/* The paths of guests and of peers outlast the holder, so the MAC must be the same next time. */
+static void derive_mac(uint8_t mac[ETH_ALEN], const union ibv_gid *address)
+{
+	uint64_t seed = address->global.subnet_prefix;
+
+	seed = random_next(&seed) ^ address->global.interface_id;
+	seed = random_next(&seed);
+	memcpy(mac, &seed, ETH_ALEN);
+	mac[0] = 0x02; /* locally administered */
+}
+
 int dpdk_open(const struct plan *plan, unsigned int engine_count, const struct ethdev_ops **ops,
 	      struct ethdev_port *port)
 {
@@ -148,6 +161,7 @@ int dpdk_open(const struct plan *plan, unsigned int engine_count, const struct e
 	if (error)
 		return error;
 	*ops = module;
+	derive_mac(request.mac, &plan->addresses[0].address);
 	if (plan->choice == PORT_SHARED) {
 		struct hardware hardware = ethtool_describe(plan->device);
 
@@ -158,5 +172,6 @@ int dpdk_open(const struct plan *plan, unsigned int engine_count, const struct e
 				return error;
 		}
 	}
-	return open_with(&request, port, LOG_LEVEL_ERROR);
+	error = plan_is_on_kernel_interface(plan) ? sink_secure() : 0;
+	return error ?: open_with(&request, port, LOG_LEVEL_ERROR);
 }

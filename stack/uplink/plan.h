@@ -2,6 +2,8 @@
 /* The settings of the port, parsed and checked. */
 #pragma once
 
+#include <string.h>
+
 #include "drivers/ethdev/ethdev.h"
 #include "stack/base/settings.h"
 #include "stack/net/netdev.h"
@@ -40,3 +42,10 @@ struct plan {
 
 /* Also puts the QoS maps in force. Returns 0, or -errno after one line with the cause and fix. */
 int plan_read(struct plan *plan, const struct settings *settings);
+
+/* Whether the kernel is on the port's wire too: also under a virtual device such as af_packet. */
+static inline bool plan_is_on_kernel_interface(const struct plan *plan)
+{
+	return plan->choice == PORT_SHARED ||
+	       (plan->choice == PORT_VDEV && strstr(plan->device, "iface="));
+}

@@ -5,43 +5,114 @@
 #include <linux/filter.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "stack/base/descriptor.h"
+#include "stack/base/fork.h"
 #include "stack/base/log.h"
 #include "stack/wire/headers.h"
 
-/* Returns false if the port is taken. SO_REUSEADDR would share it with any user, not only ours. */
-static bool open_one(const struct sockaddr *address, socklen_t length)
+struct sink {
+	int family;
+	const char *table; /* the kernel's list of that family's sockets */
+	bool bound;
+};
+
+static struct sink sinks[] = {{AF_INET, "/proc/thread-self/net/udp", false},
+			      {AF_INET6, "/proc/thread-self/net/udp6", false}};
+
+/* SO_REUSEADDR would share the port with any user, where SO_REUSEPORT does only with our own. */
+static int bind_sink(struct sink *sink)
 {
-	int fd = descriptor_keep(socket(address->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	/* Both families keep their port in the same place, and their wildcard is zeros. */
+	struct sockaddr_in6 address = {.sin6_family = sink->family,
+				       .sin6_port = htobe16(ROCE_UDP_PORT)};
 	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
 	struct sock_fprog program = {1, &drop};
 	int on = 1;
-	bool taken;
+	int error;
+	int fd;
 
+	if (sink->bound)
+		return 0;
+	fd = descriptor_keep(socket(sink->family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 	if (fd < 0)
-		return true;
+		return fd == -EAFNOSUPPORT ? 0 : fd;
 	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
 	setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &on, sizeof(on));
-	if (address->sa_family == AF_INET6) {
+	if (sink->family == AF_INET6) {
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on));
 		setsockopt(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, &on, sizeof(on));
 	}
-	if (!bind(fd, address, length))
-		return true;
-	taken = errno == EADDRINUSE;
-	descriptor_close(fd);
-	return !taken;
+	error = bind(fd, (struct sockaddr *)&address, sizeof(address)) ? -errno : 0;
+	sink->bound = !error;
+	if (error)
+		descriptor_close(fd);
+	return error;
 }
 
 void sink_open(void)
 {
-	struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htobe16(ROCE_UDP_PORT)};
-	struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htobe16(ROCE_UDP_PORT)};
-	bool ours = open_one((struct sockaddr *)&ipv4, sizeof(ipv4));
+	for (size_t i = 0; i < ARRAY_SIZE(sinks); i++)
+		bind_sink(&sinks[i]);
+}
 
-	if (!open_one((struct sockaddr *)&ipv6, sizeof(ipv6)) || !ours)
+/* Root's socket is harmless: Soft-RoCE has one, for example. Returns 0 if there is no stranger. */
+static uid_t find_stranger(const struct sink *sink, bool *found_any)
+{
+	FILE *table = fopen(sink->table, "re");
+	uid_t stranger = 0;
+	char line[256];
+
+	while (table && !stranger && fgets(line, sizeof(line), table)) {
+		char port[8];
+		char user[16];
+
+		if (sscanf(line, "%*s %*[^:]:%7s %*s %*s %*s %*s %*s %15s", port, user) != 2 ||
+		    strtoul(port, NULL, 16) != ROCE_UDP_PORT)
+			continue;
+		*found_any = true;
+		stranger = strtoul(user, NULL, 10);
+		stranger = stranger == geteuid() ? 0 : stranger;
+	}
+	if (table)
+		fclose(table);
+	return stranger;
+}
+
+int sink_secure(void)
+{
+	bool found_any = false;
+	uid_t stranger = 0;
+	int error = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(sinks); i++)
+		error = bind_sink(&sinks[i]) ?: error;
+	for (size_t i = 0; error == -EADDRINUSE && !stranger && i < ARRAY_SIZE(sinks); i++)
+		stranger = find_stranger(&sinks[i], &found_any);
+	if (!error || (found_any && !stranger))
+		return 0;
+	if (stranger)
 		log_error(
-			"UDP port %d is bound already, and under af_packet its owner gets a copy of every RoCE frame: find it with `ss -uanp`, or use --driver af_xdp",
-			ROCE_UDP_PORT);
+			"user %u has bound UDP port %d, and under af_packet would get a copy of every RoCE frame: end that program (`ss -uanp` names it), or use --driver af_xdp",
+			stranger, ROCE_UDP_PORT);
+	else
+		log_error(
+			"cannot bind UDP port %d (%s), without which any user could read the frames of af_packet: see `ss -uanp` and `ulimit -n`",
+			ROCE_UDP_PORT, strerror(-error));
+	return error;
+}
+
+static void in_child(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(sinks); i++)
+		sinks[i].bound = false;
+}
+
+CONSTRUCTOR(RANK_UPLINK) static void follow_forks(void)
+{
+	pthread_atfork(NULL, NULL, in_child);
 }

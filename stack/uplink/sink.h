@@ -1,10 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Keeping the kernel quiet about RoCE on an interface that we share with it. */
+/*
+ * The sink: sockets on RoCE's UDP port that discard what comes. On an interface that we share with
+ * the kernel, that then sends no "port unreachable", and no other user can read its copy of a
+ * frame. From one thread at a time.
+ */
 #pragma once
 
 /*
- * Binds RoCE's UDP port and discards what comes, so that the kernel sends no "port unreachable"
- * and no other user can read it. Every process that could hold the port does, so that there is no
- * gap between one holder and the next.
+ * Binds the port, where it is not ours yet. Every process that could hold the interface does, so
+ * that there is no gap between one holder and the next.
  */
 void sink_open(void);
+
+/*
+ * The same, for a driver that leaves the kernel a copy of each frame. Returns 0 if no other user
+ * gets that, or -errno after one line with the cause and the fix.
+ */
+int sink_secure(void);

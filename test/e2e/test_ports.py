@@ -75,8 +75,6 @@ def test_an_owned_port_answers_ping_and_outlives_its_peers(pair):
     client = traffic.serve(pair.client)
     for _ in range(2):
         server = traffic.serve(pair.server)
-        # The server's MAC is new each time.
-        pair.client.ip("neigh flush all")
         for address in pair.client.address, pair.client.address6:
             pair.server.run_plain(f"ping -c 1 -i 0.05 -w 10 {address}")
         server.kill()

@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """What another user on the host can do to a user's adapter: see docs/security.md."""
 
+import re
 import stat
 import sys
 from dataclasses import replace
 
 import pytest
 
-from lab import pingpong, services, traffic
+from lab import pingpong, product, services, traffic
 from lab.host import Host
-from lab.network import Pair
+from lab.network import INTERFACE, Pair
 from lab.process import Command, Process, words
 
 STRANGER = ["setpriv", "--pdeathsig=KILL", "--reuid=4321", "--regid=4321", "--clear-groups"]
@@ -52,6 +53,16 @@ for option in socket.SO_REUSEADDR, socket.SO_REUSEPORT:
         except OSError as error:
             print(error.strerror)
 """
+# Binds one address, and stays.
+BINDER = """
+import signal, socket, sys
+family, kind, address = eval(sys.argv[1], vars(socket))
+ear = socket.socket(family, kind)
+ear.bind(address)
+print("ready", flush=True)
+signal.pause()
+"""
+MEMIF_CALLER = "import socket; socket.socket(1, socket.SOCK_SEQPACKET).connect('/run/memif.sock')"
 
 
 def start_stranger(host: Host, command: Command) -> Process:
@@ -118,6 +129,52 @@ def test_nobody_else_gets_the_kernels_copy_of_our_frames(pair: Pair) -> None:
     addresses = pair.server.address, pair.server.address6
     ear = start_stranger(pair.server, [sys.executable, "-c", EAVESDROPPER, *addresses]).wait()
     assert ear.output.splitlines() == ["Address already in use"] * 4
+
+
+@pytest.mark.parametrize("link", ["af_xdp"])
+@pytest.mark.parametrize(
+    "where", ["AF_INET, SOCK_DGRAM, ('{0}', 4791)", "AF_INET6, SOCK_DGRAM, ('{1}', 4791)"]
+)
+def test_af_packet_does_not_start_where_a_stranger_would_get_its_frames(
+    pair: Pair, where: str
+) -> None:
+    host = replace(pair.server, options=())
+    binder = [sys.executable, "-c", BINDER, where.format(host.address, host.address6)]
+    stranger = start_stranger(host, binder)
+    stranger.wait_for_output("ready")
+    af_packet = f"--iface {INTERFACE} --driver af_packet"
+    for port in af_packet, f"--vdev net_af_packet,iface={INTERFACE} --ip 192.0.2.9/24":
+        refused = host.start_uroce(f"serve {port}").wait(status=1)
+        assert re.fullmatch("uroce: user 4321 has bound UDP port 4791.*af_xdp\n", refused.errors)
+    assert traffic.serve(pair.server).stop().errors == ""
+
+    stranger.kill()
+    host.start_plain(binder).wait_for_output("ready")
+    assert traffic.serve(host, af_packet).errors == ""
+
+
+def test_only_its_user_reaches_a_memif_socket(host: Host) -> None:
+    port = "--ip 192.0.2.1/24 --vdev net_memif,role=server"
+    holder = host.start_plain(["sh", "-c", f"umask 0; exec {product.uroce()} serve {port}"])
+    holder.wait_for_output("^serving ")
+    assert "@/run/memif" not in host.run_plain("cat /proc/net/unix").output
+    caller = start_stranger(host, [sys.executable, "-c", MEMIF_CALLER]).wait(status=1)
+    assert "Permission denied" in caller.errors
+    holder.stop()
+
+    taken, unguarded = host.folder / "taken", host.folder / "unguarded"
+    unguarded.mkdir()
+    unguarded.chmod(0o777)
+    binder = [sys.executable, "-c", BINDER, f"AF_UNIX, SOCK_SEQPACKET, '{taken}'"]
+    start_stranger(host, binder).wait_for_output("ready")
+    for arguments, complaint in [
+        ("socket-abstract=yes", "abstract socket"),
+        ("socket=name", "a whole path"),
+        (f"socket={taken}", "another user has its socket"),
+        (f"socket={unguarded}/memif", "could replace it"),
+    ]:
+        refused = host.start_uroce(f"serve --ip 192.0.2.2/24 --vdev net_memif,{arguments}")
+        assert complaint in refused.wait(status=1).errors
 
 
 def test_a_capture_is_for_its_user_alone(host: Host) -> None:

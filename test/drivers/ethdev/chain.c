@@ -21,13 +21,13 @@
 #define FRAME (HEADERS + PAYLOAD + TRAILER)
 
 static pid_t mirror;
+static char socket_path[64];
 
-static void open_memif(const char *role, uint64_t name)
+static void open_memif(const char *role)
 {
 	char device[128];
 
-	snprintf(device, sizeof(device), "net_memif,role=%s,socket=uroce-test-%lx", role,
-		 (unsigned long)name);
+	snprintf(device, sizeof(device), "net_memif,role=%s,socket=%s", role, socket_path);
 	module_open(device);
 }
 
@@ -49,18 +49,19 @@ static void reflect(void)
 
 static void start(void)
 {
-	uint64_t name = random_secret();
 	struct ethdev_status status;
 	struct frame frame;
 
+	snprintf(socket_path, sizeof(socket_path), "/tmp/uroce-test-%jx",
+		 (uintmax_t)random_secret());
 	mirror = fork();
 	if (!mirror) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		open_memif("server", name);
+		open_memif("server");
 		reflect();
 	}
 	guard_install();
-	open_memif("client", name);
+	open_memif("client");
 	/* The port takes the frame once both ends are connected. */
 	tx->ops->reserve(tx, HEADERS, 0);
 	while (!rx->ops->receive(rx, &frame, 1)) {
@@ -75,6 +76,7 @@ static void finish(void)
 {
 	kill(mirror, SIGKILL);
 	waitpid(mirror, NULL, 0);
+	unlink(socket_path);
 }
 
 TestSuite(chain, .init = start, .fini = finish, .timeout = TEST_SECONDS);
