@@ -1,9 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/net/arp.h"
 
+#include <errno.h>
 #include <string.h>
 
+#include "stack/base/descriptor.h"
 #include "stack/net/netlink.h"
+
+/* RFC 863. */
+#define DISCARD_PORT 9
 
 static const struct {
 	uint16_t bit;
@@ -77,15 +82,40 @@ void arp_get(struct arp_entry *entry, const struct hop *hop)
 	ask(hop, RTM_GETNEIGH, 0, 0, read_one, entry);
 }
 
+/* The kernel asks for the hop of any datagram, and an empty one takes no privilege. */
+static int send_nothing(const struct hop *hop)
+{
+	struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htobe16(DISCARD_PORT)};
+	struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htobe16(DISCARD_PORT)};
+	int fd = descriptor_keep(socket(gid_family(&hop->address), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	int flags = MSG_DONTWAIT | MSG_DONTROUTE;
+	int error = 0;
+
+	if (fd < 0)
+		return fd;
+	memcpy(&ipv4.sin_addr, gid_bytes(&hop->address), sizeof(ipv4.sin_addr));
+	memcpy(&ipv6.sin6_addr, &hop->address, sizeof(ipv6.sin6_addr));
+	if (setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &hop->ifindex, sizeof(hop->ifindex)) ||
+	    (gid_is_ipv4(&hop->address)
+		     ? sendto(fd, "", 0, flags, (struct sockaddr *)&ipv4, sizeof(ipv4))
+		     : sendto(fd, "", 0, flags, (struct sockaddr *)&ipv6, sizeof(ipv6))))
+		error = -errno;
+	descriptor_close(fd);
+	return error;
+}
+
 /* NTF_USE would also turn the administrator's permanent entry into an ordinary one. */
 int arp_solicit(const struct hop *hop)
 {
 	struct arp_entry entry;
+	int error;
 
 	arp_get(&entry, hop);
 	if (entry.state == HOP_FRESH)
 		return 0;
-	return ask(hop, RTM_NEWNEIGH, NLM_F_CREATE, NTF_USE, NULL, NULL);
+	error = ask(hop, RTM_NEWNEIGH, NLM_F_CREATE, NTF_USE, NULL, NULL);
+	/* The program has given up CAP_NET_ADMIN since it opened the port. */
+	return error == -EPERM ? send_nothing(hop) : error;
 }
 
 static int read_each(const struct nlmsghdr *message, void *context)

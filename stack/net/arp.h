@@ -20,7 +20,7 @@ bool arp_parse(struct arp_entry *entry, const struct nlmsghdr *message);
 /* A hop that the kernel does not list is HOP_UNKNOWN. */
 void arp_get(struct arp_entry *entry, const struct hop *hop);
 
-/* Has the hop asked, unless it is fresh. That takes CAP_NET_ADMIN. Returns 0 or -errno. */
+/* Has the hop asked, unless it is fresh. Returns 0 or -errno. */
 int arp_solicit(const struct hop *hop);
 
 int arp_each(void (*visit)(const struct arp_entry *entry, void *context), void *context);

@@ -17,6 +17,7 @@
 /* One command often makes several changes, which one survey can take in. */
 #define SETTLE_NS (2 * MILLISECOND)
 #define RETRY_NS SECOND
+#define SURVEYS_MAX 3
 
 static void hear(struct watch *watch);
 static void resurvey(struct task *task);
@@ -28,14 +29,18 @@ static struct task surveying = {.run = resurvey};
 
 static int survey_now(void)
 {
+	struct gid_entry table[GID_TABLE_LENGTH] = {0};
 	struct survey survey;
-	int error = survey_take(&survey, &current);
+	int surveys = 0;
 
-	if (error)
-		return error;
-	if (hooks)
-		hooks->surveyed(&survey);
-	port_update(&survey.port, survey.gids, survey.gid_count);
+	do {
+		int error = survey_take(&survey, &current);
+
+		if (error)
+			return error;
+	} while (!hooks->number(&survey, &current, ++surveys == SURVEYS_MAX, table));
+	hooks->surveyed(&survey);
+	port_update(&survey.port, table, GID_TABLE_LENGTH);
 	neighbours_review();
 	return 0;
 }
@@ -77,12 +82,15 @@ static enum hop_state refresh(const struct hop *hop, uint8_t mac[ETH_ALEN])
 int follow_start(const struct attachment *attachment, const struct follower *follower)
 {
 	static const struct neighbour_source kernel = {route_next_hop, refresh};
-	int error;
+	bool has_uplink = attachment->ifindex;
+	int error = netlink_keep_open();
 
+	if (error)
+		return error;
 	current = *attachment;
 	hooks = follower;
-	neighbours_set_source(follower ? &kernel : NULL);
-	news.fd = netlink_subscribe(ADDRESS_GROUPS | (follower ? UPLINK_GROUPS : 0));
+	neighbours_set_source(has_uplink ? &kernel : NULL);
+	news.fd = netlink_subscribe(ADDRESS_GROUPS | (has_uplink ? UPLINK_GROUPS : 0));
 	error = news.fd < 0 ? news.fd : survey_now();
 	if (!error)
 		error = reactor_watch(&news);

@@ -10,11 +10,17 @@ struct follower {
 	void (*solicit)(const struct hop *hop);
 	/* Hears of each survey before the port takes it on. */
 	void (*surveyed)(const struct survey *survey);
+	/*
+	 * Gives each of its addresses a place in `table`, which comes empty. Unless told to
+	 * `insist`, it may return false instead, to ask for a newer survey.
+	 */
+	bool (*number)(const struct survey *survey, const struct attachment *attachment,
+		       bool insist, struct gid_entry table[GID_TABLE_LENGTH]);
 };
 
 /*
- * Takes the first survey, and follows changes on the control thread from then on. `follower` is
- * NULL on the default link. A forked child calls it again. Returns 0 or -errno.
+ * Takes the first survey, and follows changes on the control thread from then on. A
+ * forked child calls it again. Returns 0 or -errno.
  */
 int follow_start(const struct attachment *attachment, const struct follower *follower);
 

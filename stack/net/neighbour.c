@@ -129,8 +129,11 @@ static uint64_t refresh_if_due(struct neighbour *entry, uint64_t now_ns)
 
 static int reroute(struct neighbour *entry)
 {
-	int error = origin->route(&entry->source, &entry->destination, &entry->hop.address);
+	struct gid_entry source = entry->source;
+	int error;
 
+	source.ifindex = entry->hop.ifindex;
+	error = origin->route(&source, &entry->destination, &entry->hop.address);
 	if (error)
 		return error;
 	store_relaxed(&entry->routed, !gid_equal(&entry->hop.address, &entry->destination));
@@ -290,11 +293,23 @@ void neighbours_learn(const struct hop *hop, enum hop_state state, const uint8_t
 	pthread_mutex_unlock(&lock);
 }
 
+/* An owned port's tap is made anew, under another index, each time that the port is opened. */
+static void follow_source(struct neighbour *entry)
+{
+	struct gid_entry source;
+	int index = port_gid_index(&entry->source.gid);
+
+	if (index >= 0 && !gid_is_link_local(&entry->source.gid) && !port_gid(index, &source))
+		entry->hop.ifindex = source.ifindex;
+}
+
 void neighbours_review(void)
 {
 	pthread_mutex_lock(&lock);
-	list_for_each(node, &entries)
+	list_for_each(node, &entries) {
+		follow_source(entry_at(node));
 		reroute(entry_at(node));
+	}
 	if (entry_count)
 		reactor_schedule(&tending, clock_now_ns() + REFRESH_NS);
 	pthread_mutex_unlock(&lock);

@@ -14,7 +14,7 @@
 
 struct netdev_visit {
 	void (*netdev)(const struct netdev *netdev, void *context);
-	void (*address)(unsigned int ifindex, const union ibv_gid *address, void *context);
+	void (*address)(const struct netdev_address *address, void *context);
 	void *context;
 };
 
@@ -116,21 +116,24 @@ static int read_address(const struct nlmsghdr *message, void *context)
 	const struct ifaddrmsg *fixed = mnl_nlmsg_get_payload(message);
 	struct netlink_attributes attributes = netlink_parse(message, sizeof(*fixed));
 	const struct netdev_visit *visit = context;
-	union ibv_gid address;
+	const struct nlattr *times = attributes.of[IFA_CACHEINFO];
+	struct netdev_address address = {.ifindex = fixed->ifa_index};
 
 	/* A kernel without IPv6 answers with every family that it has. */
 	if ((fixed->ifa_family != AF_INET && fixed->ifa_family != AF_INET6) ||
 	    fixed->ifa_flags & IFA_F_DADFAILED)
 		return MNL_CB_OK;
-	address = netlink_address(fixed->ifa_family,
-				  attributes.of[IFA_LOCAL] ?: attributes.of[IFA_ADDRESS]);
-	visit->address(fixed->ifa_index, &address, visit->context);
+	address.gid = netlink_address(fixed->ifa_family,
+				      attributes.of[IFA_LOCAL] ?: attributes.of[IFA_ADDRESS]);
+	if (times)
+		address.created =
+			((const struct ifa_cacheinfo *)mnl_attr_get_payload(times))->cstamp;
+	visit->address(&address, visit->context);
 	return MNL_CB_OK;
 }
 
 int netdev_each_address(int family,
-			void (*visit)(unsigned int ifindex, const union ibv_gid *address,
-				      void *context),
+			void (*visit)(const struct netdev_address *address, void *context),
 			void *context)
 {
 	struct ifaddrmsg fixed = {.ifa_family = family};

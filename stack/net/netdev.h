@@ -24,9 +24,14 @@ int netdev_get(struct netdev *netdev, const char *name, unsigned int ifindex);
 
 int netdev_each(void (*visit)(const struct netdev *netdev, void *context), void *context);
 
+struct netdev_address {
+	union ibv_gid gid;
+	unsigned int ifindex;
+	uint32_t created; /* in hundredths of a second since the boot */
+};
+
 int netdev_each_address(int family,
-			void (*visit)(unsigned int ifindex, const union ibv_gid *address,
-				      void *context),
+			void (*visit)(const struct netdev_address *address, void *context),
 			void *context);
 
 /* The map from priorities to traffic classes that mqprio set, if it did. */

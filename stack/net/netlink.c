@@ -5,9 +5,13 @@
 #include <string.h>
 
 #include "stack/base/descriptor.h"
+#include "stack/base/fork.h"
 
 /* The kernel fills no more than this, or than the largest buffer that it has seen. */
 #define BATCH_SIZE 8192
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_int kept = -1;
 
 static int open_socket(int protocol, int flags)
 {
@@ -42,18 +46,49 @@ static int read_batch(int fd, mnl_cb_t each, void *context)
 	return result == MNL_CB_ERROR ? -errno : result;
 }
 
-int netlink_ask(struct netlink_request *request, mnl_cb_t each, void *context)
+static int ask_on(int fd, const struct netlink_request *request, mnl_cb_t each, void *context)
 {
-	int fd = open_socket(request->protocol, 0);
-	int result;
+	int result = send(fd, request, request->header.nlmsg_len, 0) < 0 ? -errno : MNL_CB_OK;
 
-	if (fd < 0)
-		return fd;
-	result = send(fd, request, request->header.nlmsg_len, 0) < 0 ? -errno : MNL_CB_OK;
 	while (result == MNL_CB_OK)
 		result = read_batch(fd, each, context);
+	return result;
+}
+
+static int ask_on_kept(const struct netlink_request *request, mnl_cb_t each, void *context)
+{
+	int cancel_state;
+	int result;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&lock);
+	result = ask_on(kept, request, each, context);
+	/* What is left of an answer that was cut short must not pass for the next. */
+	while (result && recv(kept, NULL, 0, MSG_DONTWAIT | MSG_TRUNC) > 0)
+		continue;
+	pthread_mutex_unlock(&lock);
+	pthread_setcancelstate(cancel_state, NULL);
+	return result;
+}
+
+int netlink_ask(struct netlink_request *request, mnl_cb_t each, void *context)
+{
+	int result;
+	int fd;
+
+	if (request->protocol == NETLINK_ROUTE && kept >= 0)
+		return ask_on_kept(request, each, context);
+	fd = open_socket(request->protocol, 0);
+	result = fd < 0 ? fd : ask_on(fd, request, each, context);
 	descriptor_close(fd);
 	return result;
+}
+
+int netlink_keep_open(void)
+{
+	if (kept < 0)
+		kept = open_socket(NETLINK_ROUTE, 0);
+	return MIN(kept, 0);
 }
 
 int netlink_subscribe(uint32_t groups)
@@ -101,3 +136,5 @@ struct netlink_attributes netlink_parse_nested(const struct nlattr *nest)
 		mnl_attr_parse_nested(nest, index_attribute, &attributes);
 	return attributes;
 }
+
+HOLD_OVER_FORK(RANK_NET - 1, &lock, kept = -1)

@@ -30,6 +30,12 @@ void netlink_put_address(struct nlmsghdr *message, uint16_t type, const union ib
 /* Sends it, and gives each reply to `each`, which may be NULL. Returns 0 or -errno. */
 int netlink_ask(struct netlink_request *request, mnl_cb_t each, void *context);
 
+/*
+ * From now until a fork, requests to the routing netlink share one socket, and so cannot fail for
+ * want of a descriptor. Their callbacks must then make no request. Returns 0 or -errno.
+ */
+int netlink_keep_open(void);
+
 /* Returns a private descriptor that hears of changes in RTMGRP_ `groups`, or -errno. */
 int netlink_subscribe(uint32_t groups);
 

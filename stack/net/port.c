@@ -60,40 +60,18 @@ void port_on_event(void (*handler)(enum ibv_event_type event))
 	event_handler = handler;
 }
 
-/* VLANs share their parent's link-local address, so the interface is part of an entry's name. */
-static int find(const struct gid_entry *entries, unsigned int count, const struct gid_entry *wanted)
+static bool replace_table(const struct gid_entry *entries, unsigned int count)
 {
-	for (unsigned int i = 0; i < count; i++)
-		if (gid_equal(&entries[i].gid, &wanted->gid) &&
-		    entries[i].ifindex == wanted->ifindex)
-			return (int)i;
-	return -1;
-}
-
-static bool merge(const struct gid_entry *entries, unsigned int count)
-{
-	static const struct gid_entry empty;
 	bool changed = false;
 
 	for (unsigned int i = 0; i < GID_TABLE_LENGTH; i++) {
-		if (!gid_is_any(&table[i].gid) && find(entries, count, &table[i]) < 0) {
-			table[i] = empty;
-			changed = true;
-		}
-	}
-	for (unsigned int i = 0; i < count; i++) {
-		int index = find(table, GID_TABLE_LENGTH, &entries[i]);
+		struct gid_entry entry = i < count ? entries[i] : (struct gid_entry){0};
 
-		if (index < 0) {
-			index = find(table, GID_TABLE_LENGTH, &empty);
-			changed |= index >= 0;
-		}
-		if (index >= 0)
-			table[index] = entries[i];
-	}
-	for (unsigned int i = 0; i < GID_TABLE_LENGTH; i++) {
-		store_relaxed(&owned[i].prefix, table[i].gid.global.subnet_prefix);
-		store_relaxed(&owned[i].id, table[i].gid.global.interface_id);
+		changed |=
+			!gid_equal(&entry.gid, &table[i].gid) || entry.ifindex != table[i].ifindex;
+		table[i] = entry;
+		store_relaxed(&owned[i].prefix, entry.gid.global.subnet_prefix);
+		store_relaxed(&owned[i].id, entry.gid.global.interface_id);
 	}
 	return changed;
 }
@@ -107,7 +85,7 @@ void port_update(const struct port_info *info, const struct gid_entry *entries, 
 	pthread_mutex_lock(&lock);
 	was_up = port.up;
 	port = *info;
-	gids_changed = merge(entries, count);
+	gids_changed = replace_table(entries, count);
 	pthread_mutex_unlock(&lock);
 	if (handler && gids_changed)
 		handler(IBV_EVENT_GID_CHANGE);

@@ -25,6 +25,8 @@ struct gid_entry {
 	char netdev[IF_NAMESIZE];
 	uint16_t vlan; /* 0 when frames from this address have no tag */
 	struct priority_map priorities;
+	uint32_t created; /* the kernel's stamp, which tells an address from one that it had before
+			   */
 };
 
 /* The node GUID. It names this boot and network namespace, and needs no adapter. */
@@ -48,8 +50,8 @@ bool port_owns(const union ibv_gid *address);
 void port_on_event(void (*handler)(enum ibv_event_type event));
 
 /*
- * Replaces the port's state, and reports what changed. An address that stays keeps its index; a
- * new one takes the lowest that is free. Once a handler is set, from the control thread only.
+ * Replaces the port's state, and reports what changed. `entries` start the GID table, and may have
+ * empty ones among them. Once a handler is set, from the control thread only.
  */
 void port_update(const struct port_info *info, const struct gid_entry *entries, unsigned int count);
 

@@ -18,31 +18,44 @@ struct survey_walk {
 	unsigned int vlan_count;
 };
 
-static void add(struct survey *survey, const struct gid_entry *model, const union ibv_gid *address)
+static void add(struct survey *survey, const struct gid_entry *model, const union ibv_gid *address,
+		uint32_t created)
 {
-	for (unsigned int i = 0; i < survey->gid_count; i++)
-		if (gid_equal(&survey->gids[i].gid, address) &&
-		    survey->gids[i].ifindex == model->ifindex)
+	struct gid_entry *entry = survey->gids;
+
+	for (; entry < survey->gids + survey->gid_count; entry++)
+		if (gid_equal(&entry->gid, address) && entry->ifindex == model->ifindex)
 			return;
 	if (survey->gid_count == GID_TABLE_LENGTH)
 		return;
-	survey->gids[survey->gid_count] = *model;
-	survey->gids[survey->gid_count++].gid = *address;
+	*entry = *model;
+	entry->gid = *address;
+	entry->created = created;
+	survey->gid_count++;
 }
 
-static void add_host_address(unsigned int ifindex, const union ibv_gid *address, void *context)
+static void add_host_address(const struct netdev_address *address, void *survey)
 {
-	struct gid_entry model = {.ifindex = ifindex};
-	struct survey *survey = context;
+	add(survey, &(struct gid_entry){.ifindex = address->ifindex}, &address->gid,
+	    address->created);
+}
 
-	if (survey->gid_count < GID_TABLE_LENGTH && if_indextoname(ifindex, model.netdev))
-		add(survey, &model, address);
+/* An interface that has gone meanwhile is left unnamed, until the survey that its end causes. */
+static void name_interfaces(struct survey *survey)
+{
+	struct netdev netdev = {0};
+
+	for (unsigned int i = 0; i < survey->gid_count; i++) {
+		if (netdev.ifindex != survey->gids[i].ifindex)
+			netdev_get(&netdev, NULL, survey->gids[i].ifindex);
+		memcpy(survey->gids[i].netdev, netdev.name, IF_NAMESIZE);
+	}
 }
 
 /* Loopback comes first, so that index 0 is the same in every process, and always there. */
 static int survey_host(struct survey *survey)
 {
-	static const struct gid_entry loopback = {.ifindex = LOOPBACK_IFINDEX, .netdev = "lo"};
+	static const struct gid_entry loopback = {.ifindex = LOOPBACK_IFINDEX};
 	union ibv_gid ipv4 = gid_from_ipv4(htobe32(INADDR_LOOPBACK));
 	union ibv_gid ipv6 = gid_from_bytes(AF_INET6, &in6addr_loopback);
 	int error;
@@ -52,18 +65,21 @@ static int survey_host(struct survey *survey)
 					  .numa_node = -1,
 					  .mac = {0x02, 0, 0, 0, 0, 0x01},
 					  .netdev = "lo"};
-	add(survey, &loopback, &ipv4);
+	add(survey, &loopback, &ipv4, 0);
 	error = netdev_each_address(AF_INET, add_host_address, survey);
-	add(survey, &loopback, &ipv6);
-	return error ?: netdev_each_address(AF_INET6, add_host_address, survey);
+	add(survey, &loopback, &ipv6, 0);
+	if (!error)
+		error = netdev_each_address(AF_INET6, add_host_address, survey);
+	name_interfaces(survey);
+	return error;
 }
 
-static void add_port_address(unsigned int ifindex, const union ibv_gid *address, void *context)
+static void add_port_address(const struct netdev_address *address, void *context)
 {
 	struct survey_walk *walk = context;
 
-	if (ifindex == walk->model.ifindex)
-		add(walk->survey, &walk->model, address);
+	if (address->ifindex == walk->model.ifindex)
+		add(walk->survey, &walk->model, &address->gid, address->created);
 }
 
 /* Linux's order: the link-local address that the MAC implies, then IPv4, then IPv6. */
@@ -78,7 +94,7 @@ static int add_interface(struct survey_walk *walk, const struct netdev *netdev, 
 	};
 	memcpy(walk->model.netdev, netdev->name, IF_NAMESIZE);
 	if (netdev == &walk->base)
-		add(walk->survey, &walk->model, &link_local);
+		add(walk->survey, &walk->model, &link_local, 0);
 	return netdev_each_address(AF_INET, add_port_address, walk)
 		       ?: netdev_each_address(AF_INET6, add_port_address, walk);
 }

@@ -47,6 +47,12 @@ int borrower_read_welcome(struct borrower *borrower, int timeout_ms)
 	return 0;
 }
 
+void borrower_detach(const struct engines *engines)
+{
+	for (unsigned int i = 0; i < engines->count; i++)
+		engine_set_uplink(engines->each[i], NULL, NULL);
+}
+
 int borrower_attach(const struct borrower *borrower, const struct engines *engines)
 {
 	const struct welcome *welcome = &borrower->welcome;

@@ -22,5 +22,8 @@ int borrower_connect(struct borrower *borrower, const char *name);
  */
 int borrower_read_welcome(struct borrower *borrower, int timeout_ms);
 
+/* The holder has gone. The engines send nothing, and their queue pairs wait for the next. */
+void borrower_detach(const struct engines *engines);
+
 /* Trusts whom the holder trusts, and sends through its engines. Returns 0 or -errno. */
 int borrower_attach(const struct borrower *borrower, const struct engines *engines);

@@ -8,6 +8,7 @@
 #include "stack/base/descriptor.h"
 #include "stack/base/reactor.h"
 #include "stack/net/arp.h"
+#include "stack/uplink/uplink.h"
 
 #define DOORS_MAX 3
 #define CROWDED_NS (100 * MILLISECOND)
@@ -27,6 +28,13 @@ static struct welcome terms;
 static struct door doors[DOORS_MAX];
 static unsigned int door_count;
 static struct list guests = LIST_INITIALIZER(guests);
+static unsigned int greeted_count;
+static void (*on_guests)(bool has_guests);
+
+void uplink_on_guests(void (*changed)(bool has_guests))
+{
+	on_guests = changed;
+}
 
 static int send_welcome(const struct guest *guest)
 {
@@ -74,6 +82,8 @@ static bool hear_guest(struct guest *guest)
 	if (length < (ssize_t)sizeof(message.hello) || !hello_settle(&message.hello))
 		return false;
 	guest->hello = message.hello;
+	if (!greeted_count++ && on_guests)
+		on_guests(true);
 	return !send_welcome(guest);
 }
 
@@ -83,6 +93,8 @@ static void attend(struct watch *watch)
 
 	if (hear_guest(guest))
 		return;
+	if (guest->hello.magic && !--greeted_count && on_guests)
+		on_guests(false);
 	reactor_unwatch(watch);
 	descriptor_close(watch->fd);
 	list_remove(&guest->node);
@@ -135,5 +147,5 @@ int guests_admit(int listener)
 void guests_forget(void)
 {
 	list_init(&guests);
-	door_count = 0;
+	door_count = greeted_count = 0;
 }

@@ -15,7 +15,9 @@
 #include "stack/uplink/ethtool.h"
 #include "stack/uplink/guests.h"
 #include "stack/uplink/ingress.h"
+#include "stack/uplink/sink.h"
 #include "stack/uplink/tap.h"
+#include "stack/uplink/uplink.h"
 
 #define CHECK_NS (100 * MILLISECOND)
 
@@ -26,6 +28,7 @@ static atomic_bool opened;
 static const struct ethdev_ops *ops;
 static struct ethdev_port port;
 static bool owned;
+static bool needs_sink;
 static const struct engines *port_engines;
 static struct ethdev_status status;
 static struct welcome welcome;
@@ -50,6 +53,8 @@ static void read_status(void)
 static void check_port(struct task *task)
 {
 	read_status();
+	if (needs_sink) /* whoever had its UDP port may have let go */
+		sink_open();
 	if (owned && status.up && status.speed_mbps != welcome.attachment.speed_mbps) {
 		welcome.attachment.speed_mbps = status.speed_mbps;
 		follow_attachment(&welcome.attachment);
@@ -66,6 +71,7 @@ int holder_open(const struct plan *plan, unsigned int engine_count, struct attac
 	if (error)
 		return error;
 	owned = plan->choice != PORT_SHARED;
+	needs_sink = plan_is_on_kernel_interface(plan);
 	opened = true;
 	ifindex = owned ? tap_create(plan, &port) : (int)plan->iface.ifindex;
 	if (ifindex < 0)
@@ -171,9 +177,10 @@ int holder_run(const struct engines *engines, int listener, int served_listener,
 {
 	int error = share_queues(engines);
 
-	welcome.served = served != NULL;
-	if (served)
+	if (served) {
+		welcome.served |= SERVED;
 		welcome.access = *served;
+	}
 	guests_set_welcome(&welcome);
 	offer_dma(engines);
 	if (!error && owned) {
@@ -195,6 +202,12 @@ int holder_run(const struct engines *engines, int listener, int served_listener,
 	else
 		reactor_schedule(&checking, clock_now_ns() + CHECK_NS);
 	return error;
+}
+
+void uplink_promise_successor(void)
+{
+	welcome.served |= SERVED_WITH_SUCCESSOR;
+	guests_set_welcome(&welcome);
 }
 
 /* After the rooms above have sent their last. */

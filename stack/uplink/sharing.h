@@ -21,11 +21,16 @@ struct port_name {
 	char text[32];
 };
 
+enum served_flags {
+	SERVED = 1 << 0,
+	SERVED_WITH_SUCCESSOR = 1 << 1, /* when this holder ends, another is ready to serve */
+};
+
 /* A user who is not trusted is sent the hello alone. */
 struct welcome {
 	struct hello hello;
 	struct attachment attachment;
-	uint32_t served;
+	uint32_t served;      /* enum served_flags */
 	struct access access; /* when it is served */
 	uint32_t queue_count;
 	uint32_t home_qpns[ETHDEV_QUEUES_MAX]; /* of the engines that have a queue */

@@ -21,6 +21,7 @@
 #include "stack/uplink/capability.h"
 #include "stack/uplink/dpdk.h"
 #include "stack/uplink/holder.h"
+#include "stack/uplink/numbering.h"
 #include "stack/uplink/pci.h"
 #include "stack/uplink/sink.h"
 
@@ -29,12 +30,19 @@
 #define JOIN_ATTEMPTS 20
 /* A new holder that comes within this time spares the application a port event. */
 #define GRACE_NS SECOND
+/* The next holder is looked for after a sixteenth of the time since the last, within these. */
 #define SEEK_NS (5 * MILLISECOND)
-#define SEEK_WHILE_DOWN_NS (200 * MILLISECOND)
+#define SEEK_SELDOM_NS (200 * MILLISECOND)
+#define SEEK_FRACTION 16
+/* How long a successor that was promised is given, before a guest takes the port itself. */
+#define SUCCESSOR_WAIT_NS (2 * SECOND)
+/* Starting DPDK holds up the control thread, which a new holder needs at first. */
+#define PREPARE_AFTER_NS (1500 * MILLISECOND)
 
 static void hear_holder(struct watch *watch);
 static void seek_holder(struct task *task);
 static void give_up(struct task *task);
+static void prepare_to_inherit(struct task *task);
 
 static struct plan plan;
 static struct port_name name;
@@ -53,6 +61,9 @@ static struct attachment attachment;
 static struct watch holder_watch = {.ready = hear_holder};
 static struct task seeking = {.run = seek_holder};
 static struct task giving_up = {.run = give_up};
+static struct task preparing = {.run = prepare_to_inherit};
+static uint64_t lost_ns; /* when the last holder went */
+static uint64_t inherit_from_ns;
 
 static void solicit(const struct hop *hop)
 {
@@ -65,9 +76,16 @@ static void solicit(const struct hop *hop)
 	pthread_mutex_unlock(&loan_lock);
 }
 
+static bool number(const struct survey *survey, const struct attachment *to, bool insist,
+		   struct gid_entry table[GID_TABLE_LENGTH])
+{
+	return numbering_place(survey, to->ifindex, engine_home_qpn(engines.each[0]), insist,
+			       table);
+}
+
 static int attach(void)
 {
-	static const struct follower follower = {solicit, holder_surveyed};
+	static const struct follower follower = {solicit, holder_surveyed, number};
 	int error;
 
 	if (following) {
@@ -75,7 +93,13 @@ static int attach(void)
 		follow_attachment(&attachment);
 		return 0;
 	}
-	error = follow_start(&attachment, attachment.ifindex ? &follower : NULL);
+	/*
+	 * The holder steers by its own directory, even for a child that is another user by now.
+	 * Connected queue pairs work without one, and it has said why it failed.
+	 */
+	directory_open(borrowing ? borrower.holder.uid : geteuid());
+	port_guid(); /* while /proc is in reach */
+	error = follow_start(&attachment, &follower);
 	following = !error;
 	if (error)
 		log_error("cannot read this host's addresses (%s): allow NETLINK_ROUTE sockets, or "
@@ -93,6 +117,14 @@ static bool is_privileged(void)
 static bool can_hold(void)
 {
 	return plan.choice != PORT_NONE && !open_failure && dpdk_can_start() && is_privileged();
+}
+
+/* Starting DPDK takes as long as a peer's retries last, so an heir does it beforehand. */
+static void prepare_to_inherit(struct task *task UNUSED)
+{
+	if (!(borrower.welcome.served & SERVED_WITH_SUCCESSOR) && plan.choice == PORT_SHARED &&
+	    can_hold())
+		dpdk_prepare(&plan);
 }
 
 static int open_port(int listener, int served_listener)
@@ -177,14 +209,17 @@ static void give_up(struct task *task UNUSED)
 
 static void seek_later(void)
 {
-	reactor_schedule(&seeking,
-			 clock_now_ns() + (attachment.held ? SEEK_NS : SEEK_WHILE_DOWN_NS));
+	uint64_t now_ns = clock_now_ns();
+	uint64_t wait_ns = (now_ns - lost_ns) / SEEK_FRACTION;
+
+	reactor_schedule(&seeking, now_ns + MIN(MAX(wait_ns, SEEK_NS), SEEK_SELDOM_NS));
 }
 
 /* An owned port is not taken over: its tap, and every socket on that, went with its holder. */
 static void seek_holder(struct task *task UNUSED)
 {
-	if (plan.choice == PORT_SHARED && can_hold() && !hold()) {
+	if (plan.choice == PORT_SHARED && clock_now_ns() >= inherit_from_ns && can_hold() &&
+	    !hold()) {
 		count_shared(COUNTER_UPLINK_TAKEOVERS, 1);
 	} else if (ask_holder() || reactor_watch(&holder_watch)) {
 		stop_borrowing();
@@ -196,27 +231,32 @@ static void hear_holder(struct watch *watch)
 {
 	int error = take_welcome(0);
 
+	if (!error)
+		reactor_schedule(&preparing, clock_now_ns() + PREPARE_AFTER_NS);
 	if (!error || error == -EAGAIN)
 		return;
 	reactor_unwatch(watch);
 	stop_borrowing();
 	if (attachment.held)
 		reactor_schedule(&giving_up, clock_now_ns() + GRACE_NS);
-	if (borrowing)
-		seek_holder(NULL);
-	else
+	if (!borrowing) {
 		seek_later();
+		return;
+	}
+	borrower_detach(&engines);
+	reactor_cancel(&preparing);
+	lost_ns = inherit_from_ns = clock_now_ns();
+	if (borrower.welcome.served & SERVED_WITH_SUCCESSOR)
+		inherit_from_ns += SUCCESSOR_WAIT_NS;
+	seek_holder(NULL);
 }
 
 static int borrow(void)
 {
 	int error = ask_holder() ?: take_welcome(WELCOME_WAIT_MS);
 
-	if (!error && borrower.welcome.served)
-		directory_open(borrower.holder.uid);
-	/* Starting DPDK takes as long as a peer's retries last, so an heir does it beforehand. */
-	if (!error && !borrower.welcome.served && plan.choice == PORT_SHARED && can_hold())
-		dpdk_prepare(&plan);
+	if (!error)
+		prepare_to_inherit(NULL);
 	if (!error)
 		error = reactor_watch(&holder_watch);
 	if (error)
@@ -234,7 +274,7 @@ static void explain_refusal(int error)
 			  length, plan.device, borrower.holder.pid, borrower.holder.uid, geteuid());
 	else if (error == -EAGAIN)
 		log_error(
-			"%.*s is held by pid %d, which does not answer: let it continue, or end it",
+			"%.*s is held by pid %d, which does not answer: let it continue, raise its `ulimit -n`, or end it",
 			length, plan.device, borrower.holder.pid);
 	else if (!is_privileged())
 		log_error(
@@ -311,6 +351,7 @@ int uplink_start(const struct settings *settings, struct engine *const *each, un
 		return 0;
 	if (error != -ECONNREFUSED)
 		log_debug("the served port is not ours to use (%s)", strerror(-error));
+	borrowing = false;
 	attachment = (struct attachment){0};
 	return attach();
 }
@@ -330,6 +371,14 @@ int uplink_serve(const char *allow)
 	if (serving)
 		access_enforce(&served_to);
 	return error;
+}
+
+void uplink_prepare(const struct settings *settings)
+{
+	if (plan.settings || !settings->iface || plan_read(&plan, settings) || !is_privileged())
+		return;
+	sink_open();
+	dpdk_prepare(&plan);
 }
 
 static pid_t holder_of(struct port_name port)
@@ -355,7 +404,7 @@ static void in_child(void)
 {
 	pthread_mutex_init(&loan_lock, NULL);
 	borrower.fd = -1;
-	following = false;
+	following = borrowing = false;
 	open_failure = 0;
 }
 

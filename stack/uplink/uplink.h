@@ -26,6 +26,18 @@ bool uplink_check_settings(const struct settings *settings);
  */
 int uplink_serve(const char *allow);
 
+/* Gets ready to open a shared interface at short notice. Before the adapter starts. */
+void uplink_prepare(const struct settings *settings);
+
+/*
+ * Tells guests that another `uroce serve` will follow this one at once, so that none of them takes
+ * the port. Before the adapter starts, or from the control thread, like the next.
+ */
+void uplink_promise_successor(void);
+
+/* `changed` is called on the control thread when the first guest comes, and when the last goes. */
+void uplink_on_guests(void (*changed)(bool has_guests));
+
 /* Whether some process holds a port whose addresses are on this interface. Needs no adapter. */
 bool uplink_is_on(unsigned int ifindex);
 

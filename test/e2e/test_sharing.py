@@ -146,7 +146,7 @@ def test_a_user_who_is_not_named_is_told_what_to_ask_for(pair):
 def test_guests_get_port_events_when_serve_is_killed_and_comes_back(pair):
     holder = traffic.serve(pair.server, "--allow nobody")
     watch = watch_events(guests(pair).server)
-    holder.stop(signal.SIGKILL)
+    holder.kill()  # and its standby
     watch.wait_for_output("PORT_ERR")
     traffic.serve(pair.server, "--allow nobody")
     watch.wait_for_output("PORT_ACTIVE")

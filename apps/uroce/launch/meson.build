@@ -1,1 +1,1 @@
-command_sources += files('run.c', 'serve.c')
+command_sources += files('run.c', 'serve.c', 'standby.c')

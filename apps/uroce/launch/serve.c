@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "apps/uroce/command.h"
+#include "apps/uroce/launch/standby.h"
 #include "stack/adapter/adapter.h"
 #include "stack/base/log.h"
 #include "stack/net/address.h"
@@ -50,6 +51,9 @@ static int serve(int operand_count UNUSED, char **operands UNUSED)
 	sigaddset(&endings, SIGINT);
 	sigaddset(&endings, SIGTERM);
 	sigprocmask(SIG_BLOCK, &endings, NULL);
+	if (settings->iface)
+		standby_start();
+	standby_relieve();
 	if (adapter_start())
 		return EXIT_FAILURE;
 	port_on_event(report);

@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * An rdma_cm program that takes its arguments as steps, and then handles events for ever. It prints
+ * how many connections have been established and disconnected, whenever that changes.
+ */
+#include <err.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <rdma/rdma_cma.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define PORT "7471"
+#define TIMEOUT_MS 10000
+#define NOBODY 65534
+/* Eight tries last half a second, as with perftest. */
+#define ACK_TIMEOUT 14
+
+static struct rdma_event_channel *channel;
+static struct rdma_cm_id *latest;
+static struct ibv_pd *pd;
+static struct ibv_cq *cq;
+static int established;
+static int disconnected;
+static sigset_t go_on;
+
+static void check(bool failed, const char *call)
+{
+	if (failed)
+		err(EXIT_FAILURE, "%s", call);
+}
+
+static void open_device(const char *unused)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+
+	check(!devices || !(channel = rdma_create_event_channel()), "opening the device");
+	check(!(pd = ibv_alloc_pd(*devices)), "ibv_alloc_pd");
+	check(!(cq = ibv_create_cq(*devices, 1, NULL, NULL, 0)), "ibv_create_cq");
+}
+
+static void offer(struct rdma_cm_id *id, int (*call)(struct rdma_cm_id *, struct rdma_conn_param *))
+{
+	struct ibv_qp_init_attr attributes = {
+		.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+
+	check(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
+			      &(uint8_t){ACK_TIMEOUT}, 1),
+	      "rdma_set_option");
+	check(rdma_create_qp(id, pd, &attributes), "rdma_create_qp");
+	check(call(id, &(struct rdma_conn_param){.retry_count = 7}),
+	      call == rdma_accept ? "rdma_accept" : "rdma_connect");
+}
+
+static void handle_event(void)
+{
+	struct rdma_cm_event *event;
+
+	check(rdma_get_cm_event(channel, &event), "rdma_get_cm_event");
+	latest = event->id;
+	if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED)
+		check(rdma_resolve_route(latest, TIMEOUT_MS), "rdma_resolve_route");
+	else if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED)
+		offer(latest, rdma_connect);
+	else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
+		offer(latest, rdma_accept);
+	else if (event->event == RDMA_CM_EVENT_ESTABLISHED)
+		printf("established %d\n", ++established);
+	else if (event->event == RDMA_CM_EVENT_DISCONNECTED)
+		printf("disconnected %d\n", ++disconnected);
+	else
+		errx(EXIT_FAILURE, "%s", rdma_event_str(event->event));
+	rdma_ack_cm_event(event);
+}
+
+static struct rdma_cm_id *create_id(const char *host, struct rdma_addrinfo **address)
+{
+	struct rdma_addrinfo hints = {.ai_flags = RAI_NUMERICHOST | RAI_NOROUTE};
+	struct rdma_cm_id *id;
+
+	check(rdma_getaddrinfo(host, PORT, &hints, address), "rdma_getaddrinfo");
+	check(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP), "rdma_create_id");
+	return id;
+}
+
+static void listen_on(const char *host)
+{
+	struct rdma_addrinfo *address;
+	struct rdma_cm_id *id = create_id(host, &address);
+
+	check(rdma_bind_addr(id, address->ai_dst_addr) || rdma_listen(id, 0), "rdma_listen");
+	puts("listening");
+}
+
+static void accept_one(const char *unused)
+{
+	for (int before = established; established == before;)
+		handle_event();
+}
+
+static void connect_to(const char *host)
+{
+	struct rdma_addrinfo *address;
+	struct rdma_cm_id *id = create_id(host, &address);
+
+	check(rdma_resolve_addr(id, NULL, address->ai_dst_addr, TIMEOUT_MS), "rdma_resolve_addr");
+	accept_one(NULL);
+}
+
+/* On the latest connection. It prints the count, so that a test can see it move. */
+static void write_once(const char *unused)
+{
+	struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+	static int written;
+	struct ibv_send_wr *bad;
+	struct ibv_wc completion;
+
+	check(ibv_post_send(latest->qp, &request, &bad), "ibv_post_send");
+	while (!ibv_poll_cq(cq, 1, &completion))
+		usleep(1000);
+	if (completion.status)
+		errx(EXIT_FAILURE, "%s", ibv_wc_status_str(completion.status));
+	printf("written %d\n", ++written);
+}
+
+static void keep_writing(const char *unused)
+{
+	while (poll(&(struct pollfd){channel->fd, POLLIN}, 1, 5) != 1)
+		write_once(NULL);
+}
+
+static void await_signal(const char *unused)
+{
+	puts("waiting");
+	sigwaitinfo(&go_on, NULL);
+}
+
+static void become_nobody(const char *unused)
+{
+	check(setgid(NOBODY) || setuid(NOBODY), "setuid");
+}
+
+static void enter_empty_root(const char *unused)
+{
+	char folder[] = "root-XXXXXX";
+
+	check(!mkdtemp(folder) || chroot(folder) || chdir("/"), "chroot");
+}
+
+static void use_every_descriptor(const char *unused)
+{
+	check(setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024}), "setrlimit");
+	while (dup(STDIN_FILENO) >= 0)
+		continue;
+}
+
+/* The child goes on with the steps. */
+static void fork_worker(const char *unused)
+{
+	int status;
+
+	if (fork()) {
+		wait(&status);
+		exit(status != 0);
+	}
+}
+
+/* The child outlives us, and must not keep our connections alive. */
+static void leave_child(const char *unused)
+{
+	if (!fork())
+		pause();
+}
+
+static void end(const char *how)
+{
+	if (!strcmp(how, "exec"))
+		execlp("sleep", "sleep", "600", NULL);
+	if (!strcmp(how, "kill"))
+		raise(SIGKILL);
+	_exit(EXIT_SUCCESS);
+}
+
+static const struct {
+	const char *name;
+	void (*take)(const char *value);
+} steps[] = {
+	{"open", open_device},
+	{"listen", listen_on},
+	{"accept", accept_one},
+	{"connect", connect_to},
+	{"write", write_once},
+	{"stream", keep_writing},
+	{"wait", await_signal},
+	{"setuid", become_nobody},
+	{"chroot", enter_empty_root},
+	{"worker", fork_worker},
+	{"child", leave_child},
+	{"end", end},
+	{"exhaust", use_every_descriptor},
+};
+
+/* A step is NAME or NAME=VALUE. */
+int main(int count, char **words)
+{
+	setlinebuf(stdout);
+	sigaddset(&go_on, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &go_on, NULL);
+	for (int i = 1; i < count; i++) {
+		const char *name = strsep(&words[i], "=");
+		size_t step = 0;
+
+		while (strcmp(steps[step].name, name) != 0)
+			step++;
+		steps[step].take(words[i]);
+	}
+	for (;;)
+		handle_event();
+}

@@ -1,0 +1,238 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A connection lasts exactly as long as its two programs, whatever else happens on their hosts."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from lab import traffic
+from lab.host import Host
+from lab.network import Lab, Pair
+from lab.process import Process
+
+FULL = pytest.mark.full
+# A port that is served to nobody, or held by the program; and more options for the program.
+PORTS = [
+    ("af_packet", False, ""),
+    ("af_xdp", True, ""),
+    pytest.param("af_xdp", False, "", marks=FULL),
+    pytest.param("af_packet", True, "", marks=FULL),
+    *(
+        pytest.param(link, served, "--lcores 1", marks=FULL)
+        for link in ("af_packet", "af_xdp")
+        for served in (False, True)
+    ),
+]
+# Takes calls and hangs up on them, as a proxy does that cannot reach their destination.
+PROXY = """
+import socket
+door = socket.create_server(("", 9000))
+print("ready", flush=True)
+while True:
+    door.accept()[0].close()
+    print("hung up", flush=True)
+"""
+KNOCK = "import socket, sys; print(socket.create_connection(sys.argv[1:]).makefile('rb').read())"
+
+
+@pytest.fixture(scope="module")
+def peer() -> Iterator[Path]:
+    with Lab() as lab:
+        program, source = lab.folder / "peer", Path(__file__).with_name("lives") / "peer.c"
+        subprocess.run(["cc", source, "-o", program, "-lrdmacm", "-libverbs"], check=True)
+        yield program
+
+
+def listen(peer: Path, host: Host, before: str = "", after: str = "", address: str = "") -> Process:
+    server = host.start(f"{peer} open {before} listen={address or host.address} {after}")
+    server.wait_for_output("^listening")
+    return server
+
+
+def arrange(pair: Pair, served: bool, options: str = "") -> Pair:
+    if served:
+        for host in pair.server, pair.client:
+            traffic.serve(host, "--allow nobody")
+        pair = Pair(pair.link, *(replace(host, options=()) for host in (pair.server, pair.client)))
+    return pair.with_options(options)
+
+
+def tcp_sockets(host: Host, state: str) -> list[str]:
+    """The local address of each."""
+    listing = host.run_plain(f"ss --no-header --numeric --tcp state {state}").output
+    return [line.split()[2] for line in listing.splitlines()]
+
+
+@pytest.mark.parametrize(("link", "served", "options"), [*PORTS, ("memif", True, "")])
+def test_a_client_that_ends_as_it_connects_is_disconnected(
+    peer: Path, pair: Pair, served: bool, options: str
+) -> None:
+    pair = arrange(pair, served, options)
+    server = listen(peer, pair.server, address="::")
+    endings = ["end=kill", "end=_exit", "end=exec", "child end=kill"]
+    for count, ending in enumerate(endings, 1):
+        address = pair.server.address6 if count == 2 else pair.server.address
+        pair.client.start(f"{peer} open connect={address} {ending}")
+        server.wait_for_output(f"^disconnected {count}$")
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("link", ["af_packet"])
+def test_a_server_that_is_interrupted_disconnects_each_client(peer: Path, pair: Pair) -> None:
+    """The connections of one process share a lifeline."""
+    server = listen(peer, pair.server)
+    traffic.serve(pair.client)
+    counts = [2000, 1, 1, 1, 1, 1, 1, 1]
+    connect = f" connect={pair.server.address}"
+    clients = [pair.client.start(f"{peer} open" + connect * count) for count in counts]
+    server.wait_for_output(f"^established {sum(counts)}$", timeout=120)
+    assert len(tcp_sockets(pair.server, "established")) == len(clients)
+    server.stop(signal.SIGINT)
+    for client, count in zip(clients, counts, strict=True):
+        client.wait_for_output(f"^disconnected {count}$")
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("link", ["af_packet"])
+def test_only_a_peers_own_end_disconnects_it(peer: Path, pair: Pair) -> None:
+    """By the time that a later death is reported, any false one would have been."""
+    pair = arrange(pair, served=True)
+    server = listen(peer, pair.server)
+    connect = f"{peer} open connect={pair.server.address}"
+    stopped = pair.client.start(f"{connect} wait write")
+    stopped.wait_for_output("^waiting")
+    [door] = tcp_sockets(pair.client, "listening")
+    knock = pair.server.run_plain([sys.executable, "-c", KNOCK, *door.split(":")])
+    assert knock.output == "b'\\x03'\n"
+    stopped.send_signal(signal.SIGSTOP)
+    pair.client.start(f"{connect} end=kill")
+    server.wait_for_output("^disconnected 1$")
+    for number in signal.SIGCONT, signal.SIGUSR1:
+        stopped.send_signal(number)
+    stopped.wait_for_output("^written 1$")
+    assert "disconnected" not in stopped.output
+    assert traffic.counters_now(pair.server, server)["cm_peer_died"] == 1
+
+
+@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("verdict", ["drop", "reject with tcp reset", "redirect to 9000"])
+def test_a_firewall_or_a_proxy_ends_no_connection(peer: Path, pair: Pair, verdict: str) -> None:
+    kind = "nat" if "redirect" in verdict else "filter"
+    chain = f"type {kind} hook output priority 0; meta l4proto tcp ip daddr {pair.client.address}"
+    pair.server.run_plain(["nft", f"table ip wall {{ chain out {{ {chain} {verdict}; }}; }}"])
+    pair.server.start_plain([sys.executable, "-c", PROXY]).wait_for_output("ready")
+    server = listen(peer, pair.server)
+    client = pair.client.start(f"{peer} open connect={pair.server.address} stream")
+    # Each takes over 5 ms, so these outlast the wait for a dead peer's last words.
+    client.wait_for_output("^written 60$")
+    counters = traffic.counters_now(pair.server, server)
+    assert (counters["cm_peer_died"], counters["cm_unwatched"]) == (0, verdict != "drop")
+    assert "disconnected" not in server.output + client.output
+
+
+def wait_for_writes(writer: Process) -> None:
+    writer.wait_for_output(f"^written {writer.output.count('written') + 20}$")
+
+
+def standby_of(holder: Process) -> Path:
+    [child] = Path(f"/proc/{holder.pid}/task/{holder.pid}/children").read_text().split()
+    return Path(f"/proc/{child}")
+
+
+@pytest.mark.parametrize(
+    ("link", "ending", "gap", "options"),
+    [
+        ("af_packet", signal.SIGKILL, 1, ""),
+        ("af_xdp", signal.SIGTERM, 0, ""),
+        pytest.param("af_packet", signal.SIGKILL, 0, "", marks=FULL),
+        pytest.param("af_xdp", signal.SIGKILL, 1, "", marks=FULL),
+        pytest.param("af_packet", signal.SIGTERM, 1, "--lcores 1", marks=FULL),
+        pytest.param("af_xdp", signal.SIGKILL, 0, "--lcores 1", marks=FULL),
+    ],
+)
+def test_guests_outlast_a_restart_of_serve(
+    peer: Path, pair: Pair, ending: int, gap: int, options: str
+) -> None:
+    """Both sides send. The second guest could take the port itself, and must leave it."""
+    holder = traffic.serve(pair.server, f"--allow nobody {options}")
+    guest = listen(peer, replace(pair.server, options=(), unprivileged=True), after="accept stream")
+    remote = pair.client.start(f"{peer} open connect={pair.server.address} stream")
+    bystander = pair.server.start(f"{peer} open wait")
+    bystander.wait_for_output("^waiting")
+    for _ in range(2):
+        standby = standby_of(holder)
+        holder.wait_for(lambda s=standby: "eal" in threads_of(s), "the standby to start DPDK")
+        holder.stop(ending)
+        time.sleep(gap)
+        holder = traffic.serve(pair.server, f"--allow nobody {options}")
+        for writer in guest, remote:
+            wait_for_writes(writer)
+    assert "disconnected" not in guest.output + remote.output
+    assert holder.errors == guest.errors == bystander.errors == ""
+
+
+def threads_of(process: Path) -> str:
+    return "".join(name.read_text() for name in process.glob("task/*/comm"))
+
+
+@FULL
+@pytest.mark.parametrize("link", ["af_packet"])
+def test_a_guest_takes_the_port_when_serve_does_not_come_back(peer: Path, pair: Pair) -> None:
+    holder = traffic.serve(pair.server)
+    guest = listen(peer, pair.server)
+    remote = pair.client.start(f"{peer} open connect={pair.server.address} stream")
+    wait_for_writes(remote)
+    holder.stop()
+    traffic.wait_for_count(pair.server, guest, "uplink_takeovers")
+    wait_for_writes(remote)
+
+
+@pytest.mark.parametrize("link", ["memif"])
+def test_a_guest_outlasts_a_restart_of_an_owned_port(peer: Path, pair: Pair) -> None:
+    holder = traffic.serve(pair.client)
+    listen(peer, pair.server)
+    guest = replace(pair.client, options=())
+    writer = guest.start(f"{peer} open connect={pair.server.address} write wait stream")
+    writer.wait_for_output("^waiting")
+    holder.stop(signal.SIGKILL)
+    traffic.serve(pair.client)
+    writer.send_signal(signal.SIGUSR1)
+    wait_for_writes(writer)
+
+
+@pytest.mark.parametrize("steps", ["setuid", "chroot"])
+@pytest.mark.parametrize(("link", "served", "options"), PORTS)
+def test_a_confined_program_connects(
+    peer: Path, pair: Pair, served: bool, options: str, steps: str
+) -> None:
+    """Neither kernel knows the other's Ethernet address yet."""
+    pair = arrange(pair, served, options)
+    server = listen(peer, pair.server, steps, "accept write")
+    client = pair.client.start(f"{peer} open {steps} connect={pair.server.address} write")
+    for side in server, client:
+        side.wait_for_output("^written 1$")
+
+
+@pytest.mark.parametrize(("link", "served", "options"), PORTS)
+def test_with_no_descriptor_left_only_the_call_that_needs_one_fails(
+    peer: Path, pair: Pair, served: bool, options: str
+) -> None:
+    pair = arrange(pair, served, options)
+    server = listen(peer, pair.server, after="accept exhaust accept write")
+    connect = f"connect={pair.server.address}"
+    refused = pair.client.start(f"{peer} open exhaust {connect}").wait(status=1)
+    assert re.search("rdma_connect: Too many open files", refused.errors)
+    latecomer = pair.client.start(f"{peer} open wait {connect}")
+    latecomer.wait_for_output("^waiting")
+    client = pair.client.start(f"{peer} open {connect} write exhaust {connect} write")
+    client.wait_for_output("^written 2$")
+    server.wait_for_output("^written 1$")
+    latecomer.send_signal(signal.SIGUSR1)
+    assert "rdma_accept: Too many open files" in server.wait(status=1).errors
