@@ -59,6 +59,8 @@ struct verbs_cq {
 	uint64_t *timestamp_wanted; /* NULL, or the next field */
 	uint64_t timestamp_ns;
 	struct ibv_wc current;
+	uint64_t converted_ns; /* the last timestamp that was asked for as wall-clock time, */
+	uint64_t wallclock_ns; /* and the answer */
 };
 
 struct verbs_srq {

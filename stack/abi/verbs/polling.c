@@ -77,13 +77,40 @@ static uint64_t read_timestamp(struct ibv_cq_ex *cq)
 	return self(cq)->timestamp_ns;
 }
 
-static uint64_t read_wallclock_ns(struct ibv_cq_ex *cq)
+static uint64_t read_clock_ns(clockid_t clock)
 {
-	uint64_t age_ns = clock_now_ns() - read_timestamp(cq);
 	struct timespec now;
 
-	clock_gettime(CLOCK_REALTIME, &now);
-	return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec - age_ns;
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+/*
+ * The two clocks differ by a constant until the date is set. Their coarse forms stand still between
+ * ticks, so readings within one tick give it exactly.
+ */
+static uint64_t wallclock_offset_ns(void)
+{
+	uint64_t tick_ns;
+	uint64_t wallclock_ns;
+
+	do {
+		tick_ns = read_clock_ns(CLOCK_MONOTONIC_COARSE);
+		wallclock_ns = read_clock_ns(CLOCK_REALTIME_COARSE);
+	} while (tick_ns != read_clock_ns(CLOCK_MONOTONIC_COARSE));
+	return wallclock_ns - tick_ns;
+}
+
+/* A completion keeps its time even if the date is set between two readings. */
+static uint64_t read_wallclock_ns(struct ibv_cq_ex *cq)
+{
+	struct verbs_cq *queue = self(cq);
+
+	if (queue->converted_ns != queue->timestamp_ns) {
+		queue->converted_ns = queue->timestamp_ns;
+		queue->wallclock_ns = queue->timestamp_ns + wallclock_offset_ns();
+	}
+	return queue->wallclock_ns;
 }
 
 void polling_install(struct ibv_cq_ex *cq)

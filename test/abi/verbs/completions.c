@@ -53,6 +53,32 @@ Test(completions, an_extended_queue_has_the_fields_and_the_time_of_arrival) {
 	refused(ibv_create_cq_ex(context, &wanted), EOPNOTSUPP);
 }
 
+Test(completions, wall_clock_time_is_the_devices_and_one_constant) {
+	struct ibv_cq_init_attr_ex wanted = {
+		.cqe = 32,
+		.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+			    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+	};
+	struct ibv_cq_ex *cq = made(ibv_create_cq_ex(context, &wanted));
+	struct end a = END(.send_cq = ibv_cq_ex_to_cq(cq));
+	uint64_t previous_ns = 0;
+	uint64_t offset_ns = 0;
+
+	succeeds(move_to(a.qp, IBV_QPS_ERR));
+	for (int i = 0; i < 1000; i++) {
+		succeeds(post_receive(&a, 0, 8));
+		succeeds(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}));
+		uint64_t wallclock_ns = ibv_wc_read_completion_wallclock_ns(cq);
+
+		offset_ns = i ? offset_ns : wallclock_ns - ibv_wc_read_completion_ts(cq);
+		gives(wallclock_ns - ibv_wc_read_completion_ts(cq), offset_ns);
+		gives(ibv_wc_read_completion_wallclock_ns(cq), wallclock_ns);
+		gives(wallclock_ns >= previous_ns, true);
+		previous_ns = wallclock_ns;
+		ibv_end_poll(cq);
+	}
+}
+
 /* Each receive posted to a queue pair in error is one completion. */
 static void complete(const struct end *end, int first, int count)
 {
