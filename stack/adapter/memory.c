@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The process's key table, and the protection domains over it. */
+/* The process's key table, the protection domains over it, and the end of registered memory. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "stack/adapter/adapter.h"
+#include "stack/adapter/unmapping.h"
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
+
+#define QUIESCE_WAIT_NS (200 * MILLISECOND)
 
 /* Made at first use, and only touched as far as it fills. */
 static struct key_table *keys;
@@ -56,6 +59,32 @@ int region_destroy(struct region *region)
 	engines_quiesce();
 	region_free(region);
 	return 0;
+}
+
+/*
+ * The wait is bounded because an allocator unmaps too. An engine's holder may then be this very
+ * thread, or be waiting for the allocator's lock; in neither case is it in the middle of a copy.
+ */
+static void wait_for_accesses(void)
+{
+	for (unsigned int i = 0; i < engines_count(); i++)
+		if (engine_lock_by(engines_at(i), clock_now_ns() + QUIESCE_WAIT_NS))
+			engine_unlock(engines_at(i));
+}
+
+struct page_loss unmapping_begin(struct span expected)
+{
+	struct page_loss loss;
+
+	if (page_loss_begin(&loss, expected))
+		wait_for_accesses();
+	return loss;
+}
+
+void unmapping_end(const struct page_loss *loss, struct span lost)
+{
+	if (page_loss_end(loss, lost))
+		wait_for_accesses();
 }
 
 static void before_fork(void)

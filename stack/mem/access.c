@@ -3,6 +3,18 @@
 
 #include <string.h>
 
+#include "stack/mem/backing.h"
+
+const char *region_check_range(const struct region *region, uint64_t offset, uint64_t length)
+{
+	if (offset > region->length || length > region->length - offset)
+		return "the range is outside the key's";
+	if (!backing_holds(region->parent ? region->parent : region,
+			   region->start.position + offset, length))
+		return "its memory was freed or unmapped after it was registered";
+	return NULL;
+}
+
 static uint64_t page_offset(const struct cursor *cursor)
 {
 	return cursor->position & ((UINT64_C(1) << cursor->page_shift) - 1);

@@ -14,19 +14,27 @@ struct accessor {
 	uint32_t qpn;
 };
 
+/* For a range beyond `intact_length`. The cause of a refusal, in words; or NULL. */
+COLD const char *region_check_range(const struct region *region, uint64_t offset, uint64_t length);
+
 /* The cause of a refusal, in words; or NULL. */
 static ALWAYS_INLINE const char *region_resolve(const struct region *region, uint32_t key,
 						uint64_t iova, uint64_t length, unsigned int access,
 						struct cursor *cursor)
 {
 	uint64_t offset = iova - region->iova;
+	uint64_t intact = load_relaxed(&region->intact_length);
 
 	if (unlikely(load_relaxed(&region->key) != key))
 		return "the key is out of date";
 	if (unlikely(access & ~region->access))
 		return "the key does not allow that access";
-	if (unlikely(offset > region->length || length > region->length - offset))
-		return "the range is outside the key's";
+	if (unlikely(offset > intact || length > intact - offset)) {
+		const char *cause = region_check_range(region, offset, length);
+
+		if (cause)
+			return cause;
+	}
 	*cursor = region->start;
 	cursor->position += offset;
 	return NULL;

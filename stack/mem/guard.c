@@ -1,52 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/mem/guard.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <string.h>
-#include <ucontext.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "stack/base/next.h"
 #include "stack/mem/copy.h"
 
-/*
- * The compiler's own setjmp saves three words, which is cheap enough for every copy. It assumes
- * that only a call can jump back, so each guarded access is in a function that is never inlined.
- */
-static THREAD_LOCAL struct {
-	void *resume[5];
-	volatile sig_atomic_t active;
-} guard;
-
 #define OPTIONAL __attribute__((weak, visibility("hidden")))
-
-static struct sigaction previous_segv;
-static struct sigaction previous_bus;
-
-static void pass_on(int number, siginfo_t *info, ucontext_t *context)
-{
-	struct sigaction *previous = number == SIGSEGV ? &previous_segv : &previous_bus;
-	struct sigaction action = *previous;
-	bool sent = info->si_code <= 0;
-
-	if (action.sa_handler == SIG_IGN && sent)
-		return;
-	if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
-		/* A real fault happens again on return, and ends the program as it would have. */
-		sigaction(number, &action, NULL);
-		if (sent)
-			raise(number);
-		return;
-	}
-	if (action.sa_flags & SA_RESETHAND)
-		previous->sa_handler = SIG_DFL;
-	if (!(action.sa_flags & SA_NODEFER))
-		sigaddset(&action.sa_mask, number);
-	pthread_sigmask(SIG_BLOCK, &action.sa_mask, NULL);
-	if (action.sa_flags & SA_SIGINFO)
-		action.sa_sigaction(number, info, context);
-	else
-		action.sa_handler(number);
-}
 
 /* Returns whether the fault was in an inline copy, which then goes on at its failure label. */
 static bool resume_inline_copy(ucontext_t *context UNUSED)
@@ -69,43 +31,25 @@ static bool resume_inline_copy(ucontext_t *context UNUSED)
 	return false;
 }
 
-static void on_fault(int number, siginfo_t *info, void *argument)
+/*
+ * The compiler's own setjmp saves three words, which is cheap enough for every copy. It assumes
+ * that only a call can jump back, so each guarded access is in a function that is never inlined.
+ */
+bool guard_recover(ucontext_t *context)
 {
-	ucontext_t *context = argument;
-
-	if (info->si_code > 0 && resume_inline_copy(context))
-		return;
-	if (!guard.active || info->si_code <= 0) {
-		pass_on(number, info, context);
-		return;
-	}
-	guard.active = false;
-	pthread_sigmask(SIG_SETMASK, &context->uc_sigmask, NULL);
-	__builtin_longjmp(guard.resume, 1);
-}
-
-static void install(void)
-{
-	struct sigaction action = {
-		.sa_sigaction = on_fault,
-		.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART,
-	};
-
-	sigaction(SIGSEGV, &action, &previous_segv);
-	sigaction(SIGBUS, &action, &previous_bus);
-}
-
-void guard_install(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, install);
+	if (resume_inline_copy(context))
+		return true;
+	if (!guard_state.active)
+		return false;
+	guard_state.active = false;
+	NEXT(syscall)(SYS_rt_sigprocmask, SIG_SETMASK, &context->uc_sigmask, NULL, _NSIG / 8);
+	__builtin_longjmp(guard_state.resume, 1);
 }
 
 static ALWAYS_INLINE void set_active(bool active)
 {
 	atomic_signal_fence(memory_order_seq_cst);
-	guard.active = active;
+	guard_state.active = active;
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
@@ -125,9 +69,10 @@ static NOINLINE void copy_in_order(uint8_t *to, const uint8_t *from, size_t leng
 	memcpy(to + length, from + length, sizeof(uint64_t));
 }
 
-bool guarded_transfer_any(enum transfer_kind transfer, void *memory, void *buffer, size_t length)
+static NOINLINE bool try_transfer(enum transfer_kind transfer, void *memory, void *buffer,
+				  size_t length)
 {
-	if (__builtin_setjmp(guard.resume))
+	if (__builtin_setjmp(guard_state.resume))
 		return false;
 	set_active(true);
 	if (transfer_reads(transfer))
@@ -152,10 +97,10 @@ static NOINLINE uint64_t apply(_Atomic uint64_t *target, enum atomic_kind kind, 
 	return compare;
 }
 
-bool guarded_atomic(_Atomic uint64_t *target, enum atomic_kind kind, uint64_t *value,
-		    uint64_t compare)
+static NOINLINE bool try_atomic(_Atomic uint64_t *target, enum atomic_kind kind, uint64_t *value,
+				uint64_t compare)
 {
-	if (__builtin_setjmp(guard.resume))
+	if (__builtin_setjmp(guard_state.resume))
 		return false;
 	set_active(true);
 	*value = apply(target, kind, *value, compare);
@@ -163,12 +108,63 @@ bool guarded_atomic(_Atomic uint64_t *target, enum atomic_kind kind, uint64_t *v
 	return true;
 }
 
-bool guarded_call(void (*volatile access)(void *argument), void *argument)
+static NOINLINE bool try_call(void (*volatile access)(void *argument), void *argument)
 {
-	if (__builtin_setjmp(guard.resume))
+	if (__builtin_setjmp(guard_state.resume))
 		return false;
 	set_active(true);
 	access(argument);
 	set_active(false);
 	return true;
+}
+
+static COLD void open_thread(struct fault_hold *hold)
+{
+	guard_install();
+	fault_mask_open(hold);
+}
+
+static COLD bool open_and_transfer(enum transfer_kind transfer, void *memory, void *buffer,
+				   size_t length)
+{
+	struct fault_hold hold;
+	bool done;
+
+	open_thread(&hold);
+	done = try_transfer(transfer, memory, buffer, length);
+	fault_mask_close(&hold);
+	return done;
+}
+
+bool guarded_transfer_any(enum transfer_kind transfer, void *memory, void *buffer, size_t length)
+{
+	return likely(guard_state.open) ? try_transfer(transfer, memory, buffer, length)
+					: open_and_transfer(transfer, memory, buffer, length);
+}
+
+bool guarded_atomic(_Atomic uint64_t *target, enum atomic_kind kind, uint64_t *value,
+		    uint64_t compare)
+{
+	struct fault_hold hold;
+	bool done;
+
+	if (likely(guard_state.open))
+		return try_atomic(target, kind, value, compare);
+	open_thread(&hold);
+	done = try_atomic(target, kind, value, compare);
+	fault_mask_close(&hold);
+	return done;
+}
+
+bool guarded_call(void (*access)(void *argument), void *argument)
+{
+	struct fault_hold hold;
+	bool done;
+
+	if (likely(guard_state.open))
+		return try_call(access, argument);
+	open_thread(&hold);
+	done = try_call(access, argument);
+	fault_mask_close(&hold);
+	return done;
 }

@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include "stack/base/compiler.h"
+#include "stack/mem/fault_handler.h"
+#include "stack/mem/fault_mask.h"
 
 enum transfer_kind {
 	TRANSFER_READ,		 /* from registered memory */
@@ -25,8 +26,8 @@ enum atomic_kind {
 	ATOMIC_STORE,
 };
 
-/* Chains the SIGSEGV and SIGBUS handlers, the first time. */
-void guard_install(void);
+/* For the fault handler. Abandons the guarded access that faulted; false if there is none. */
+bool guard_recover(ucontext_t *context);
 
 bool guarded_transfer_any(enum transfer_kind transfer, void *memory, void *buffer, size_t length);
 
@@ -78,7 +79,7 @@ static ALWAYS_INLINE bool guarded_transfer(enum transfer_kind transfer, void *me
 					   size_t length)
 {
 #if defined(GUARDED_INLINE_MAX)
-	if (length <= GUARDED_INLINE_MAX)
+	if (length <= GUARDED_INLINE_MAX && likely(guard_state.open))
 		return transfer_reads(transfer) ? guarded_copy_inline(buffer, memory, length)
 						: guarded_copy_inline(memory, buffer, length);
 #endif

@@ -10,6 +10,7 @@
 /* Regions and windows together. */
 #define KEY_SLOTS (1U << 20)
 #define KEY_NAME_SHIFT 8
+#define KEY_LOW_BYTE 0xffU
 
 /* A zeroed table is empty. Lookups take no lock. Everything else needs `lock`. */
 struct key_table {

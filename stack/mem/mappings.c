@@ -2,17 +2,24 @@
 #include "stack/mem/mappings.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "stack/base/descriptor.h"
+#include "stack/base/fork.h"
 #include "stack/base/log.h"
+#include "stack/mem/inner_lock.h"
 
 /* PROCMAP_QUERY, of Linux 6.11, and as much of its struct as is needed. */
 #define QUERY_MAPPING 0xc0686611
 #define QUERY_READABLE 0x01
 #define QUERY_WRITABLE 0x02
+#define QUERY_SHARED 0x08
 #define QUERY_THIS_OR_NEXT 0x10
 
 struct query {
@@ -21,14 +28,132 @@ struct query {
 	uint64_t address;
 	uint64_t start;
 	uint64_t end;
+	uint64_t access;
+	uint64_t page_size;
+	uint64_t offset;
+	uint64_t inode;
 };
 
-struct reader {
-	FILE *maps;
-	bool writable;
-	char *line; /* NULL until the kernel has refused a query */
-	size_t capacity;
+struct mapping_walk {
+	uintptr_t from;
+	bool (*visit)(const struct mapping_entry *mapping, void *context);
+	void *context;
 };
+
+struct coverage {
+	const struct span *next; /* the first that is not known to be mapped */
+	const struct span *end;
+	bool writable;
+	struct span usable; /* the latest run of adjacent mappings with that access */
+};
+
+/* Calls under it are bare system calls, which neither a wrapper nor a cancellation can divert. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static THREAD_LOCAL bool inside;
+static atomic_int list_fd = -1;
+static atomic_bool always_fault_in;
+
+/* /proc/self/maps is empty once the main thread has exited. */
+static void replace_list(void)
+{
+	int fd = descriptor_keep(
+		(int)syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC));
+
+	if (fd < 0)
+		return;
+	inner_lock(&lock, &inside);
+	fd = atomic_exchange(&list_fd, fd);
+	inner_unlock(&lock, &inside);
+	descriptor_close(fd);
+}
+
+void mappings_open(void)
+{
+	if (list_fd < 0)
+		replace_list();
+}
+
+static bool walk_by_query(struct mapping_walk *walk)
+{
+	for (;;) {
+		struct query query = {
+			.size = sizeof(query), .flags = QUERY_THIS_OR_NEXT, .address = walk->from};
+
+		if (syscall(SYS_ioctl, list_fd, QUERY_MAPPING, &query))
+			return errno == ENOENT;
+		struct mapping_entry mapping = {
+			.span = {query.start, query.end},
+			.readable = query.access & QUERY_READABLE,
+			.writable = query.access & QUERY_WRITABLE,
+			.shared = query.access & QUERY_SHARED,
+			.offset = query.offset,
+			.inode = query.inode,
+		};
+
+		if (!walk->visit(&mapping, walk->context))
+			return true;
+		walk->from = query.end;
+	}
+}
+
+/* A line starts like "7f00-7f80 rw-p 00001000 08:01 1234". Returns whether to go on. */
+static bool visit_line(struct mapping_walk *walk, const char *line)
+{
+	struct mapping_entry mapping;
+	char *rest;
+
+	mapping.span.start = strtoull(line, &rest, 16);
+	mapping.span.end = strtoull(rest + 1, &rest, 16);
+	if (mapping.span.end <= walk->from)
+		return true;
+	walk->from = mapping.span.end;
+	mapping.readable = rest[1] == 'r';
+	mapping.writable = rest[2] == 'w';
+	mapping.shared = rest[4] == 's';
+	mapping.offset = strtoull(rest + 5, &rest, 16);
+	mapping.inode = strtoull(strchrnul(rest + 1, ' '), NULL, 10);
+	return walk->visit(&mapping, walk->context);
+}
+
+static bool walk_by_text(struct mapping_walk *walk)
+{
+	static char text[4096];
+	char line[128] = "";
+	size_t filled = 0;
+	ssize_t length;
+
+	for (off_t at = 0; (length = syscall(SYS_pread64, list_fd, text, sizeof(text), at)) > 0;
+	     at += length) {
+		for (ssize_t i = 0; i < length; i++) {
+			if (text[i] != '\n') {
+				line[filled] = text[i];
+				filled += filled < sizeof(line) - 1;
+				continue;
+			}
+			line[filled] = '\0';
+			filled = 0;
+			if (!visit_line(walk, line))
+				return true;
+		}
+	}
+	return !length;
+}
+
+bool mappings_visit(uintptr_t from,
+		    bool (*visit)(const struct mapping_entry *mapping, void *context),
+		    void *context)
+{
+	struct mapping_walk walk = {from, visit, context};
+	int error = errno;
+	bool listed;
+
+	if (!inner_lock(&lock, &inside))
+		return false;
+	listed = list_fd >= 0 && (walk_by_query(&walk) || walk_by_text(&walk));
+	inner_unlock(&lock, &inside);
+	errno = error;
+	return listed;
+}
 
 static int by_start(const void *left, const void *right)
 {
@@ -38,66 +163,76 @@ static int by_start(const void *left, const void *right)
 	return (a->start > b->start) - (a->start < b->start);
 }
 
-/* A line starts like "7f00-7f80 rw-p". */
-static bool parse_mapping(const char *line, bool writable, struct span *mapping)
+static bool cover(const struct mapping_entry *mapping, void *context)
 {
-	char *rest;
+	struct coverage *coverage = context;
 
-	mapping->start = strtoull(line, &rest, 16);
-	mapping->end = strtoull(rest + 1, &rest, 16);
-	return writable ? rest[2] == 'w' : rest[1] == 'r';
+	if (coverage->writable ? mapping->writable : mapping->readable) {
+		if (mapping->span.start > coverage->usable.end)
+			coverage->usable.start = mapping->span.start;
+		coverage->usable.end = mapping->span.end;
+	}
+	while (coverage->next != coverage->end && coverage->next->start >= coverage->usable.start &&
+	       coverage->next->end <= coverage->usable.end)
+		coverage->next++;
+	return coverage->next != coverage->end && coverage->next->end > mapping->span.end;
 }
 
-/* Finds the next mapping with the access. Only a query can skip those that end before `from`. */
-static bool next_mapping(struct reader *reader, uintptr_t from, struct span *mapping)
+static bool cover_by_list(struct coverage *coverage)
 {
-	struct query query = {
-		.size = sizeof(query),
-		.flags = QUERY_THIS_OR_NEXT | (reader->writable ? QUERY_WRITABLE : QUERY_READABLE),
-		.address = from,
-	};
+	return mappings_visit(coverage->next->start, cover, coverage);
+}
 
-	if (!reader->line && !ioctl(fileno(reader->maps), QUERY_MAPPING, &query)) {
-		*mapping = (struct span){query.start, query.end};
-		return true;
+static void cover_by_faulting(struct coverage *coverage)
+{
+	for (; coverage->next != coverage->end; coverage->next++) {
+		uintptr_t start = coverage->next->start & -(uintptr_t)getpagesize();
+
+		if (madvise((void *)start, coverage->next->end - start,
+			    coverage->writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
+			return;
 	}
-	while (getline(&reader->line, &reader->capacity, reader->maps) > 0)
-		if (parse_mapping(reader->line, reader->writable, mapping))
-			return true;
-	return false;
+}
+
+void mappings_always_fault_in(void)
+{
+	always_fault_in = true;
 }
 
 int mappings_check(struct span *spans, size_t count, bool writable)
 {
-	/* /proc/self/maps is empty once the main thread has exited. */
-	struct reader reader = {fopen("/proc/thread-self/maps", "re"), writable, NULL, 0};
-	struct span usable = {0}; /* the latest run of adjacent mappings with that access */
-	struct span mapping;
-	size_t checked = 0;
+	struct coverage coverage = {spans, spans + count, writable, NO_SPAN};
 
-	if (!reader.maps) {
-		int error = errno;
-
-		log_error("cannot register memory: /proc/thread-self/maps: %m. %s",
-			  error == ENOENT ? "Mount /proc." : "Check `ulimit -n` and free memory.");
-		return -error;
-	}
 	qsort(spans, count, sizeof(*spans), by_start);
-	while (checked < count && usable.start <= spans[checked].start &&
-	       next_mapping(&reader, MAX(usable.end, spans[checked].start), &mapping)) {
-		if (mapping.end <= usable.end)
-			continue;
-		if (mapping.start > usable.end)
-			usable.start = mapping.start;
-		usable.end = mapping.end;
-		while (checked < count && spans[checked].start >= usable.start &&
-		       spans[checked].end <= usable.end)
-			checked++;
+	/* As text, the list ends with the thread that opened it. */
+	if (!cover_by_list(&coverage)) {
+		replace_list();
+		if (!cover_by_list(&coverage))
+			cover_by_faulting(&coverage);
 	}
-	free(reader.line);
-	fclose(reader.maps);
-	if (checked == count)
-		return 0;
-	return refuse(EFAULT, "register: %#" PRIxPTR "-%#" PRIxPTR " is not all mapped for %s",
-		      spans[checked].start, spans[checked].end, writable ? "writing" : "reading");
+	if (coverage.next != coverage.end)
+		return refuse(
+			EFAULT, "register: %#" PRIxPTR "-%#" PRIxPTR " is not all mapped for %s",
+			coverage.next->start, coverage.next->end, writable ? "writing" : "reading");
+	if (always_fault_in) {
+		coverage.next = spans;
+		cover_by_faulting(&coverage);
+	}
+	return 0;
+}
+
+/* The parent's list has been closed, and the child may be about to confine itself. */
+static void reopen_in_child(void)
+{
+	int error = errno;
+
+	pthread_mutex_init(&lock, NULL);
+	if (atomic_exchange(&list_fd, -1) >= 0)
+		replace_list();
+	errno = error;
+}
+
+CONSTRUCTOR(RANK_MEMORY) static void follow_forks(void)
+{
+	pthread_atfork(NULL, NULL, reopen_in_child);
 }

@@ -1,13 +1,40 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Whether memory is mapped, without touching it: pinning would tell hardware the same. */
+/*
+ * The kernel's list of this process's mappings. Its descriptor is kept, since the process may later
+ * leave /proc behind or run out of descriptors. Safe from any thread.
+ */
 #pragma once
 
-#include "stack/base/compiler.h"
+#include "stack/mem/span.h"
 
-struct span {
-	uintptr_t start;
-	uintptr_t end;
+struct mapping_entry {
+	struct span span;
+	bool readable;
+	bool writable;
+	bool shared;
+	uint64_t offset; /* in its file */
+	uint64_t inode;
 };
 
-/* Sorts `spans`. Returns 0; -EFAULT if a byte is not mapped with that access; or -errno. */
+/* Opens the list, if it is not open and can be. */
+void mappings_open(void);
+
+/*
+ * Shows the mappings that end above `from`, in order, while `visit` returns true. It allocates
+ * nothing, nor may `visit`. Returns false if there is no list.
+ */
+bool mappings_visit(uintptr_t from,
+		    bool (*visit)(const struct mapping_entry *mapping, void *context),
+		    void *context);
+
+/*
+ * Makes every later check fault its pages in. A program that uses userfaultfd may count on that:
+ * libfabric watches what it has registered, and never serves a fault there.
+ */
+void mappings_always_fault_in(void);
+
+/*
+ * Sorts `spans`. Returns 0, or -EFAULT if a byte is not mapped with that access. No page is
+ * touched, unless there is no list: they are then faulted in, as pinning them would.
+ */
 int mappings_check(struct span *spans, size_t count, bool writable);

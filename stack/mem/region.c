@@ -7,8 +7,9 @@
 #include <string.h>
 
 #include "stack/base/log.h"
+#include "stack/mem/backing.h"
 #include "stack/mem/dma.h"
-#include "stack/mem/guard.h"
+#include "stack/mem/fault_handler.h"
 #include "stack/mem/keys.h"
 #include "stack/mem/mappings.h"
 
@@ -79,6 +80,11 @@ static int check_layout(const struct region_layout *layout)
 	return 0;
 }
 
+static bool is_backed(const struct region_layout *layout)
+{
+	return !layout->null && layout->length && !(layout->access & IBV_ACCESS_ON_DEMAND);
+}
+
 /* Only the region's own bytes count: the rest of a first or last page may be unmapped. */
 static int check_mapped(const struct region_layout *layout)
 {
@@ -89,7 +95,7 @@ static int check_mapped(const struct region_layout *layout)
 	size_t count;
 	int error;
 
-	if (layout->null || !layout->length || layout->access & IBV_ACCESS_ON_DEMAND)
+	if (!is_backed(layout))
 		return 0;
 	if (!layout->pages)
 		return mappings_check(&range, 1, writable);
@@ -115,8 +121,11 @@ static int publish(struct pd *pd, struct region *region, struct region **publish
 	region->pd = pd;
 	spin_lock(&pd->keys->lock);
 	error = keys_add(pd->keys, region);
+	if (!error && region->backing)
+		backing_watch(region);
 	spin_unlock(&pd->keys->lock);
 	if (error) {
+		free(region->backing);
 		free(region);
 		return error;
 	}
@@ -142,6 +151,7 @@ int region_create(struct pd *pd, const struct region_layout *layout, struct regi
 	created->access = layout->access | ACCESS_LOCAL_READ;
 	created->iova = layout->access & IBV_ACCESS_ZERO_BASED ? 0 : layout->iova;
 	created->length = layout->length;
+	created->intact_length = layout->length;
 	created->start.null = layout->null;
 	if (layout->pages) {
 		created->start.pages = memcpy(created + 1, layout->pages, list_size);
@@ -149,6 +159,10 @@ int region_create(struct pd *pd, const struct region_layout *layout, struct regi
 		created->start.position = layout->offset;
 	} else {
 		created->start.position = (uintptr_t)layout->address;
+	}
+	if (is_backed(layout) && backing_create(created)) {
+		free(created);
+		return -ENOMEM;
 	}
 	guard_install();
 	error = publish(pd, created, region);
@@ -186,6 +200,11 @@ int region_revoke(struct region *region)
 	return windows ? refuse(EBUSY, "deregister: %u windows are bound to it", windows) : 0;
 }
 
+bool region_is_whole(const struct region *region)
+{
+	return backing_holds(region, region->start.position, region->length);
+}
+
 int region_pass_key(struct region *old, struct region *fresh)
 {
 	struct key_table *keys = old->pd->keys;
@@ -201,6 +220,12 @@ int region_pass_key(struct region *old, struct region *fresh)
 
 void region_free(struct region *region)
 {
+	if (region->backing) {
+		spin_lock(&region->pd->keys->lock);
+		backing_unwatch(region);
+		spin_unlock(&region->pd->keys->lock);
+		free(region->backing);
+	}
 	dma_unmap(region);
 	region->pd->users--;
 	free(region);

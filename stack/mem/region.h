@@ -18,6 +18,7 @@
 /* Every region has this and no window does, so an lkey cannot name a window. */
 #define ACCESS_LOCAL_READ (1U << 31)
 
+struct backing;
 struct key_table;
 
 struct pd {
@@ -64,18 +65,24 @@ struct region {
 	uint32_t bound_qpn; /* of a type 2 window */
 	struct pd *pd;
 	uint64_t iova;
-	uint64_t length;
+	/*
+	 * `length`, until a page is first at risk; from then on 0. The data path checks its bounds
+	 * against this, so only a region that may have lost pages is asked which: see backing.h.
+	 */
+	_Atomic uint64_t intact_length;
 	struct cursor start;
 	enum region_kind kind;
-	struct region *parent; /* the region that a window is bound to */
-	uint64_t dma_address;  /* where a NIC finds the first byte, or 0: see dma.h */
-	atomic_uint windows;   /* bound to this region */
+	uint64_t length;
+	struct backing *backing; /* or NULL */
+	struct region *parent;	 /* the region that a window is bound to */
+	uint64_t dma_address;	 /* where a NIC finds the first byte, or 0: see dma.h */
+	atomic_uint windows;	 /* bound to this region */
 };
 
 /* A bind, as a work request carries it. */
 struct window_bind {
 	uint32_t window_key; /* any key that the window has had */
-	uint32_t new_key;
+	uint32_t new_key;    /* only its low byte counts */
 	uint32_t region_key;
 	unsigned int access;
 	uint64_t address;
@@ -92,6 +99,9 @@ int window_create(struct pd *pd, enum region_kind kind, struct region **window);
  */
 int region_revoke(struct region *region);
 void region_free(struct region *region);
+
+/* Whether none of its memory has been unmapped. */
+bool region_is_whole(const struct region *region);
 
 /* For re-registration: the two regions exchange keys. -EBUSY if windows are bound to `old`. */
 int region_pass_key(struct region *old, struct region *fresh);

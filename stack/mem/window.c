@@ -7,6 +7,15 @@
 #define ACCESS_REMOTE_CHANGE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define ACCESS_REMOTE (ACCESS_REMOTE_CHANGE | IBV_ACCESS_REMOTE_READ)
 
+/* A window is intact as long as its region is. */
+static const char *resolve_bound(struct region *window, uint32_t key, uint64_t iova,
+				 uint64_t length, unsigned int access, struct cursor *cursor)
+{
+	store_relaxed(&window->intact_length,
+		      load_relaxed(&window->parent->intact_length) ? window->length : 0);
+	return region_resolve(window, key, iova, length, access, cursor);
+}
+
 const char *window_resolve(struct region *window, uint32_t qpn, uint32_t key, uint64_t iova,
 			   uint64_t length, unsigned int access, struct cursor *cursor)
 {
@@ -18,7 +27,7 @@ const char *window_resolve(struct region *window, uint32_t qpn, uint32_t key, ui
 	else if (window->kind == REGION_WINDOW_2 && window->bound_qpn != qpn)
 		cause = "the window is bound to another queue pair";
 	else
-		cause = region_resolve(window, key, iova, length, access, cursor);
+		cause = resolve_bound(window, key, iova, length, access, cursor);
 	spin_unlock(&window->lock);
 	return cause;
 }
@@ -38,8 +47,6 @@ static const char *check_window(const struct pd *pd, const struct region *window
 	if (!window || window->pd != pd || window->kind == REGION_MEMORY ||
 	    window->kind != bind->kind)
 		return "there is no window of that type in the protection domain";
-	if ((bind->new_key ^ bind->window_key) >> 8)
-		return "the new key may differ only in its low byte";
 	if (window->kind == REGION_WINDOW_2 && window->parent)
 		return "a type 2 window must be invalidated first";
 	if (window->kind == REGION_WINDOW_2 && !bind->length)
@@ -88,7 +95,8 @@ static int bind_locked(const struct pd *pd, uint32_t qpn, const struct window_bi
 		return -EINVAL;
 	spin_lock(&window->lock);
 	set_parent(window, region);
-	store_relaxed(&window->key, bind->new_key);
+	store_relaxed(&window->key,
+		      (bind->window_key & ~KEY_LOW_BYTE) | (bind->new_key & KEY_LOW_BYTE));
 	window->access = bind->access & ACCESS_REMOTE;
 	window->bound_qpn = qpn;
 	window->iova = bind->access & IBV_ACCESS_ZERO_BASED ? 0 : bind->address;

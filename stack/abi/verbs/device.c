@@ -6,6 +6,7 @@
 
 #include "stack/abi/verbs/objects.h"
 #include "stack/base/thread.h"
+#include "stack/mem/mappings.h"
 #include "stack/net/port.h"
 
 static struct {
@@ -117,6 +118,8 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	list_append(&contexts, &context->node);
 	registry_unlock();
 	port_on_event(raise_port_event);
+	/* Registration will need it, perhaps after a chroot(). */
+	mappings_open();
 	return verbs;
 }
 

@@ -181,6 +181,10 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 		error = refuse(EINVAL, "re-register: access is given, but flags do not change it");
 	else if (!pd || pd->context != mr->context)
 		error = refuse(EINVAL, "re-register: pd is not of the region's context");
+	else if (!(flags & IBV_REREG_MR_CHANGE_TRANSLATION) && !region_is_whole(mr_of(mr)->region))
+		error = refuse(
+			EFAULT,
+			"re-register: its memory was freed or unmapped, so it needs a new range");
 	else
 		error = replace(mr_of(mr), pd, &layout);
 	return as_errno(error) ? IBV_REREG_MR_ERR_INPUT : 0;

@@ -236,3 +236,26 @@ Test(memory, a_type_2_window_serves_one_queue_pair_until_it_is_invalidated) {
 	next_success(a.cq, IBV_WC_SEND);
 	gives(transfer(&a, IBV_WR_RDMA_READ, 16, start, key), IBV_WC_REM_ACCESS_ERR);
 }
+
+Test(memory, a_bind_chooses_only_the_low_byte_of_the_key) {
+	struct ibv_mw *mw = made(ibv_alloc_mw(pd, IBV_MW_TYPE_2));
+	uint32_t key = mw->rkey ^ 0x5a;
+	struct end a, b;
+
+	pair_create(&a, &b);
+	uint64_t start = (uintptr_t)b.buffer;
+	const uint32_t upper_bits[] = {0, b.mr->rkey & ~0xffU, ~0xffU};
+
+	for (size_t i = 0; i < 3; i++, key = ibv_inc_rkey(key)) {
+		succeeds(post(b.qp, (struct ibv_send_wr){.opcode = IBV_WR_BIND_MW,
+							 .bind_mw = {mw,
+								     upper_bits[i] | (key & 0xff),
+								     {b.mr, start, 16,
+								      IBV_ACCESS_REMOTE_READ}}}));
+		next_success(b.cq, IBV_WC_BIND_MW);
+		gives(transfer(&a, IBV_WR_RDMA_READ, 16, start, key), IBV_WC_SUCCESS);
+		succeeds(post(b.qp, (struct ibv_send_wr){.opcode = IBV_WR_LOCAL_INV,
+							 .invalidate_rkey = key}));
+		next_success(b.cq, IBV_WC_LOCAL_INV);
+	}
+}

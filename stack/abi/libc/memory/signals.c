@@ -1,36 +1,166 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The C library's calls that install signal handlers. */
+/*
+ * The C library's calls that choose a signal's action. Its own versions reach the kernel by an
+ * inner call, and would displace our fault handler, so each is made from sigaction() here.
+ */
 #include "stack/abi/libc/wrapper.h"
 
-EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *previous)
+#include "stack/abi/libc/memory/signals.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "stack/base/fork.h"
+#include "stack/mem/fault_handler.h"
+#include "stack/mem/fault_mask.h"
+
+/* A handler of one argument ignores the other two, as it does when the kernel calls it. */
+static info_handler *_Atomic handlers[NSIG];
+/* Those for which siginterrupt() has told signal() not to restart calls. */
+static atomic_bool interrupts[NSIG];
+
+/* A handler runs with another signal mask, which a guarded access in it must find out. */
+static UNINSTRUMENTED void enter_handler(int number, siginfo_t *info, void *context)
+{
+	fault_mask_run_handler(handlers[number], number, info, context);
+}
+
+/* The process whose actions `handlers` describes. A child of vfork() has others of its own. */
+static pid_t owner;
+
+static void become_owner(void)
+{
+	owner = getpid();
+}
+
+CONSTRUCTOR(RANK_ABI) static void follow_forks(void)
+{
+	become_owner();
+	pthread_atfork(NULL, NULL, become_owner);
+}
+
+static bool is_signal(int number)
+{
+	return number > 0 && number < NSIG;
+}
+
+static int pass_on(int number, const struct sigaction *action, struct sigaction *previous)
 {
 	SERVE_IF(sockets_enabled(), sockets_sigaction(number, action, previous));
 	return NEXT(sigaction)(number, action, previous);
 }
 
-/* The C library chooses the flags, and the handler is then installed again through us. */
-static sighandler_t install(sighandler_t (*function)(int, sighandler_t), int number,
-			    sighandler_t handler)
+static int change_action(int number, const struct sigaction *action, struct sigaction *previous)
 {
-	struct sigaction previous;
-	struct sigaction action;
+	struct sigaction wrapped;
+	info_handler *handler;
 
-	if (!sockets_enabled() || sigaction(number, NULL, &previous))
-		return function(number, handler);
-	if (function(number, handler) == SIG_ERR)
+	if (is_memory_fault(number))
+		return fault_handler_change(number, action, previous);
+	if (!is_signal(number))
+		return pass_on(number, action, previous);
+	handler = handlers[number];
+	if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN &&
+	    action->sa_sigaction != enter_handler && (!owner || owner == getpid())) {
+		handler = atomic_exchange(&handlers[number], action->sa_sigaction);
+		wrapped = *action;
+		wrapped.sa_sigaction = enter_handler;
+		action = &wrapped;
+	}
+	if (pass_on(number, action, previous))
+		return -1;
+	if (previous && previous->sa_sigaction == enter_handler)
+		previous->sa_sigaction = handler;
+	return 0;
+}
+
+EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *previous)
+{
+	return change_action(number, action, previous);
+}
+
+EXPORT __typeof__(sigaction) __sigaction __THROW __attribute__((alias("sigaction")));
+
+static sighandler_t install(int number, sighandler_t handler, int flags, bool masks_itself)
+{
+	struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
+	struct sigaction previous;
+
+	if (handler == SIG_ERR) {
+		errno = EINVAL;
 		return SIG_ERR;
-	NEXT(sigaction)(number, NULL, &action);
-	sigaction(number, &action, NULL);
-	return previous.sa_handler;
+	}
+	if (masks_itself)
+		sigaddset(&action.sa_mask, number);
+	return change_action(number, &action, &previous) ? SIG_ERR : previous.sa_handler;
 }
 
 EXPORT sighandler_t signal(int number, sighandler_t handler)
 {
-	return install(NEXT(signal), number, handler);
+	return install(number, handler, is_signal(number) && interrupts[number] ? 0 : SA_RESTART,
+		       true);
 }
+
+ALSO_NAMED(ssignal, signal);
+EXPORT __typeof__(signal) bsd_signal __THROW __attribute__((alias("signal")));
 
 /* What signal() means to a program built for strict ISO C. */
 EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler)
 {
-	return install(NEXT(__sysv_signal), number, handler);
+	return install(number, handler, (int)(SA_RESETHAND | SA_NODEFER), false);
+}
+
+ALSO_NAMED(sysv_signal, __sysv_signal);
+
+EXPORT int sigignore(int number)
+{
+	return install(number, SIG_IGN, 0, false) == SIG_ERR ? -1 : 0;
+}
+
+EXPORT int siginterrupt(int number, int interrupt)
+{
+	struct sigaction action;
+
+	if (change_action(number, NULL, &action))
+		return -1;
+	interrupts[number] = interrupt;
+	action.sa_flags = interrupt ? action.sa_flags & ~SA_RESTART : action.sa_flags | SA_RESTART;
+	return change_action(number, &action, NULL);
+}
+
+EXPORT sighandler_t sigset(int number, sighandler_t disposition)
+{
+	struct sigaction wanted = {.sa_handler = disposition};
+	bool holds = disposition == SIG_HOLD;
+	struct sigaction previous;
+	sigset_t before;
+	sigset_t just;
+
+	sigemptyset(&just);
+	if (sigaddset(&just, number) || change_action(number, holds ? NULL : &wanted, &previous) ||
+	    sigprocmask(holds ? SIG_BLOCK : SIG_UNBLOCK, &just, &before))
+		return SIG_ERR;
+	return sigismember(&before, number) ? SIG_HOLD : previous.sa_handler;
+}
+
+long fault_sigaction_syscall(int number, const struct kernel_sigaction *action,
+			     struct kernel_sigaction *previous)
+{
+	struct sigaction wanted = {0};
+	struct sigaction before;
+
+	if (action) {
+		wanted.sa_handler = action->handler;
+		wanted.sa_flags = (int)action->flags;
+		wanted.sa_restorer = action->restorer;
+		memcpy(&wanted.sa_mask, &action->mask, sizeof(action->mask));
+	}
+	if (fault_handler_change(number, action ? &wanted : NULL, &before))
+		return -1;
+	if (previous) {
+		*previous = (struct kernel_sigaction){
+			before.sa_handler, (unsigned int)before.sa_flags, before.sa_restorer, 0};
+		memcpy(&previous->mask, &before.sa_mask, sizeof(previous->mask));
+	}
+	return 0;
 }

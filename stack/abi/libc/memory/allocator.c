@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The C library's malloc gives pages back by inner calls that no wrapper sees, so they are worked
+ * out around free() and realloc(). Other allocators call the wrappers in pages.c.
+ *
+ * A block whose pages stay with the allocator stays reachable, as it would on a card. Registration
+ * caches depend on that: they use its key again when malloc() hands the block out again.
+ */
+#include "stack/abi/libc/wrapper.h"
+
+#include <gnu/libc-version.h>
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "stack/abi/libc/memory/pages.h"
+#include "stack/base/fork.h"
+#include "stack/mem/guard.h"
+
+/* The two words before each block. */
+struct chunk_header {
+	size_t into_mapping; /* if it has a mapping of its own */
+	size_t size_and_flags;
+};
+
+#define CHUNK_OWN_MAPPING 2
+#define CHUNK_IN_THREAD_HEAP 4
+#define CHUNK_FLAGS 7
+
+/* The arenas of later threads are made of aligned heaps, each of which starts with this. */
+struct thread_heap {
+	void *arena;
+	void *previous;
+	size_t size;
+};
+
+#define THREAD_HEAP_MAX ((size_t)64 << 20)
+/* Smaller blocks seldom shrink a heap, and are too common to pay for a look at it. */
+#define THREAD_HEAP_BLOCK_MIN 4096
+#define POINTER_TAG_SHIFT 56
+
+/* The ends of the heaps before a call. */
+struct heap_ends {
+	struct page_loss loss;
+	uintptr_t program_break;
+	uintptr_t thread_heap; /* or 0 */
+	struct thread_heap before;
+};
+
+static void (*_Atomic next_free)(void *block);
+static bool is_c_library;
+
+CONSTRUCTOR(RANK_ABI) static void see_who_allocates(void)
+{
+	Dl_info allocator;
+	Dl_info library;
+
+	is_c_library = dladdr((void *)NEXT(free), &allocator) &&
+		       dladdr((void *)NEXT(gnu_get_libc_version), &library) &&
+		       allocator.dli_fbase == library.dli_fbase;
+}
+
+/* With memory tagging, only the allocator can read a header. */
+static bool is_watched(const void *block)
+{
+	return unlikely(backing_any()) && is_c_library && block &&
+	       !((uintptr_t)block >> POINTER_TAG_SHIFT);
+}
+
+static UNINSTRUMENTED struct chunk_header header_of(const void *block)
+{
+	return ((const struct chunk_header *)block)[-1];
+}
+
+static struct span mapping_of(const void *block)
+{
+	struct chunk_header header = header_of(block);
+	uintptr_t chunk = (uintptr_t)block - sizeof(header);
+
+	return (struct span){chunk - header.into_mapping,
+			     chunk + (header.size_and_flags & ~(size_t)CHUNK_FLAGS)};
+}
+
+static NOINLINE void note_thread_heap(struct heap_ends *ends, uintptr_t block)
+{
+	uintptr_t heap = block & -THREAD_HEAP_MAX;
+
+	/* With huge pages, heaps have another size, and this may be anything. */
+	if (guarded_copy(&ends->before, (void *)heap, sizeof(ends->before)) &&
+	    ends->before.size <= THREAD_HEAP_MAX && ends->before.size > block - heap &&
+	    ends->before.size % getpagesize() == 0)
+		ends->thread_heap = heap;
+}
+
+static NOINLINE void settle_thread_heap(const struct heap_ends *ends)
+{
+	struct thread_heap after;
+
+	if (!guarded_copy(&after, (void *)ends->thread_heap, sizeof(after)) ||
+	    after.arena != ends->before.arena)
+		after.size = 0;
+	if (after.size < ends->before.size)
+		unmapping_end(&ends->loss, pages_between(ends->thread_heap + after.size,
+							 ends->thread_heap + ends->before.size));
+}
+
+static ALWAYS_INLINE void note_heaps(struct heap_ends *ends, const void *block)
+{
+	size_t size_and_flags = header_of(block).size_and_flags;
+
+	ends->loss = page_loss_unforeseen();
+	ends->program_break = program_break();
+	ends->thread_heap = 0;
+	if (size_and_flags & CHUNK_IN_THREAD_HEAP && size_and_flags >= THREAD_HEAP_BLOCK_MIN)
+		note_thread_heap(ends, (uintptr_t)block);
+}
+
+static ALWAYS_INLINE void settle_heaps(const struct heap_ends *ends)
+{
+	uintptr_t now = program_break();
+
+	if (unlikely(now < ends->program_break))
+		unmapping_end(&ends->loss, pages_between(now, ends->program_break));
+	if (ends->thread_heap)
+		settle_thread_heap(ends);
+}
+
+static NOINLINE void free_mapping(void *block)
+{
+	struct page_loss loss = unmapping_begin(mapping_of(block));
+
+	NEXT(free)(block);
+	unmapping_end(&loss, loss.closed);
+}
+
+static NOINLINE void free_watched(void *block)
+{
+	struct heap_ends ends;
+
+	if (header_of(block).size_and_flags & CHUNK_OWN_MAPPING) {
+		free_mapping(block);
+		return;
+	}
+	note_heaps(&ends, block);
+	NEXT(free)(block);
+	settle_heaps(&ends);
+}
+
+/* dlsym() may itself free the text of an earlier error, which is then let go. */
+static COLD void free_first(void *block)
+{
+	static THREAD_LOCAL volatile bool looking;
+
+	if (looking)
+		return;
+	looking = true;
+	store_relaxed(&next_free, NEXT(free));
+	looking = false;
+	load_relaxed (&next_free)(block);
+}
+
+EXPORT void free(void *block)
+{
+	void (*next)(void *block) = load_relaxed(&next_free);
+
+	if (unlikely(!next))
+		free_first(block);
+	else if (is_watched(block))
+		free_watched(block);
+	else
+		next(block);
+}
+
+static void *resize_mapping(void *block, size_t size)
+{
+	struct span mapping = mapping_of(block);
+	uintptr_t address = (uintptr_t)block;
+	size_t length =
+		size > PTRDIFF_MAX ? mapping.end - mapping.start : address - mapping.start + size;
+	struct page_loss loss =
+		unmapping_begin(size ? pages_lost_by_resizing(mapping, length) : mapping);
+	void *resized = NEXT(realloc)(block, size);
+
+	if ((uintptr_t)resized == address)
+		mapping.start = mapping_of(resized).end;
+	unmapping_end(&loss, !resized && size ? NO_SPAN : mapping);
+	return resized;
+}
+
+EXPORT void *realloc(void *block, size_t size)
+{
+	struct heap_ends ends;
+	void *resized;
+
+	if (!is_watched(block))
+		return NEXT(realloc)(block, size);
+	if (header_of(block).size_and_flags & CHUNK_OWN_MAPPING)
+		return resize_mapping(block, size);
+	note_heaps(&ends, block);
+	resized = NEXT(realloc)(block, size);
+	settle_heaps(&ends);
+	return resized;
+}
+
+EXPORT int malloc_trim(size_t spare)
+{
+	struct heap_ends ends = {.loss = page_loss_unforeseen(), .program_break = program_break()};
+	int result = NEXT(malloc_trim)(spare);
+
+	settle_heaps(&ends);
+	return result;
+}

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The C library's calls that read, change or pass on a thread's signal mask: see mem/fault_mask.h.
+ */
+#include "stack/abi/libc/wrapper.h"
+
+#include <pthread.h>
+#include <setjmp.h>
+#include <threads.h>
+#include <unistd.h>
+
+#include "stack/mem/fault_mask.h"
+
+/* The old calls are wrapped for the programs that still make them. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+#define WITH_TRUE_MASK(name, parameters, ...)                                                      \
+	EXPORT int name parameters                                                                 \
+	{                                                                                          \
+		fault_mask_restore();                                                              \
+		return NEXT(name)(__VA_ARGS__);                                                    \
+	}
+
+#define JUMP(name)                                                                                 \
+	EXPORT UNINSTRUMENTED void name(struct __jmp_buf_tag place[1], int value)                  \
+	{                                                                                          \
+		if (place->__mask_was_saved)                                                       \
+			fault_mask_restore();                                                      \
+		NEXT(name)(place, value);                                                          \
+		__builtin_unreachable();                                                           \
+	}
+
+/* A thread that never blocks faults need not look at its mask again after each change. */
+static void before_change(int how, const sigset_t *signals)
+{
+	if (guard_state.unblocked ||
+	    (signals && how != SIG_UNBLOCK &&
+	     (sigismember(signals, SIGSEGV) || sigismember(signals, SIGBUS))))
+		fault_mask_restore();
+}
+
+EXPORT int pthread_sigmask(int how, const sigset_t *signals, sigset_t *before)
+{
+	before_change(how, signals);
+	return NEXT(pthread_sigmask)(how, signals, before);
+}
+
+EXPORT int sigprocmask(int how, const sigset_t *signals, sigset_t *before)
+{
+	before_change(how, signals);
+	return NEXT(sigprocmask)(how, signals, before);
+}
+
+EXPORT int setcontext(const ucontext_t *next)
+{
+	before_change(SIG_SETMASK, &next->uc_sigmask);
+	return NEXT(setcontext)(next);
+}
+
+WITH_TRUE_MASK(sigblock, (int signals), signals)
+WITH_TRUE_MASK(sigsetmask, (int signals), signals)
+WITH_TRUE_MASK(sighold, (int number), number)
+WITH_TRUE_MASK(sigrelse, (int number), number)
+WITH_TRUE_MASK(sigsuspend, (const sigset_t *signals), signals)
+WITH_TRUE_MASK(pthread_create,
+	       (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *),
+		void *argument),
+	       thread, attributes, run, argument)
+WITH_TRUE_MASK(thrd_create, (thrd_t * thread, thrd_start_t run, void *argument), thread, run,
+	       argument)
+
+_Noreturn void __longjmp_chk(struct __jmp_buf_tag place[1], int value);
+
+JUMP(longjmp)
+JUMP(_longjmp)
+JUMP(siglongjmp)
+JUMP(__longjmp_chk)
+
+/* For contexts.S. */
+void *before_sigsetjmp(const void *place, int saves_mask);
+void *before_getcontext(void);
+void *before_vfork(void);
+void *before_swapcontext(const ucontext_t *saved, const ucontext_t *next);
+
+UNINSTRUMENTED void *before_sigsetjmp(const void *place UNUSED, int saves_mask)
+{
+	if (saves_mask)
+		before_change(SIG_BLOCK, NULL);
+	return (void *)NEXT(__sigsetjmp);
+}
+
+void *before_getcontext(void)
+{
+	before_change(SIG_BLOCK, NULL);
+	return (void *)NEXT(getcontext);
+}
+
+void *before_swapcontext(const ucontext_t *saved UNUSED, const ucontext_t *next)
+{
+	before_change(SIG_SETMASK, &next->uc_sigmask);
+	return (void *)NEXT(swapcontext);
+}
+
+void *before_vfork(void)
+{
+	fault_mask_restore();
+	return (void *)NEXT(vfork);
+}

@@ -1,0 +1,345 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The C library's calls that unmap or replace pages, which regions must then lose. */
+#include "stack/abi/libc/wrapper.h"
+
+#include "stack/abi/libc/memory/pages.h"
+
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+
+#include "stack/mem/mappings.h"
+
+#ifndef MADV_DONTNEED_LOCKED
+#define MADV_DONTNEED_LOCKED 24
+#endif
+
+/*
+ * UCX, libfabric and Open MPI find munmap() and its kin by dlsym(), and patch their code, so as to
+ * see the calls that malloc makes inside the C library. They must find that library's, not ours.
+ * Programs are linked to these names at its first version, and dlsym() passes over a definition
+ * that has only a version and is not the default.
+ */
+#if defined(__x86_64__)
+#define FIRST_VERSION "GLIBC_2.2.5"
+#else
+#define FIRST_VERSION "GLIBC_2.17"
+#endif
+
+#if __has_attribute(symver)
+#define LINKED_ONLY(name)                                                                          \
+	EXPORT __attribute__((symver(#name "@" FIRST_VERSION))) __typeof__(name) watched_##name
+#else
+#define LINKED_ONLY(name)                                                                          \
+	__asm__(".symver watched_" #name ", " #name "@" FIRST_VERSION);                            \
+	EXPORT __typeof__(name) watched_##name
+#endif
+
+LINKED_ONLY(munmap);
+LINKED_ONLY(mremap);
+LINKED_ONLY(madvise);
+LINKED_ONLY(shmat);
+LINKED_ONLY(shmdt);
+LINKED_ONLY(brk);
+LINKED_ONLY(sbrk);
+
+/* A call that came by syscall() must not reach a patched function, which may have made it. */
+enum call_route {
+	BY_FUNCTION,
+	BY_NUMBER,
+};
+
+#define PASS_ON(route, name, ...)                                                                  \
+	((route) == BY_FUNCTION ? (long)NEXT(name)(__VA_ARGS__)                                    \
+				: NEXT(syscall)(SYS_##name, __VA_ARGS__))
+
+/* None if the kernel will refuse the range. */
+static struct span pages_at(const void *address, size_t length)
+{
+	uintptr_t start = (uintptr_t)address;
+
+	return start % getpagesize() ? NO_SPAN : pages_between(start, start + length);
+}
+
+/*
+ * A new mapping's pages are not those of any region, even where the old ones went unseen: inside
+ * the C library or the loader, or by an inline system call.
+ */
+static long end_mapping(const struct page_loss *loss, long address, size_t length)
+{
+	unmapping_end(loss, address == -1 ? NO_SPAN : pages_at((void *)address, length));
+	return address;
+}
+
+static long map(enum call_route route, void *address, size_t length, int protection, int flags,
+		int fd, off_t offset)
+{
+	bool replaces = flags & MAP_FIXED && !(flags & MAP_FIXED_NOREPLACE);
+	struct page_loss loss = unmapping_begin(replaces ? pages_at(address, length) : NO_SPAN);
+
+	return end_mapping(&loss,
+			   PASS_ON(route, mmap, address, length, protection, flags, fd, offset),
+			   length);
+}
+
+static long unmap(enum call_route route, void *address, size_t length)
+{
+	struct page_loss loss = unmapping_begin(pages_at(address, length));
+	long result = PASS_ON(route, munmap, address, length);
+
+	unmapping_end(&loss, result ? NO_SPAN : loss.closed);
+	return result;
+}
+
+static bool is_vacant(struct span span)
+{
+	int error = errno;
+	size_t length = span.end - span.start;
+	long trial = NEXT(syscall)(SYS_mmap, span.start, length, PROT_NONE,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0L);
+
+	if (trial != -1)
+		NEXT(syscall)(SYS_munmap, trial, length);
+	errno = error;
+	return (uintptr_t)trial == span.start;
+}
+
+struct span pages_lost_by_resizing(struct span mapping, size_t new_length)
+{
+	uintptr_t new_end = align_up(mapping.start + new_length, getpagesize());
+
+	if (new_end < mapping.start)
+		return NO_SPAN;
+	if (new_end <= mapping.end)
+		return (struct span){new_end, mapping.end};
+	return backing_overlaps(mapping) && !is_vacant((struct span){mapping.end, new_end})
+		       ? mapping
+		       : NO_SPAN;
+}
+
+static struct span pages_lost_by_remapping(struct span old, size_t new_length, int flags)
+{
+	if (span_empty(old) || !new_length)
+		return NO_SPAN;
+	if (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP))
+		return old;
+	if (flags & MREMAP_MAYMOVE || new_length < old.end - old.start)
+		return pages_lost_by_resizing(old, new_length);
+	return NO_SPAN;
+}
+
+static long remap(enum call_route route, void *address, size_t length, size_t new_length, int flags,
+		  void *target)
+{
+	struct span old = pages_at(address, length);
+	struct page_loss from = unmapping_begin(pages_lost_by_remapping(old, new_length, flags));
+	struct page_loss to =
+		unmapping_begin(flags & MREMAP_FIXED ? pages_at(target, new_length) : NO_SPAN);
+	long result = PASS_ON(route, mremap, address, length, new_length, flags, target);
+
+	if (result == (long)address) {
+		unmapping_end(&from, pages_between(old.start + new_length, old.end));
+		unmapping_end(&to, pages_between(old.end, old.start + new_length));
+		return result;
+	}
+	unmapping_end(&from, result == -1 ? NO_SPAN : old);
+	return end_mapping(&to, result, new_length);
+}
+
+/* Narrows a span to its first run of private mappings, if there is a list to tell them by. */
+static bool narrow_to_private(const struct mapping_entry *mapping, void *context)
+{
+	struct span *span = context;
+
+	if (mapping->shared && mapping->span.start <= span->start)
+		span->start = mapping->span.end;
+	else if (mapping->shared)
+		span->end = MIN(span->end, mapping->span.start);
+	return mapping->span.end < span->end;
+}
+
+static long discard(enum call_route route, struct span pages, int advice)
+{
+	struct page_loss loss = unmapping_begin(pages);
+	long result = PASS_ON(route, madvise, (void *)pages.start, pages.end - pages.start, advice);
+
+	/* With ENOMEM, it has still been applied to what is mapped. */
+	unmapping_end(&loss, result && errno != ENOMEM ? NO_SPAN : loss.closed);
+	return result;
+}
+
+/*
+ * Allocators give pages back like this. MADV_DONTNEED leaves a shared mapping the pages that it
+ * had. MADV_FREE would leave a card's pinned pages in place, so it takes none here either.
+ */
+static long advise(enum call_route route, void *address, size_t length, int advice)
+{
+	struct span rest = pages_at(address, length);
+
+	if (advice == MADV_REMOVE && !span_empty(rest))
+		return discard(route, rest, advice);
+	while ((advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED) &&
+	       backing_overlaps(rest)) {
+		struct span run = rest;
+
+		mappings_visit(run.start, narrow_to_private, &run);
+		if (!span_empty(run))
+			discard(route, run, advice);
+		rest.start = run.end;
+	}
+	return PASS_ON(route, madvise, address, length, advice);
+}
+
+static long attach_segment(enum call_route route, int id, const void *address, int flags)
+{
+	uintptr_t start = (uintptr_t)address & (flags & SHM_RND ? -(uintptr_t)SHMLBA : UINTPTR_MAX);
+	struct shmid_ds segment;
+	size_t length = shmctl(id, IPC_STAT, &segment) ? 0 : segment.shm_segsz;
+	struct page_loss loss = unmapping_begin(
+		flags & SHM_REMAP && start ? pages_at((void *)start, length) : NO_SPAN);
+
+	return end_mapping(&loss, PASS_ON(route, shmat, id, address, flags), length);
+}
+
+struct segment_search {
+	struct span found;
+	uint64_t inode;
+};
+
+/* mprotect() may have split the attachment into several mappings. */
+static bool extend_segment(const struct mapping_entry *mapping, void *context)
+{
+	struct segment_search *search = context;
+
+	if (!mapping->shared || mapping->span.start != search->found.end ||
+	    mapping->offset != mapping->span.start - search->found.start ||
+	    (!span_empty(search->found) && mapping->inode != search->inode))
+		return false;
+	search->found.end = mapping->span.end;
+	search->inode = mapping->inode;
+	return true;
+}
+
+static long detach_segment(enum call_route route, const void *address)
+{
+	struct segment_search search = {.found = {(uintptr_t)address, (uintptr_t)address}};
+
+	mappings_visit((uintptr_t)address, extend_segment, &search);
+	struct page_loss loss = unmapping_begin(search.found);
+	long result = PASS_ON(route, shmdt, address);
+
+	unmapping_end(&loss, result ? NO_SPAN : loss.closed);
+	return result;
+}
+
+/* The kernel ignores a break that it does not like, so only the outcome tells what went. */
+static long set_break_by_number(long address)
+{
+	struct page_loss loss = page_loss_unforeseen();
+	long before = NEXT(syscall)(SYS_brk, 0L);
+	long after = NEXT(syscall)(SYS_brk, address);
+
+	unmapping_end(&loss, pages_between(after, before));
+	return after;
+}
+
+/* Sanitizers chain to this by dlsym(), and the caches lose nothing by patching ours. */
+EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+	if (!backing_any())
+		return NEXT(mmap)(address, length, protection, flags, fd, offset);
+	return (void *)map(BY_FUNCTION, address, length, protection, flags, fd, offset);
+}
+
+ALSO_NAMED(mmap64, mmap);
+
+int watched_munmap(void *address, size_t length)
+{
+	return backing_any() ? (int)unmap(BY_FUNCTION, address, length)
+			     : NEXT(munmap)(address, length);
+}
+
+void *watched_mremap(void *address, size_t length, size_t new_length, int flags, ...)
+{
+	va_list arguments;
+	void *target;
+
+	va_start(arguments, flags);
+	target = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ? va_arg(arguments, void *) : NULL;
+	va_end(arguments);
+	if (!backing_any())
+		return NEXT(mremap)(address, length, new_length, flags, target);
+	return (void *)remap(BY_FUNCTION, address, length, new_length, flags, target);
+}
+
+int watched_madvise(void *address, size_t length, int advice)
+{
+	return backing_any() ? (int)advise(BY_FUNCTION, address, length, advice)
+			     : NEXT(madvise)(address, length, advice);
+}
+
+void *watched_shmat(int id, const void *address, int flags)
+{
+	return backing_any() ? (void *)attach_segment(BY_FUNCTION, id, address, flags)
+			     : NEXT(shmat)(id, address, flags);
+}
+
+int watched_shmdt(const void *address)
+{
+	return backing_any() ? (int)detach_segment(BY_FUNCTION, address) : NEXT(shmdt)(address);
+}
+
+int watched_brk(void *address)
+{
+	struct page_loss loss = page_loss_unforeseen();
+	uintptr_t before = program_break();
+	int result = NEXT(brk)(address);
+
+	if (backing_any())
+		unmapping_end(&loss, pages_between(program_break(), before));
+	return result;
+}
+
+void *watched_sbrk(intptr_t increment)
+{
+	struct page_loss loss = page_loss_unforeseen();
+	uintptr_t before = program_break();
+	void *result = NEXT(sbrk)(increment);
+
+	if (backing_any())
+		unmapping_end(&loss, pages_between(program_break(), before));
+	return result;
+}
+
+bool is_unmapping_syscall(long number)
+{
+	return number == SYS_mmap || number == SYS_munmap || number == SYS_mremap ||
+	       number == SYS_madvise || number == SYS_shmat || number == SYS_shmdt ||
+	       number == SYS_brk;
+}
+
+long unmapping_syscall(long number, const long arguments[6])
+{
+	void *address = (void *)arguments[0];
+
+	switch (number) {
+	case SYS_mmap:
+		return map(BY_NUMBER, address, arguments[1], (int)arguments[2], (int)arguments[3],
+			   (int)arguments[4], arguments[5]);
+	case SYS_munmap:
+		return unmap(BY_NUMBER, address, arguments[1]);
+	case SYS_mremap:
+		return remap(BY_NUMBER, address, arguments[1], arguments[2], (int)arguments[3],
+			     (void *)arguments[4]);
+	case SYS_madvise:
+		return advise(BY_NUMBER, address, arguments[1], (int)arguments[2]);
+	case SYS_shmat:
+		return attach_segment(BY_NUMBER, (int)arguments[0], (void *)arguments[1],
+				      (int)arguments[2]);
+	case SYS_shmdt:
+		return detach_segment(BY_NUMBER, address);
+	default:
+		return set_break_by_number(arguments[0]);
+	}
+}

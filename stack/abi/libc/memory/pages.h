@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the wrappers that see pages come and go have in common. */
+#pragma once
+
+#include <sys/types.h>
+#include <unistd.h>
+
+#include "stack/adapter/unmapping.h"
+
+/* The C library's record of the program break. */
+extern void *__curbrk;
+
+static inline uintptr_t program_break(void)
+{
+	return (uintptr_t)__atomic_load_n(&__curbrk, __ATOMIC_RELAXED);
+}
+
+/* The pages that go when the end of some memory moves down from `end` to `start`. */
+static inline struct span pages_between(uintptr_t start, uintptr_t end)
+{
+	return (struct span){align_up(start, getpagesize()), align_up(end, getpagesize())};
+}
+
+/*
+ * The pages that should go when a mapping that is free to move gets a new length: its tail, or all
+ * of it if there is no room to grow.
+ */
+struct span pages_lost_by_resizing(struct span mapping, size_t new_length);
+
+/* Whether a system call can unmap. If so, unmapping_syscall() makes it as syscall() would. */
+bool is_unmapping_syscall(long number);
+long unmapping_syscall(long number, const long arguments[6]);

@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Frees registered blocks in several ways, and prints what their old keys then reach. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <err.h>
+#include <infiniband/verbs.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "test/lab/masks.h"
+
+#define MIB ((size_t)1 << 20)
+#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ)
+
+static struct ibv_pd *pd;
+static struct ibv_cq *cq;
+static struct ibv_qp *qp;
+static struct ibv_mr *landing;
+
+static void *need(void *object, const char *what)
+{
+	if (!object)
+		err(1, "%s", what);
+	return object;
+}
+
+/* The queue pair is its own peer. */
+static void connect_anew(void)
+{
+	struct ibv_qp_attr attributes = {
+		.port_num = 1,
+		.qp_access_flags = ACCESS,
+		.path_mtu = IBV_MTU_1024,
+		.dest_qp_num = qp->qp_num,
+		.max_rd_atomic = 1,
+		.max_dest_rd_atomic = 1,
+		.timeout = 18,
+		.retry_cnt = 7,
+		.ah_attr = {.is_global = 1, .port_num = 1, .grh.hop_limit = 1},
+	};
+
+	ibv_query_gid(pd->context, 1, 0, &attributes.ah_attr.grh.dgid);
+	ibv_modify_qp(qp, &attributes, IBV_QP_STATE);
+	while (attributes.qp_state++ < IBV_QPS_RTS)
+		if (ibv_modify_qp(qp, &attributes, mask_to_reach(IBV_QPT_RC, attributes.qp_state)))
+			err(1, "modify");
+}
+
+static void report(const char *what, const struct ibv_mr *mr, size_t offset)
+{
+	struct ibv_sge sge = {(uintptr_t)landing->addr, 8, landing->lkey};
+	struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_READ,
+				      .send_flags = IBV_SEND_SIGNALED,
+				      .sg_list = &sge,
+				      .num_sge = 1,
+				      .wr.rdma = {(uintptr_t)mr->addr + offset, mr->rkey}};
+	struct ibv_send_wr *bad;
+	struct ibv_wc completion;
+
+	if (ibv_post_send(qp, &request, &bad))
+		err(1, "post");
+	while (!ibv_poll_cq(cq, 1, &completion))
+		;
+	printf("%s: %s\n", what, completion.status ? "refused" : "reached");
+	if (completion.status)
+		connect_anew();
+}
+
+/* Only a key's check can then refuse. It is a bare system call, lest the stack learn from it. */
+static void refill(const struct ibv_mr *mr, size_t offset)
+{
+	static void *(*map)(void *, size_t, int, int, int, off_t);
+	uintptr_t page = ((uintptr_t)mr->addr + offset) & -(uintptr_t)getpagesize();
+
+	if (!map)
+		map = need(dlsym(dlopen("libc.so.6", RTLD_LAZY), "mmap"), "mmap");
+	map((void *)page, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+}
+
+static void report_refilled(const char *what, const struct ibv_mr *mr, size_t offset)
+{
+	refill(mr, offset);
+	report(what, mr, offset);
+}
+
+static struct ibv_mr *registered_block(size_t size)
+{
+	return need(ibv_reg_mr(pd, need(malloc(size), "malloc"), size, ACCESS), "register");
+}
+
+static void large(void)
+{
+	struct ibv_mr *mr = registered_block(64 * MIB);
+
+	report("live", mr, MIB);
+	free(mr->addr);
+	report_refilled("freed", mr, MIB);
+}
+
+static void small(void)
+{
+	struct ibv_mr *mr = registered_block(200);
+	uintptr_t address = (uintptr_t)mr->addr;
+	void *volatile again;
+
+	free(mr->addr);
+	again = malloc(200);
+	if ((uintptr_t)again != address)
+		errx(1, "the allocator did not keep the block");
+	report("handed out again", mr, 0);
+	free(again);
+}
+
+static void resized(void)
+{
+	struct ibv_mr *mr = registered_block(64 * MIB);
+	volatile size_t too_much = SIZE_MAX / 4;
+	void *block = mr->addr;
+
+	if (realloc(block, too_much))
+		errx(1, "the allocator has no limit");
+	report("not resized", mr, 63 * MIB);
+	block = need(realloc(mr->addr, 40 * MIB), "shrink");
+	block = need(realloc(block, 50 * MIB), "grow");
+	report("head", mr, 40 * MIB - 8);
+	report("tail", mr, 41 * MIB);
+	refill(mr, 51 * MIB);
+	block = need(realloc(block, 100 * MIB), "move");
+	report_refilled("moved", mr, 0);
+	free(block);
+}
+
+/* One region over two blocks at the top of a heap, which shrinks when the upper one is freed. */
+static void *trim(void *argument)
+{
+	void *volatile room = malloc(MIB);
+	char *lower = need(malloc(MIB), "malloc");
+	char *upper = need(malloc(4 * MIB), "malloc");
+	void *volatile again;
+	struct ibv_mr *mr;
+
+	/* The stack's own blocks go there, and not on top. */
+	free(room);
+	mr = need(ibv_reg_mr(pd, lower, upper + 4 * MIB - lower, ACCESS), "register");
+	free(upper);
+	again = malloc(4 * MIB);
+	report("neighbour", mr, MIB - 8);
+	report("trimmed", mr, 4 * MIB);
+	free(again);
+	return argument;
+}
+
+static void trimmed(void)
+{
+	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+	trim(NULL);
+}
+
+static void trimmed_in_thread(void)
+{
+	pthread_t thread;
+
+	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+	pthread_create(&thread, NULL, trim, NULL);
+	pthread_join(thread, NULL);
+}
+
+static void replaced(void)
+{
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+	void *pages = mmap(NULL, MIB, PROT_READ | PROT_WRITE, flags, -1, 0);
+	struct ibv_mr *mr = need(ibv_reg_mr(pd, pages, MIB, ACCESS), "register");
+
+	mmap(pages, 1, PROT_READ, flags | MAP_FIXED, -1, 0);
+	report("replaced", mr, 0);
+	report("rest", mr, MIB - 8);
+	mprotect(pages, MIB, PROT_NONE);
+	report("protected", mr, MIB - 8);
+}
+
+int main(int count, char **words)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} stories[] = {{"large", large},
+		       {"small", small},
+		       {"resized", resized},
+		       {"trimmed", trimmed},
+		       {"trimmed_in_thread", trimmed_in_thread},
+		       {"replaced", replaced}};
+	struct ibv_context *context = need(ibv_open_device(*ibv_get_device_list(NULL)), "open");
+	struct ibv_qp_init_attr wanted = {.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}};
+
+	pd = need(ibv_alloc_pd(context), "domain");
+	wanted.send_cq = wanted.recv_cq = cq =
+		need(ibv_create_cq(context, 4, NULL, NULL, 0), "queue");
+	qp = need(ibv_create_qp(pd, &wanted), "queue pair");
+	landing = registered_block(8);
+	connect_anew();
+	report("start", landing, 0);
+	for (int word = 1; word < count; word++)
+		for (size_t i = 0; i < sizeof(stories) / sizeof(*stories); i++)
+			if (!strcmp(words[word], stories[i].name))
+				stories[i].run();
+	return 0;
+}
