@@ -10,7 +10,7 @@ from lab import product
 from lab.host import Host
 from lab.network import Lab, Pair
 from lab.process import wait_until
-from sockets.scenarios import SCENARIOS
+from abi.sockets.scenarios import SCENARIOS
 
 PROGRAMS = product.SOURCE / "test/abi/sockets"
 ONLY = "--sdp=only"

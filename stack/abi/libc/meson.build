@@ -1,5 +1,5 @@
 abi_sources += files('cancellation.c', 'connections.c', 'descriptors.c', 'io.c', 'next.c',
-                     'process.c', 'self_signals.c', 'stdio.c', 'waiting.c')
+                     'process.c', 'self_signals.c', 'stdio.c', 'syscall.c', 'waiting.c')
 
 subdir('memory')
 subdir('paths')

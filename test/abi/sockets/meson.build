@@ -1,1 +1,2 @@
 executable('handlers', 'handlers.c', dependencies: dependency('threads'))
+executable('endings', 'endings.c', dependencies: dependency('libibverbs'))

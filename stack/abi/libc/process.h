@@ -1,0 +1,6 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What must leave before the program does. Safe in a signal handler and after vfork(). */
+#pragma once
+
+void process_before_exit(void);
+void process_before_exec(void);
