@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "stack/abi/libc/process.h"
+#include "stack/abi/libc/syscall.h"
 #include "stack/adapter/adapter.h"
 
 static void before_signal(long process, long number)
@@ -15,10 +16,9 @@ static void before_signal(long process, long number)
 		adapter_flush();
 }
 
-/* Like the C library's, it takes six arguments whether or not they were given. */
-static long enter(long number, long a, long b, long c, long d, long e, long f)
+long program_syscall(long number, const long words[6])
 {
-	switch (CALLED_BY_PROGRAM() ? number : -1) {
+	switch (number) {
 	case SYS_exit_group:
 		process_before_exit();
 		break;
@@ -27,18 +27,16 @@ static long enter(long number, long a, long b, long c, long d, long e, long f)
 		process_before_exec();
 		break;
 	case SYS_kill:
-		before_signal(a, (int)b);
+		before_signal(words[0], (int)words[1]);
 		break;
 	case SYS_tgkill:
-		before_signal(a, (int)c);
+		before_signal(words[0], (int)words[2]);
 		break;
 	case SYS_tkill:
-		before_signal((pid_t)a == gettid() ? 0 : a, (int)b);
+		before_signal((pid_t)words[0] == gettid() ? 0 : words[0], (int)words[1]);
 		break;
 	default:
 		break;
 	}
-	return NEXT(syscall)(number, a, b, c, d, e, f);
+	return NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
-
-EXPORT __typeof__(enter) wrapped_syscall __asm__("syscall") __attribute__((alias("enter")));

@@ -29,12 +29,7 @@
 	WAY(execvp("true", arguments))                                                             \
 	WAY(execvpe("true", arguments, environ))                                                   \
 	WAY(fexecve(open(TRUE, O_RDONLY), arguments, environ))                                     \
-	WAY(execveat(AT_FDCWD, TRUE, arguments, environ, 0))                                       \
-	WAY(syscall(SYS_exit_group, 0))                                                            \
-	WAY(syscall(SYS_execve, TRUE, arguments, environ))                                         \
-	WAY(syscall(SYS_execveat, AT_FDCWD, TRUE, arguments, environ, 0))                          \
-	WAY(syscall(SYS_kill, getpid(), SIGKILL))                                                  \
-	WAY(syscall(SYS_tgkill, getpid(), gettid(), SIGKILL))
+	WAY(execveat(AT_FDCWD, TRUE, arguments, environ, 0))
 
 #define NAME(call) #call,
 static const char *const ways[] = {WAYS(NAME)};
