@@ -20,11 +20,11 @@ static ALWAYS_INLINE bool opcode_is_in_sequence(const struct qp *qp, struct pack
 	return qp->responder.message == (place.first ? 0 : place.kind);
 }
 
-/* Every packet but the last carries exactly the path MTU. */
+/* Every packet but the last carries exactly the path MTU, and only a lone one may be empty. */
 static ALWAYS_INLINE bool payload_fits_mtu(const struct qp *qp, struct packet_place place,
 					   uint32_t length)
 {
-	return place.last ? length <= qp->mtu : length == qp->mtu;
+	return place.last ? length <= qp->mtu && (length || place.first) : length == qp->mtu;
 }
 
 /* `remaining` is what the RETH's length leaves for this packet and those after it. */

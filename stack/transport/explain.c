@@ -302,7 +302,7 @@ void explain_send_failure(struct qp *qp, enum ibv_wc_status status)
 
 static bool begin_refusal(struct line *line, const struct qp *qp, const struct packet *packet)
 {
-	if (!begin(line, qp, qp->reliable, "responder"))
+	if (!begin(line, qp, qp->reliable || responder_gives_up_receive(qp), "responder"))
 		return false;
 	say(line, "refused ");
 	say_packet(line, packet, NULL);
@@ -382,15 +382,23 @@ void explain_receive_failure(struct qp *qp, const struct packet *packet, enum ib
 	const struct receive_wqe *receive = qp->responder.receive;
 	struct accessor who = responder_accessor(qp, qp->responder.srq_number);
 	bool datagram = qp->service == SERVICE_UD;
+	bool completes = status == IBV_WC_LOC_PROT_ERR || responder_gives_up_receive(qp);
 	struct line line;
 
-	if (!begin(&line, qp, true, "responder"))
+	if (!begin(&line, qp, completes, "responder"))
 		return;
 	if (qp->created.srq)
 		who.pd = qp->created.srq->attributes.pd;
-	say(&line, "receive %#" PRIx64 " of %u bytes, at PSN %#x, fails with %s: ", receive->wr_id,
-	    receive->length, packet->psn, status_names[status]);
-	if (status == IBV_WC_LOC_LEN_ERR)
+	say(&line, "receive %#" PRIx64 " of %u bytes, at PSN %#x, ", receive->wr_id,
+	    receive->length, packet->psn);
+	if (completes)
+		say(&line, "fails with %s: ", status_names[status]);
+	else
+		say(&line, "stays posted, and a message is dropped as %s: ",
+		    counter_descriptions[COUNTER_RECEIVE_TOO_SHORT].name);
+	if (status == IBV_WC_REM_INV_REQ_ERR)
+		say(&line, "the rest of its message was lost, or never sent");
+	else if (status == IBV_WC_LOC_LEN_ERR)
 		say(&line, "the message needs %s%" PRIu64 " bytes%s",
 		    packet->traits & IS_LAST ? "" : "more than ",
 		    (uint64_t)(datagram ? GRH_LENGTH : qp->responder.offset) +

@@ -17,7 +17,7 @@ COLD void explain_refused_access(struct qp *qp, const struct packet *packet);
 /* The key or the memory of a READ went away while it was being answered. */
 COLD void explain_abandoned_read(struct qp *qp, const struct responder_resource *resource);
 
-/* The receive in use is about to complete with `status`, for this packet. */
+/* The receive in use cannot take its message. It completes with `status`, unless it is kept. */
 COLD void explain_receive_failure(struct qp *qp, const struct packet *packet,
 				  enum ibv_wc_status status);
 

@@ -18,8 +18,21 @@ enum execution {
 	NOT_READY,
 	INVALID,
 	ACCESS_REFUSED,
+	INVALIDATION_REFUSED,
 	RECEIVE_TOO_SHORT,
 	RECEIVE_UNUSABLE,
+};
+
+/* What each end learns of a request that fails for good. */
+static const struct {
+	uint8_t syndrome;
+	enum ibv_wc_status status; /* of the message's receive */
+} refusals[] = {
+	[INVALID] = {SYNDROME_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR},
+	[ACCESS_REFUSED] = {SYNDROME_NAK_ACCESS, IBV_WC_LOC_ACCESS_ERR},
+	[INVALIDATION_REFUSED] = {SYNDROME_NAK_ACCESS, IBV_WC_REM_INV_REQ_ERR},
+	[RECEIVE_TOO_SHORT] = {SYNDROME_NAK_INVALID_REQUEST, IBV_WC_LOC_LEN_ERR},
+	[RECEIVE_UNUSABLE] = {SYNDROME_NAK_OPERATION, IBV_WC_LOC_PROT_ERR},
 };
 
 static ALWAYS_INLINE struct packet_place place_of(const struct packet *packet)
@@ -87,6 +100,14 @@ static ALWAYS_INLINE void complete_receive(struct qp *qp, struct completion comp
 	qp_complete(qp, cq, entry, solicited);
 }
 
+bool responder_gives_up_receive(const struct qp *qp)
+{
+	if (!qp->responder.has_receive)
+		return false;
+	/* The receives of an XRC SRQ that has been destroyed have nowhere to complete. */
+	return shared_queue(qp, qp->responder.srq_number) || (qp->reliable && !qp->created.xrcd);
+}
+
 void responder_abandon_receive(struct qp *qp, enum ibv_wc_status status)
 {
 	if (status != IBV_WC_WR_FLUSH_ERR)
@@ -119,8 +140,6 @@ static ALWAYS_INLINE enum execution execute_send(struct qp *qp, const struct pac
 {
 	struct responder *responder = &qp->responder;
 
-	if (packet->traits & IS_FIRST && unlikely(!take_receive(qp)))
-		return NOT_READY;
 	if (unlikely(packet->payload_length > responder->receive->length - responder->offset))
 		return RECEIVE_TOO_SHORT;
 	if (unlikely(!scatter(qp, responder->offset, packet->payload, packet->payload_length)))
@@ -128,7 +147,7 @@ static ALWAYS_INLINE enum execution execute_send(struct qp *qp, const struct pac
 	responder->offset += packet->payload_length;
 	if (unlikely(packet->traits & HAS_IETH) &&
 	    window_invalidate(who.pd, qp->qpn, be32toh(packet->immediate)))
-		return ACCESS_REFUSED;
+		return INVALIDATION_REFUSED;
 	if (packet->traits & IS_LAST)
 		complete_receive(qp, arrival(qp, packet, IBV_WC_RECV, responder->offset),
 				 packet->solicited);
@@ -156,8 +175,6 @@ static ALWAYS_INLINE enum execution execute_write(struct qp *qp, const struct pa
 	uint32_t remaining;
 
 	if (packet->traits & IS_FIRST) {
-		if (!enabled(qp, packet, IBV_ACCESS_REMOTE_WRITE))
-			return INVALID;
 		responder->write_address = packet->address;
 		responder->write_rkey = packet->rkey;
 		responder->write_length = packet->dma_length;
@@ -169,8 +186,6 @@ static ALWAYS_INLINE enum execution execute_write(struct qp *qp, const struct pa
 	    !key_resolve(who, responder->write_rkey, responder->write_address + responder->offset,
 			 remaining, IBV_ACCESS_REMOTE_WRITE, &cursor))
 		return ACCESS_REFUSED;
-	if (packet->traits & HAS_IMMEDIATE && !take_receive(qp))
-		return NOT_READY;
 	if (likely(remaining) &&
 	    unlikely(!cursor_transfer(&cursor, last ? TRANSFER_WRITE_LAST : TRANSFER_WRITE,
 				      (void *)packet->payload, packet->payload_length)))
@@ -278,8 +293,6 @@ static ALWAYS_INLINE enum execution execute(struct qp *qp, const struct packet *
 
 	if (unlikely(!opcode_is_in_sequence(qp, place_of(packet))))
 		return invalid(qp, packet, "it cannot follow the packet before");
-	if (unlikely(!payload_fits_mtu(qp, place_of(packet), packet->payload_length)))
-		return invalid(qp, packet, "the length does not fit; both ends need one path_mtu");
 	if (packet->traits & IS_FIRST) {
 		responder->offset = 0;
 		responder->srq_number = packet->other_queue;
@@ -287,6 +300,14 @@ static ALWAYS_INLINE enum execution execute(struct qp *qp, const struct packet *
 	who = responder_accessor(qp, responder->srq_number);
 	if (unlikely(!who.pd))
 		return invalid(qp, packet, "the XRC domain has no such SRQ");
+	if (kind == IS_WRITE && packet->traits & IS_FIRST &&
+	    !enabled(qp, packet, IBV_ACCESS_REMOTE_WRITE))
+		return INVALID;
+	/* The receive comes before the length and the key, so that it can report their errors. */
+	if (packet->traits & (IS_SEND | HAS_IMMEDIATE) && unlikely(!take_receive(qp)))
+		return NOT_READY;
+	if (unlikely(!payload_fits_mtu(qp, place_of(packet), packet->payload_length)))
+		return invalid(qp, packet, "the length does not fit; both ends need one path_mtu");
 	if (kind == IS_SEND)
 		return execute_send(qp, packet, who);
 	if (kind == IS_WRITE)
@@ -294,53 +315,71 @@ static ALWAYS_INLINE enum execution execute(struct qp *qp, const struct packet *
 	return execute_rd_atomic(qp, packet, who);
 }
 
-/* Counts a request that failed, and completes its receive if that was at fault. */
-static COLD uint8_t account_for(struct qp *qp, const struct packet *packet, enum execution verdict)
+static COLD void account_for(struct qp *qp, const struct packet *packet, enum execution verdict)
 {
 	switch (verdict) {
 	case NOT_READY:
 		qp_drop(qp, packet, NULL, COUNTER_OUT_OF_BUFFER);
-		return SYNDROME_RNR | qp->attributes.min_rnr_timer;
+		break;
 	case ACCESS_REFUSED:
+	case INVALIDATION_REFUSED:
 		explain_refused_access(qp, packet);
 		qp_count(qp, COUNTER_ACCESS_REFUSED);
-		return SYNDROME_NAK_ACCESS;
+		break;
 	case RECEIVE_TOO_SHORT:
 		explain_receive_failure(qp, packet, IBV_WC_LOC_LEN_ERR);
 		qp_count(qp, COUNTER_RECEIVE_TOO_SHORT);
-		responder_abandon_receive(qp, IBV_WC_LOC_LEN_ERR);
-		return SYNDROME_NAK_INVALID_REQUEST;
+		break;
 	case RECEIVE_UNUSABLE:
 		explain_receive_failure(qp, packet, IBV_WC_LOC_PROT_ERR);
-		responder_abandon_receive(qp, IBV_WC_LOC_PROT_ERR);
-		return SYNDROME_NAK_OPERATION;
+		break;
 	default:
 		qp_count(qp, COUNTER_INVALID_REQUEST);
-		return SYNDROME_NAK_INVALID_REQUEST;
 	}
 }
 
-/* An unreliable service drops the message and goes on, unless its own receive is at fault. */
+/*
+ * The responder's error classes (IBTA 9.9.3). A reliable service fails, and reports that through
+ * the message's receive if it has one, and otherwise by an event (C9-222.1). An unreliable service
+ * drops the message and goes on, unless its own receive is unusable.
+ */
 static COLD void reject(struct qp *qp, const struct packet *packet, enum execution verdict)
 {
-	uint8_t syndrome = account_for(qp, packet, verdict);
+	bool completes = verdict == RECEIVE_UNUSABLE || responder_gives_up_receive(qp);
 
+	account_for(qp, packet, verdict);
+	if (completes)
+		responder_abandon_receive(qp, refusals[verdict].status);
 	if (!qp->reliable) {
 		qp->responder.message = 0;
 		if (verdict == RECEIVE_UNUSABLE)
 			qp_fail(qp);
 	} else if (verdict == NOT_READY) {
-		ack_owe_nak(qp, syndrome);
+		ack_owe_nak(qp, SYNDROME_RNR | qp->attributes.min_rnr_timer);
 	} else {
-		ack_refuse(qp, syndrome, verdict == INVALID || verdict == ACCESS_REFUSED);
+		ack_refuse(qp, refusals[verdict].syndrome, !completes);
 	}
+}
+
+/* On UC, the rest of the message in progress will never come. */
+static COLD void drop_unfinished(struct qp *qp, const struct packet *next)
+{
+	if (responder_gives_up_receive(qp)) {
+		explain_receive_failure(qp, next, IBV_WC_REM_INV_REQ_ERR);
+		responder_abandon_receive(qp, IBV_WC_REM_INV_REQ_ERR);
+	}
+	qp->responder.message = 0;
 }
 
 static NOINLINE void take_next(struct qp *qp, const struct packet *packet)
 {
 	struct packet_place place = place_of(packet);
-	enum execution verdict = execute(qp, packet);
+	enum execution verdict;
 
+	/* UC starts again at any first packet, even if no PSN was missed: its sender has failed. */
+	if (unlikely(!qp->reliable) && place.first && qp->responder.message)
+		drop_unfinished(qp, packet);
+	verdict = execute(qp, packet);
 	if (unlikely(verdict != EXECUTED))
 		reject(qp, packet, verdict);
 	else if (place.kind)
@@ -368,7 +407,7 @@ static NOINLINE void take_out_of_sequence(struct qp *qp, const struct packet *pa
 	qp_drop(qp, packet, NULL, duplicate ? COUNTER_DUPLICATE_REQUEST : COUNTER_OUT_OF_SEQUENCE);
 	if (!qp->reliable) {
 		/* UC starts again at any first packet (C9-152). */
-		responder->message = 0;
+		drop_unfinished(qp, packet);
 		if (packet->traits & IS_FIRST)
 			take_next(qp, packet);
 	} else if (duplicate && packet->traits & (IS_SEND | IS_WRITE)) {

@@ -7,6 +7,12 @@
 void responder_receive(struct qp *qp, const struct packet *packet);
 void responder_receive_datagram(struct qp *qp, const struct packet *packet,
 				const struct envelope_view *envelope);
+/*
+ * Whether the message in progress has a receive that completes with an error if the message fails.
+ * UC and UD keep one of their own for the next message (class D), but not an SRQ's (class E), which
+ * the other queue pairs could not reach.
+ */
+COLD bool responder_gives_up_receive(const struct qp *qp);
 /* Completes the receive in use with an error. */
 COLD void responder_abandon_receive(struct qp *qp, enum ibv_wc_status status);
 /* Whose memory an XRC SRQ number reaches; `pd` is NULL if there is no such SRQ. */

@@ -222,8 +222,8 @@ Test(errors, malformed_requests_in_sequence_are_invalid) {
 	const struct packet packets[] = {
 		{.opcode = OP_SEND_MIDDLE, .payload_length = 1024},
 		{.opcode = OP_WRITE_LAST, .payload_length = 4},
-		{.opcode = OP_SEND_FIRST, .payload_length = 1020},
-		{.opcode = OP_SEND_ONLY, .payload_length = 1028},
+		{.opcode = OP_WRITE_FIRST, .payload_length = 1020, .dma_length = 2000},
+		{.opcode = OP_WRITE_ONLY, .payload_length = 1028, .dma_length = 1028},
 		{.opcode = OP_WRITE_ONLY, .payload_length = 8, .dma_length = 4},
 		{.opcode = OP_WRITE_FIRST, .payload_length = 1024, .dma_length = 1024},
 		{.opcode = OP_READ_REQUEST, .dma_length = MESSAGE_MAX + 1},

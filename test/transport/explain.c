@@ -184,8 +184,12 @@ Test(explain, datagrams) {
 	sim_post_receive(&sim->b, 7, sim_sge(&sim->b, 0, 100));
 	sge.length = 100;
 	run_plain(IBV_WR_SEND);
-	expect_line("qp 0x200 (responder): receive 0x7 *needs 140 bytes, with 40 for the GRH");
+	expect_lines(0, "*");
 	log_threshold = LOG_LEVEL_DEBUG;
+	run_plain(IBV_WR_SEND);
+	expect_line("qp 0x200 (responder): receive 0x7 *stays posted*as resp_local_length_error: "
+		    "the message needs 140 bytes, with 40 for the GRH");
+
 	sim->b.qp->attributes.qkey = 0x99;
 	run_plain(IBV_WR_SEND);
 	expect_line("*from 192.0.2.1 to 192.0.2.2, as rx_bad_qkey*qkey 0x99, and the datagram %#x",

@@ -34,9 +34,12 @@ static struct packet draw_packet(const struct responder *responder)
 	uint32_t left = write && !first ? responder->write_length - responder->offset
 					: (uint32_t)random_below(&seed, 3 * MTU);
 	bool last = left <= MTU;
+	uint8_t opcode = choices[near(write) % 2][near(first * 2 + last) % 4];
 
+	if (!random_below(&seed, 24))
+		left = 0;
 	return (struct packet){
-		.opcode = choices[near(write) % 2][near(first * 2 + last) % 4],
+		.opcode = opcode,
 		.psn = near(responder->expected_psn) & PSN_MASK,
 		.payload_length = near(MIN(left, MTU)) % (2 * MTU),
 		.dma_length = near(left),

@@ -1,7 +1,7 @@
 test('transport',
      executable('test_transport',
                 files('behaviour.c', 'congestion.c', 'delivery.c', 'errors.c', 'explain.c',
-                      'express.c', 'loss.c'),
+                      'express.c', 'loss.c', 'receives.c'),
                 simulated_link, fabric_sources, dependencies: unit),
      kwargs: unit_test)
 test('crowds', executable('test_crowds', 'crowds.c', simulated_crowd, dependencies: unit),
