@@ -25,6 +25,8 @@ struct chunk_header {
 #define CHUNK_OWN_MAPPING 2
 #define CHUNK_IN_THREAD_HEAP 4
 #define CHUNK_FLAGS 7
+/* Up to this size, a freed chunk is not merged with its neighbours, and so shrinks no heap. */
+#define CHUNK_FAST_MAX 128
 
 /* The arenas of later threads are made of aligned heaps, each of which starts with this. */
 struct thread_heap {
@@ -38,7 +40,10 @@ struct thread_heap {
 #define THREAD_HEAP_BLOCK_MIN 4096
 #define POINTER_TAG_SHIFT 56
 
-/* The ends of the heaps before a call. */
+/*
+ * The ends of the heaps before a call. What a heap gives back is known only afterwards, and was
+ * free for reuse by then in any case, so no copy is waited for.
+ */
 struct heap_ends {
 	struct page_loss loss;
 	uintptr_t program_break;
@@ -99,7 +104,7 @@ static NOINLINE void settle_thread_heap(const struct heap_ends *ends)
 	    after.arena != ends->before.arena)
 		after.size = 0;
 	if (after.size < ends->before.size)
-		unmapping_end(&ends->loss, pages_between(ends->thread_heap + after.size,
+		page_loss_end(&ends->loss, pages_between(ends->thread_heap + after.size,
 							 ends->thread_heap + ends->before.size));
 }
 
@@ -119,7 +124,7 @@ static ALWAYS_INLINE void settle_heaps(const struct heap_ends *ends)
 	uintptr_t now = program_break();
 
 	if (unlikely(now < ends->program_break))
-		unmapping_end(&ends->loss, pages_between(now, ends->program_break));
+		page_loss_end(&ends->loss, pages_between(now, ends->program_break));
 	if (ends->thread_heap)
 		settle_thread_heap(ends);
 }
@@ -164,7 +169,8 @@ EXPORT void free(void *block)
 
 	if (unlikely(!next))
 		free_first(block);
-	else if (is_watched(block))
+	else if (is_watched(block) &&
+		 header_of(block).size_and_flags > (CHUNK_FAST_MAX | CHUNK_FLAGS))
 		free_watched(block);
 	else
 		next(block);
