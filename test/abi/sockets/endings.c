@@ -29,7 +29,12 @@
 	WAY(execvp("true", arguments))                                                             \
 	WAY(execvpe("true", arguments, environ))                                                   \
 	WAY(fexecve(open(TRUE, O_RDONLY), arguments, environ))                                     \
-	WAY(execveat(AT_FDCWD, TRUE, arguments, environ, 0))
+	WAY(execveat(AT_FDCWD, TRUE, arguments, environ, 0))                                       \
+	WAY(syscall(SYS_exit_group, 0))                                                            \
+	WAY(syscall(SYS_execve, TRUE, arguments, environ))                                         \
+	WAY(syscall(SYS_execveat, AT_FDCWD, TRUE, arguments, environ, 0))                          \
+	WAY(syscall(SYS_kill, getpid(), SIGKILL))                                                  \
+	WAY(syscall(SYS_tgkill, getpid(), gettid(), SIGKILL))
 
 #define NAME(call) #call,
 static const char *const ways[] = {WAYS(NAME)};

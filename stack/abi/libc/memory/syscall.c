@@ -7,6 +7,7 @@
 
 #include "stack/abi/libc/memory/pages.h"
 #include "stack/abi/libc/memory/signals.h"
+#include "stack/abi/libc/syscall.h"
 #include "stack/mem/fault_handler.h"
 #include "stack/mem/fault_mask.h"
 #include "stack/mem/mappings.h"
@@ -30,5 +31,7 @@ EXPORT UNINSTRUMENTED long syscall(long number, ...)
 		return fault_sigaction_syscall((int)words[0], (void *)words[1], (void *)words[2]);
 	else if (is_unmapping_syscall(number) && backing_any())
 		return unmapping_syscall(number, words);
+	if (CALLED_BY_PROGRAM())
+		return program_syscall(number, words);
 	return NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
