@@ -15,7 +15,7 @@
 #include "stack/base/log.h"
 #include "stack/mem/inner_lock.h"
 
-/* PROCMAP_QUERY, of Linux 6.11, and as much of its struct as is needed. */
+/* PROCMAP_QUERY, of Linux 6.11. */
 #define QUERY_MAPPING 0xc0686611
 #define QUERY_READABLE 0x01
 #define QUERY_WRITABLE 0x02
@@ -32,6 +32,7 @@ struct query {
 	uint64_t page_size;
 	uint64_t offset;
 	uint64_t inode;
+	uint64_t unused[4];
 };
 
 struct mapping_walk {
