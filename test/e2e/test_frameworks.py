@@ -10,7 +10,9 @@ import pytest
 
 from lab import perftest, services
 from lab.frameworks import CONDA, fi_pingpong, ucx_perftest
-from lab.network import Pair
+from lab.guest.segment import CM_GOODBYES
+from lab.host import Host
+from lab.network import INTERFACE, Pair
 from lab.process import Process
 
 PINGPONG_PORT = 18515
@@ -103,10 +105,20 @@ def test_fio(pair: Pair, verb: str) -> None:
     assert_carried(client, 1024)
 
 
-# On a crowded machine an rdm endpoint can see its peer's disconnect before its own last
-# completion, which libfabric then discards.
-@pytest.mark.parametrize("endpoint", ["msg", pytest.param("rdm", marks=pytest.mark.full)])
+def withhold_goodbyes(host: Host) -> None:
+    hook = f"type filter hook egress device {INTERFACE} priority 0"
+    rule = f"udp dport 4791 {CM_GOODBYES} drop"
+    host.run_plain(["nft", f"table netdev goodbyes {{ chain out {{ {hook}; {rule}; }}; }}"])
+
+
+@pytest.mark.parametrize(
+    ("link", "endpoint"), [("shm", "msg"), ("af_packet", "msg"), ("af_packet", "rdm")]
+)
 def test_libfabric(pair: Pair, endpoint: str) -> None:
+    if endpoint == "rdm":
+        # libfabric races with its peer's disconnect: see docs/frameworks.md.
+        withhold_goodbyes(pair.server)
+        withhold_goodbyes(pair.client)
     client, _ = fi_pingpong(pair, f"-p verbs -e {endpoint} -S 40000 -I 100 -c")
     assert_carried(client, 2000)
 
