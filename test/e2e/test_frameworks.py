@@ -35,7 +35,12 @@ def assert_carried(process: Process, packets: int) -> None:
 @pytest.mark.parametrize("kind", ["uc", "srq", "xsrq"])
 def test_pingpong(pair: Pair, kind: str) -> None:
     command = f"ibv_{kind}_pingpong -g 0 -n 200"
-    for process in pair.run(command, f"{command} {pair.server.address}", PINGPONG_PORT):
+    client = f"{command} {pair.server.address}"
+    if kind == "xsrq":
+        # Both sides open an XRC domain on this path, and two processes of a host cannot share one.
+        script = f"touch own && mount --bind own /tmp/xrc_domain && exec {client}"
+        client = f"unshare --mount sh -ec '{script}'"
+    for process in pair.run(command, client, PINGPONG_PORT):
         assert_carried(process, 400)
 
 
