@@ -7,6 +7,7 @@
 #include <criterion/criterion.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -50,13 +51,16 @@ static void refuse_early_exit(void)
 	abort();
 }
 
-/* Once it is cleared, Criterion's own teardown passes over it. */
-static void finish_once(struct criterion_test_extra_data *data)
+/* Once it is cleared, Criterion's own teardown passes over it. Its struct may be misaligned. */
+static void finish_once(void *data)
 {
-	void (*fini)(void) = data ? data->fini : NULL;
+	const size_t offset = offsetof(struct criterion_test_extra_data, fini);
+	void (*fini)(void) = NULL;
 
+	if (data)
+		memcpy(&fini, (char *)data + offset, sizeof(fini));
 	if (fini) {
-		data->fini = NULL;
+		memset((char *)data + offset, 0, sizeof(fini));
 		fini();
 	}
 }
