@@ -67,6 +67,7 @@ def test_rping_over_ipv6_and_a_lossy_link(pair: Pair) -> None:
     client = lossy.client.run(f"rping -c -v -V -C 3 -a {pair.server.address6}")
     assert "rdma-ping-2" in client.output
     assert client.counters["cm_established"] == 1
+    assert client.counters["fault_duplicated"] > 0
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "127.0.0.9", "::1", "0.0.0.0"])
@@ -162,7 +163,7 @@ def test_simultaneous_connects_to_a_cold_neighbour(pair: Pair, at_once: int) -> 
     answer_arp(False)
     # It stays for one more, to repeat an answer that the last burst may lose.
     server = start_churn_server(pair, total + 1)
-    flush = f"while :; do ip neigh flush dev {INTERFACE}; echo flushed; done"
+    flush = f"while :; do ip neigh flush dev {INTERFACE} && echo flushed; done"
     for host in pair.server, pair.client:
         host.start_plain(["sh", "-c", flush]).wait_for_output("flushed")
     client = pair.client.start(

@@ -60,7 +60,9 @@ class Installation:
 
     def options(self, command: str) -> list[str]:
         text = self.user.run([self.uroce, command, "--help"]).output
-        return re.findall(r"^  (--[\w-]+)", text, re.MULTILINE)
+        options = re.findall(r"^  (--[\w-]+)", text, re.MULTILINE)
+        assert options
+        return options
 
     def complete(self, *typed: str) -> list[str]:
         script = self.prefix / "share/bash-completion/completions/uroce"
@@ -110,7 +112,10 @@ def test_perftest_and_iperf_run_for_any_user(installed: Installation) -> None:
 
 def test_a_program_loads_dpdk(installed: Installation) -> None:
     root = replace(installed.user, unprivileged=False)
-    assert "PORT_ACTIVE" in root.run(f"{installed.uroce} run --iface eth0 ibv_devinfo").output
+    listing = root.run(f"{installed.uroce} run --iface eth0 ibv_devinfo -v").output
+    assert "PORT_ACTIVE" in listing
+    # On the default link, which is active too, this GID is loopback's.
+    assert re.search(r"GID\[ *0\]:\s+fe80:", listing)
 
 
 def test_the_masked_server(installed: Installation) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import perftest, pingpong, product, traffic, tshark
+from lab import lcores, perftest, pingpong, product, traffic, tshark
 from lab.host import Host
 from lab.network import INTERFACE, Lab, Pair, add_veth, configure, wait_for_carrier
 from lab.process import Process, wait_until
@@ -89,6 +89,7 @@ def test_memif_peers_may_leave_in_mid_burst(pair):
     """The driver then unmaps its rings from another thread, which here preempts our lcore."""
     pair = pair.pinned()
     server = traffic.serve(pair.server, ["--lcores", pair.server.cpus])
+    server.wait_for(lambda: lcores.pinned(server) == [int(pair.server.cpus)], "an lcore")
     for _ in range(4):
         pair.client.run("ibv_devinfo")
         assert server.status is None
@@ -116,6 +117,12 @@ def test_af_xdp_is_chosen_when_the_mtu_allows_and_a_kill_leaves_nothing(pair, ha
     pair.client.run_plain(f"ping -c 1 -w 10 {pair.server.address}")
     holder.stop(signal.SIGKILL)
     wait_until(lambda: traffic.describe(pair.server) == before, "the interface as it was")
+
+
+@pytest.mark.parametrize("link", ["af_xdp"])
+def test_af_packet_can_be_asked_for_where_af_xdp_would_be_chosen(pair):
+    traffic.serve(replace(pair.server, options=("--iface", INTERFACE, "--driver", "af_packet")))
+    assert "xdp" not in traffic.describe(pair.server)
 
 
 @pytest.mark.parametrize("link", ["af_xdp"])

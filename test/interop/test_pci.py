@@ -183,9 +183,11 @@ def test_af_xdp_takes_every_queue_of_a_card(lab: Lab, lcores: str) -> None:
     segment.switch.ip("link set mq master bridge up")
     configure(segment.guest)
     guest = segment.guest.with_options(f"--iface {INTERFACE} --driver af_xdp {lcores}")
-    perftest.run(
+    result = perftest.run(
         Pair("af_xdp", guest, segment.host), "ib_send_bw -q 32 -n 5 -s 1024 -u 18", TIMEOUT
     )
+    # Only with two engines does a frame come to one that lacks its queue pair.
+    assert bool(result.server.counters["forwarded_pkts"]) == bool(lcores)
     statistics = guest.run_plain(f"ethtool -S {INTERFACE}").output
     assert len(re.findall(r"rx\d_xdp_redirects: [1-9]", statistics)) == 2, statistics
 
