@@ -17,6 +17,7 @@
 #include "stack/cm/ip_header.h"
 #include "stack/cm/mad_queue.h"
 #include "stack/host/directory.h"
+#include "stack/net/address.h"
 #include "stack/net/port.h"
 
 /* After this many steps the dispatching thread goes back to its own work. */
@@ -130,6 +131,21 @@ static void run_handler(struct cm_id *id)
 	pthread_cond_broadcast(&handler_returned);
 }
 
+/* uroce, which offers a lifeline, asks again with a smaller MTU. Linux takes the refusal as final.
+ */
+static void explain_large_mtu(const struct cm_message *request, const struct port_info *port,
+			      uint64_t now_ns)
+{
+	static struct log_limit limit;
+
+	if (request->mtu > port->active_mtu && request->mtu <= IBV_MTU_4096 &&
+	    log_admit(&limit, request->lifeline_port ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR, now_ns))
+		log_error(
+			"refused %s, which asks for a RoCE MTU of %u where %s has %u: raise our link's MTU to %u, or lower the client's",
+			gid_text(&request->way.local).text, 128U << request->mtu, port->netdev,
+			128U << port->active_mtu, link_mtu_for(request->mtu));
+}
+
 static bool receive(uint64_t now_ns)
 {
 	struct cm_message message;
@@ -143,6 +159,8 @@ static bool receive(uint64_t now_ns)
 		return delivery == MAD_SET_ASIDE;
 	if (message_is_request(&message))
 		port_query(&port);
+	if (message.kind == CM_REQ)
+		explain_large_mtu(&message, &port, now_ns);
 	if (message_is_request(&message) || message.kind == CM_REP)
 		peer_heard(&way, message.sender_id);
 	exchange_receive(&manager_exchange, &message, &way, port.active_mtu, now_ns);

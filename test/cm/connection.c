@@ -17,7 +17,7 @@ static void start(void)
 
 TestSuite(connection, .init = start);
 
-/* Criterion passes a test whose teardown fails, so the fabric's last checks are in its body. */
+/* The fabric's last checks end each body. */
 #define SCENARIO(name)                                                                             \
 	static void name(void);                                                                    \
 	Test(connection, name) {                                                                   \

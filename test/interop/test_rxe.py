@@ -12,7 +12,7 @@ import pytest
 from lab import perftest, pingpong, services, tshark
 from lab.guest.segment import ACKS, CM_GOODBYES, CM_REJECTS, Segment, make_rxe_segment
 from lab.host import Host
-from lab.network import Lab
+from lab.network import INTERFACE, Lab
 from lab.process import Process
 
 # The guest is emulated, and Linux's CM waits four seconds for a lost message.
@@ -152,6 +152,22 @@ def test_ucmatose(ends: tuple[End, End], program: str, version: str) -> None:
     serve, ask = f"{shared} -b {address}", f"{shared} -s {address}"
     for output in meet_over_cm(ends, serve, ask, UCMATOSE_PORT):
         assert "test complete\nreturn status 0" in output
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("role", ["uroce_serves"])
+def test_a_client_with_a_larger_mtu_is_explained(ends: tuple[End, End]) -> None:
+    """Linux does not ask again with a smaller one."""
+    server, client = ends
+    serving = server.host.start("rping -s")
+    server.wait_for_listener(serving, RPING_PORT)
+    client.host.ip(f"link set {INTERFACE} mtu 4200")
+    try:
+        asking = client.host.start(f"rping -c -a {server.host.address}").wait(TIMEOUT, status=None)
+    finally:
+        client.host.ip(f"link set {INTERFACE} mtu 1500")
+    assert "REJECTED, error 26" in asking.errors
+    assert re.search("RoCE MTU of 4096 where eth0 has 1024: raise .* to 4192", serving.errors)
 
 
 def perftest_command(program: str) -> str:

@@ -17,6 +17,17 @@
 /* RoCE has no LIDs, but programs hand this one back to ibv_attach_mcast(). */
 #define MULTICAST_LID 0xc000
 
+/* Newer than Debian 12's headers. The kernel's structure goes on, with what librdmacm never sets.
+ */
+#define COMMAND_WRITE_CM_EVENT 24
+struct rdma_ucm_own_event {
+	uint32_t id;
+	uint32_t reserved;
+	uint32_t event;
+	uint32_t status;
+	uint64_t argument;
+};
+
 struct call {
 	struct channel *channel;
 	struct ucma_context *context;
@@ -33,6 +44,7 @@ struct call {
 		struct rdma_ucm_notify notify;
 		struct rdma_ucm_join_ip_mcast join;
 		struct rdma_ucm_migrate_id migrate;
+		struct rdma_ucm_own_event own_event;
 	} in;
 	union {
 		uint32_t number; /* a handle, or a count of events */
@@ -288,6 +300,20 @@ static int migrate_id(struct call *call)
 	return 0;
 }
 
+/* For rdma_write_cm_event(), and for rdma_resolve_addrinfo(), which ends in one. */
+static int write_event(struct call *call)
+{
+	const struct rdma_ucm_own_event *in = &call->in.own_event;
+	struct event *event;
+
+	if (in->event != EVENT_USER && in->event != EVENT_INTERNAL)
+		return refuse(EINVAL, "event %u is not the library's to write", in->event);
+	event = event_add(call->context, in->event, (int)in->status);
+	if (event)
+		memcpy(&event->body.param, &in->argument, sizeof(in->argument));
+	return event ? 0 : -ENOMEM;
+}
+
 /* Where a command has its handle and the address for its response, and how long that is. */
 struct ucma_command {
 	int (*serve)(struct call *call);
@@ -329,6 +355,7 @@ static const struct ucma_command commands[] = {
 	[RDMA_USER_CM_CMD_MIGRATE_ID] = {migrate_id, SIZE(migrate_id), NONE,
 					 RESPONDS(migrate_id, number)},
 	[RDMA_USER_CM_CMD_BIND] = {refuse_af_ib, 0, NONE, NONE, 0},
+	[COMMAND_WRITE_CM_EVENT] = {WHOLE(write_event, own_event), NONE, 0},
 };
 
 int command_serve(struct channel *channel, const void *command, size_t length)

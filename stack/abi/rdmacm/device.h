@@ -25,6 +25,8 @@ enum event_number {
 	EVENT_DISCONNECTED = 10,
 	EVENT_MULTICAST_JOIN = 12,
 	EVENT_TIMEWAIT_EXIT = 15,
+	EVENT_USER = 18,
+	EVENT_INTERNAL = 19,
 };
 
 /* One open descriptor. It outlives its closing for as long as a thread waits on it. */

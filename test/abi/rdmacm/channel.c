@@ -39,6 +39,30 @@ Test(channel, it_is_readable_exactly_while_an_event_waits) {
 	cr_assert_not(readable(passive, 0));
 }
 
+/* Debian's librdmacm lacks rdma_write_cm_event(), so this speaks to the device as a newer one does.
+ */
+Test(channel, a_programs_own_event_comes_back_with_its_argument) {
+	uint32_t handle = 0;
+	uint64_t event[40];
+	struct {
+		uint32_t command;
+		uint16_t in, out;
+		uint64_t words[3];
+	} create = {0, 24, 4, {7, (uintptr_t)&handle, RDMA_PS_TCP}},
+	  own = {24, 24, 0, {0, UINT64_C(5) << 32 | 18, UINT64_C(0x1122334455667788)}},
+	  get = {12, 8, sizeof(event), {(uintptr_t)event}};
+
+	cr_assert_eq(write(active->fd, &create, sizeof(create)), sizeof(create));
+	own.words[0] = handle;
+	cr_assert_eq(write(active->fd, &own, sizeof(own)), sizeof(own));
+	cr_assert_eq(write(active->fd, &get, sizeof(get)), sizeof(get));
+	cr_assert_eq(event[0], 7);
+	cr_assert_arr_eq((char *)event + 12, "\x12\0\0\0\x05\0\0\0\x88\x77\x66\x55\x44\x33\x22\x11",
+			 16);
+	own.words[1] = RDMA_CM_EVENT_CONNECT_REQUEST;
+	assert_fails(write(active->fd, &own, sizeof(own)), EINVAL);
+}
+
 Test(channel, destroying_a_listener_withdraws_and_rejects_its_requests) {
 	request();
 	cr_assert(readable(passive, 20000));
