@@ -5,10 +5,12 @@
 #include <pthread.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_lcore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "drivers/ethdev/drivers.h"
 #include "drivers/ethdev/failure.h"
 
 #define ARGUMENTS_MAX 128
@@ -17,6 +19,7 @@
 static char line[4096];
 static char *arguments[ARGUMENTS_MAX + 1];
 static int argument_count;
+static bool has_drivers;
 static int result;
 
 static bool asks_for_hugepages(const char *eal)
@@ -57,13 +60,29 @@ static bool build_arguments(const struct ethdev_request *request)
 	return argument_count < ARGUMENTS_MAX;
 }
 
-static void *initialise(void *argument UNUSED)
+static void *initialise(void *argument)
 {
-	if (rte_eal_init(argument_count, arguments) < 0)
-		result = fail(-rte_errno ?: -EINVAL,
-			      "DPDK did not start (%s): check --eal, and see UROCE_LOG=debug",
-			      rte_strerror(rte_errno));
+	const struct ethdev_request *request = argument;
+	bool loads_all = !has_drivers || !drivers_hide();
+	const char *fix = "see UROCE_LOG=debug";
+
+	/* The EAL all but spins for its interrupt thread, which a real-time caller would keep out.
+	 */
+	pthread_setschedparam(pthread_self(), SCHED_OTHER, &(struct sched_param){0});
+	if (rte_eal_init(argument_count, arguments) >= 0)
+		return NULL;
+	if (request->eal)
+		fix = "check --eal, and see UROCE_LOG=debug";
+	else if (has_drivers && loads_all)
+		fix = "without CAP_SYS_ADMIN it loads every driver, so hold the port with `uroce serve`";
+	result = fail(-rte_errno ?: -EINVAL, "DPDK did not start (%s): %s", rte_strerror(rte_errno),
+		      fix);
 	return NULL;
+}
+
+bool eal_is_foreign(void)
+{
+	return !argument_count && rte_lcore_count();
 }
 
 /* The EAL pins the thread that starts it, and its own threads inherit that one's signal mask. */
@@ -74,14 +93,15 @@ int eal_start(const struct ethdev_request *request)
 	sigset_t callers;
 	int error;
 
-	if (argument_count)
+	has_drivers = drivers_load(request);
+	if (argument_count || eal_is_foreign())
 		return result;
 	if (!build_arguments(request))
 		return result = fail(-E2BIG, "--eal is too long: give fewer arguments");
 	sigfillset(&blocked);
 	sigdelset(&blocked, SIGBUS); /* which tells the EAL that a hugepage is not to be had */
 	pthread_sigmask(SIG_SETMASK, &blocked, &callers);
-	error = pthread_create(&thread, NULL, initialise, NULL);
+	error = pthread_create(&thread, NULL, initialise, (void *)request);
 	pthread_sigmask(SIG_SETMASK, &callers, NULL);
 	if (error)
 		return result =

@@ -44,6 +44,9 @@ struct ethdev_request {
 	unsigned int link_mtu; /* of an owned port; 0 for its default */
 	int numa_node;	       /* of a shared interface, or -1 */
 	uint8_t mac[ETH_ALEN]; /* for a port that would make one up; or zeros */
+	uint16_t pci_vendor;
+	uint16_t pci_device;
+	uint16_t vlan; /* of an owned port, or 0 */
 	enum ethdev_switch pause;
 	enum ethdev_switch zero_copy;
 	ethdev_guard *guard;
@@ -66,12 +69,14 @@ struct ethdev_status {
 	uint32_t speed_mbps; /* 0 when unknown */
 	uint64_t missed;     /* frames that arrived to a full queue, in all */
 	uint64_t discarded;  /* frames that were sent while there was no link, in all */
+	uint64_t shortages;  /* times that no buffer was to be had, in all */
+	bool needs_reset;    /* its driver has asked for one, or it has stopped sending */
 };
 
 /* A call that fails returns -errno, and explain() then gives the cause. */
 struct ethdev_ops {
 	const char *version; /* UROCE_VERSION: the module and the library are built together */
-	/* Starts the EAL ahead of open(), which otherwise does it. It takes 200 ms. */
+	/* Starts the EAL ahead of open(), which otherwise does it. It takes 100 ms. */
 	int (*prepare)(const struct ethdev_request *request);
 	/* After a failure it may be called again, for another kind of shared interface. */
 	int (*open)(const struct ethdev_request *request, struct ethdev_port *port);
@@ -86,6 +91,13 @@ struct ethdev_ops {
 	 */
 	uint64_t (*map)(uint64_t address, uint64_t length);
 	void (*unmap)(uint64_t address, uint64_t length, uint64_t dma_address);
-	/* Stops the port, for the process is ending. The links then carry nothing. */
+	/*
+	 * Called by a queue's holder. A parked queue carries nothing and touches nothing of DPDK's.
+	 * The next two free its buffers, and so need every queue parked.
+	 */
+	void (*park)(unsigned int queue, bool parked);
+	/* After a failure the port is down, and check() asks again in a while. */
+	int (*reset)(void);
+	/* Stops the port for good: the process is ending, or the application's EAL is. */
 	void (*stop)(void);
 };

@@ -52,13 +52,19 @@ void failure_listen(void (*debug)(const char *line))
 
 	pthread_mutex_lock(&lock);
 	listener = debug;
-	*complaint = '\0';
 	pthread_mutex_unlock(&lock);
 	if (!stream) {
 		stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = hear_dpdk});
 		rte_openlog_stream(stream);
 		libbpf_set_print(hear_libbpf);
 	}
+}
+
+void failure_forget(void)
+{
+	pthread_mutex_lock(&lock);
+	*complaint = '\0';
+	pthread_mutex_unlock(&lock);
 }
 
 int fail(int error, const char *format, ...)

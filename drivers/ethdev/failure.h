@@ -4,10 +4,12 @@
 
 #include "stack/base/compiler.h"
 
-/* Diverts the logs of DPDK and libbpf to `debug`, and forgets what they have said. */
+/* Diverts the logs of DPDK and libbpf to `debug`. */
 void failure_listen(void (*debug)(const char *line));
 
-/* Records the cause, with DPDK's first complaint since failure_listen(), and gives `error`. */
+void failure_forget(void);
+
+/* Records the cause, with DPDK's first complaint since failure_forget(), and gives `error`. */
 int fail(int error, const char *format, ...) PRINTF(2, 3);
 
 const char *failure_text(void);

@@ -61,6 +61,19 @@ bool memif_has_server(const char *device)
 	return find_socket_file(device, &address) && !memif_find_exposure(device);
 }
 
+bool memif_is_connected_by(const char *device, int fd)
+{
+	struct sockaddr_un name = {0};
+	socklen_t length = sizeof(name);
+
+	if (getpeername(fd, (struct sockaddr *)&name, &length))
+		return false;
+	length = sizeof(name);
+	if (memif_is_server(device) && getsockname(fd, (struct sockaddr *)&name, &length))
+		return false;
+	return !strncmp(name.sun_path, address_of(device).sun_path, sizeof(name.sun_path));
+}
+
 void memif_restrict_socket(const char *device)
 {
 	struct sockaddr_un address = address_of(device);

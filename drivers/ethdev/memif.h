@@ -17,6 +17,9 @@ const char *memif_find_exposure(const char *device);
 /* Whether such a file is there for a client to connect to. */
 bool memif_has_server(const char *device);
 
+/* Whether `fd` is either end of a connection through that file. */
+bool memif_is_connected_by(const char *device, int fd);
+
 /* Closes a server's new socket to other users, whatever the umask. */
 void memif_restrict_socket(const char *device);
 

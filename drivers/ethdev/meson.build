@@ -6,13 +6,14 @@ if not dpdk.found()
   subdir_done()
 endif
 
-ethdev_sources += files('chain.c', 'eal.c', 'failure.c', 'iommu.c', 'memif.c', 'nic.c', 'pool.c',
-                        'port.c', 'profile.c', 'queue.c', 'sockets.c', 'xdp.c')
-# port.c says why the memif driver is linked, though nothing here calls it.
-memif = declare_dependency(link_args: ['-Wl,--push-state,--no-as-needed,-lrte_net_memif,--pop-state'])
+ethdev_sources += files('chain.c', 'drivers.c', 'eal.c', 'failure.c', 'iommu.c', 'memif.c',
+                        'memif_control.c', 'nic.c', 'pool.c', 'port.c', 'profile.c', 'queue.c',
+                        'sockets.c', 'xdp.c')
 # DPDK defines likely() and container_of() unless ours come first.
 ours_first = declare_dependency(compile_args: ['-include', 'stack/base/compiler.h'])
-ethdev_dependencies += [dpdk.as_system(), memif, ours_first,
+# DPDK 22.11 calls its interrupt handles experimental. Later ones have them as they are.
+experimental = declare_dependency(compile_args: '-DALLOW_EXPERIMENTAL_API')
+ethdev_dependencies += [dpdk.as_system(), ours_first, experimental,
                         dependency('libbpf'), dependency('numa'),
                         dependency('threads'), verbs_headers]
 

@@ -48,6 +48,9 @@ static void choose_offloads(struct rte_eth_conf *configuration,
 		configuration->rx_adv_conf.rss_conf.rss_hf = hashed;
 	}
 	configuration->rxmode.offloads = device->rx_offload_capa & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
+	if (profile->vlan)
+		configuration->rxmode.offloads |=
+			device->rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
 	/*
 	 * Any transmit offload but fast freeing takes i40e off its vector path, and ice off its
 	 * fastest. That is too much to pay for the IPv4 checksum, which is one addition.
@@ -58,19 +61,29 @@ static void choose_offloads(struct rte_eth_conf *configuration,
 						: RTE_ETH_TX_OFFLOAD_MULTI_SEGS);
 }
 
+/* A driver that states its MTU knows its own overhead, which need not be the usual. */
+static unsigned int largest_mtu(const struct rte_eth_dev_info *device)
+{
+	if (device->max_mtu < device->max_rx_pktlen && device->max_mtu != UINT16_MAX)
+		return device->max_mtu;
+	return device->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN;
+}
+
 int nic_configure(uint16_t port_id, struct profile *profile)
 {
-	struct rte_eth_conf configuration = {.rxmode.mtu = profile->driver_mtu};
+	struct rte_eth_conf configuration = {0};
 	struct rte_eth_dev_info device;
 	int error = rte_eth_dev_info_get(port_id, &device);
-	unsigned int most_mtu =
-		MIN(device.max_mtu, device.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
 
 	if (error)
 		return fail(error, "its driver does not answer (%s)", strerror(-error));
-	if (profile->driver_mtu > most_mtu)
-		return fail(-EINVAL, "it cannot carry an MTU of %u: give --mtu %u or less",
-			    profile->driver_mtu, most_mtu);
+	if (profile->driver_mtu > largest_mtu(&device)) {
+		if (!profile->mtu_is_default)
+			return fail(-EINVAL, "it cannot carry an MTU of %u: give --mtu %u or less",
+				    profile->driver_mtu, largest_mtu(&device));
+		profile->link_mtu = profile->driver_mtu = largest_mtu(&device);
+	}
+	configuration.rxmode.mtu = profile->driver_mtu;
 	error = profile->reader == READER_NIC ? allow_dma(&device, profile) : 0;
 	if (error)
 		return error;
@@ -87,9 +100,6 @@ int nic_configure(uint16_t port_id, struct profile *profile)
 			    "it refused %u queues with an MTU of %u (%s): try fewer --lcores "
 			    "or a lower --mtu",
 			    profile->queues, profile->link_mtu, strerror(-error));
-	/* The peer is taken to be like us, and to need half its ring for other senders. */
-	if (!profile->window)
-		profile->window = profile->receive_ring / 2;
 	return 0;
 }
 
@@ -104,6 +114,20 @@ int nic_set_up_queue(uint16_t port_id, uint16_t id, const struct profile *profil
 		device.default_txconf.tx_rs_thresh = 1;
 	return error ?: rte_eth_rx_queue_setup(port_id, id, profile->receive_ring, socket, NULL, pool)
 	       ?: rte_eth_tx_queue_setup(port_id, id, profile->transmit_ring, socket, &device.default_txconf);
+}
+
+/* A virtual function gets no tagged frame until it has asked for the VLAN. */
+int nic_admit_vlan(uint16_t port_id, uint16_t vlan)
+{
+	struct rte_eth_dev_info device;
+	int error = rte_eth_dev_info_get(port_id, &device);
+
+	if (!error && vlan && device.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER)
+		error = rte_eth_dev_vlan_filter(port_id, vlan, true);
+	if (error)
+		return fail(error, "it refused VLAN %u (%s): allow that on its physical function",
+			    vlan, strerror(-error));
+	return 0;
 }
 
 /* The port's own water marks and pause time are kept. */

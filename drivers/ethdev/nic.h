@@ -9,7 +9,9 @@
 /* Also trims the profile's queues and rings to what the port has. */
 int nic_configure(uint16_t port_id, struct profile *profile);
 
-/* For a port that has started. */
 int nic_set_up_queue(uint16_t port_id, uint16_t id, const struct profile *profile, int socket,
 		     struct rte_mempool *pool);
+
+/* These two are for a port that has started. */
+int nic_admit_vlan(uint16_t port_id, uint16_t vlan);
 int nic_set_flow_control(uint16_t port_id, const struct ethdev_request *request);

@@ -93,9 +93,9 @@ static int populate_plainly(struct rte_mempool *pool, unsigned int buffer_size, 
 }
 
 struct rte_mempool *pool_create(unsigned int queue, unsigned int count, unsigned int buffer_size,
-				int numa_node)
+				int numa_node, bool from_heap)
 {
-	bool huge = rte_eal_has_hugepages();
+	bool huge = from_heap && rte_eal_has_hugepages();
 	unsigned int flags = huge ? 0 : RTE_MEMPOOL_F_NO_SPREAD | RTE_MEMPOOL_F_NO_IOVA_CONTIG;
 	unsigned int element_size = buffer_size - rte_mempool_calc_obj_size(0, flags, NULL);
 	char name[RTE_MEMPOOL_NAMESIZE];
@@ -109,8 +109,8 @@ struct rte_mempool *pool_create(unsigned int queue, unsigned int count, unsigned
 		return NULL;
 	rte_mempool_set_ops_byname(pool, stack_ops.name, NULL);
 	rte_pktmbuf_pool_init(pool, NULL);
-	if ((huge ? rte_mempool_populate_default(pool)
-		  : populate_plainly(pool, buffer_size, numa_node)) < (int)count) {
+	if ((from_heap ? rte_mempool_populate_default(pool)
+		       : populate_plainly(pool, buffer_size, numa_node)) < (int)count) {
 		rte_mempool_free(pool);
 		return NULL;
 	}

@@ -22,6 +22,9 @@ static inline struct rte_mbuf *pool_take(struct pool_stack *stack)
 	return buffer;
 }
 
-/* `buffer_size` counts all of an element, with its headers. Returns NULL when memory runs out. */
+/*
+ * `buffer_size` counts all of an element, with its headers. Only the EAL's own heap is within a
+ * NIC's reach. Returns NULL when memory runs out.
+ */
 struct rte_mempool *pool_create(unsigned int queue, unsigned int count, unsigned int buffer_size,
-				int numa_node);
+				int numa_node, bool from_heap);

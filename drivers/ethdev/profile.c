@@ -36,10 +36,23 @@ static int choose_af_packet(struct profile *profile, const struct ethdev_request
 	profile->socket_family = AF_PACKET;
 	/* Past the qdisc, a full NIC would drop frames where it can queue them. */
 	return snprintf(profile->device, sizeof(profile->device),
-			"net_af_packet,iface=%s,qpairs=%u,blocksz=%d,framesz=%d,framecnt=%d,"
+			"net_af_packet_uroce,iface=%s,qpairs=%u,blocksz=%d,framesz=%d,framecnt=%d,"
 			"qdisc_bypass=0",
 			request->name, request->queues, PACKET_BLOCK_PAGES * getpagesize(),
 			PACKET_FRAME_SIZE, PACKET_FRAMES);
+}
+
+/* Before Linux 5.11 it cannot, and the driver's zero-copy receive then sleeps for up to a second.
+ */
+static bool kernel_prefers_busy_polling(void)
+{
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool can =
+		fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_PREFER_BUSY_POLL, &(int){0}, sizeof(int));
+
+	if (fd >= 0)
+		close(fd);
+	return can;
 }
 
 static int choose_af_xdp(struct profile *profile, const struct ethdev_request *request)
@@ -52,9 +65,11 @@ static int choose_af_xdp(struct profile *profile, const struct ethdev_request *r
 	profile->socket_family = AF_XDP;
 	/* Busy polling costs a system call for each empty poll, and gains nothing on a veth. */
 	return snprintf(profile->device, sizeof(profile->device),
-			"net_af_xdp,iface=%s,queue_count=%u,xdp_prog=/proc/self/fd/%d%s",
+			"net_af_xdp_uroce,iface=%s,queue_count=%u,xdp_prog=/proc/self/fd/%d%s",
 			request->name, request->queues, xdp_program_file(),
-			request->busy_poll ? "" : ",busy_budget=0,force_copy=1");
+			request->busy_poll && kernel_prefers_busy_polling()
+				? ""
+				: ",busy_budget=0,force_copy=1");
 }
 
 static int choose_memif(struct profile *profile, const struct ethdev_request *request)
@@ -93,7 +108,10 @@ static int choose_memif(struct profile *profile, const struct ethdev_request *re
 static int choose_nic(struct profile *profile, const struct ethdev_request *request)
 {
 	profile->link_mtu = request->link_mtu ?: ETH_DATA_LEN;
+	profile->mtu_is_default = !request->link_mtu;
 	profile->driver_mtu = profile->link_mtu;
+	profile->frame_min = ETH_ZLEN; /* bnxt's vector path would send a runt */
+	profile->vlan = request->vlan;
 	profile->receive_ring = NIC_RECEIVE_RING;
 	profile->transmit_ring = NIC_TRANSMIT_RING;
 	if (request->kind == ETHDEV_PCI && request->zero_copy == ETHDEV_ON)

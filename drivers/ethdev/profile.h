@@ -19,11 +19,14 @@ struct profile {
 	bool memif;
 	unsigned int queues;
 	unsigned int link_mtu;
+	bool mtu_is_default;
 	unsigned int driver_mtu; /* what the driver is told; 0 for one that ignores it */
 	uint16_t receive_ring;
 	uint16_t transmit_ring;
 	unsigned int ring_buffers; /* the mbufs that the driver may keep, beyond those rings */
 	unsigned int buffer_size;
+	unsigned int frame_min; /* shorter frames are padded to this */
+	uint16_t vlan;
 	uint32_t window;
 	uint32_t burst_bytes;
 	enum payload_reader reader;

@@ -15,6 +15,8 @@
 #define STALLED_RETRY_NS (200 * MICROSECOND)
 /* Several times what a full ring takes at 1 Gb/s. */
 #define DRAIN_NS (200 * MILLISECOND)
+/* Sending leaves this many buffers, with which the driver refills its receive ring. */
+#define REFILL_BUFFERS 64
 
 static struct port_queue *sender(struct link_tx *link)
 {
@@ -38,7 +40,7 @@ COLD static void discard(struct port_queue *queue)
 	queue->queued_count = 0;
 	queue->queued_bytes = 0;
 	queue->has_chains = false;
-	queue->stalled_ns = 0;
+	store_relaxed(&queue->stalled_ns, 0);
 }
 
 static void leave(struct port_queue *queue)
@@ -151,7 +153,7 @@ static void push(struct port_queue *queue)
 	queue->queued_count -= sent;
 	queue->queued_bytes = 0;
 	if (sent)
-		queue->stalled_ns = 0;
+		store_relaxed(&queue->stalled_ns, 0);
 	if (unlikely(queue->queued_count))
 		memmove(queue->queued, queue->queued + sent, queue->queued_count * sizeof(void *));
 	/* What stays behind outlasts this hold of the engine, and so perhaps its region. */
@@ -159,12 +161,31 @@ static void push(struct port_queue *queue)
 		flatten(queue);
 }
 
-/* An oversized frame is written to nowhere: refusing it would block all that follow it. */
-COLD static uint8_t *reserve_oversized(struct port_queue *queue)
+/* For a frame that cannot be sent, such as an oversized one: refusing it would block the rest. */
+COLD static uint8_t *reserve_nowhere(struct port_queue *queue)
 {
 	count_discarded(queue, 1);
-	queue->last_was_oversized = true;
+	queue->last_went_nowhere = true;
 	return queue->nowhere;
+}
+
+/*
+ * A driver frees what it has sent only inside a burst, and some keep more than their ring's worth.
+ * With nothing left to send from there would never be another, so this makes an empty one.
+ */
+COLD static bool reap(struct port_queue *queue)
+{
+	bool was_starved = queue->starved;
+
+	if (enter(queue)) {
+		rte_eth_tx_done_cleanup(queue->port_id, queue->id, 0);
+		rte_eth_tx_burst(queue->port_id, queue->id, queue->queued, 0);
+		leave(queue);
+	}
+	if (!was_starved)
+		store_relaxed(&queue->shortages, load_relaxed(&queue->shortages) + 1);
+	queue->starved = queue->stack->count <= REFILL_BUFFERS;
+	return !queue->starved;
 }
 
 static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UNUSED)
@@ -179,15 +200,19 @@ static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UN
 			return NULL;
 	}
 	if (unlikely(length > queue->frame_max))
-		return reserve_oversized(queue);
-	if (unlikely(!stack->count))
+		return reserve_nowhere(queue);
+	if (unlikely(stack->count <= REFILL_BUFFERS) && !reap(queue))
 		return NULL;
 	buffer = pool_take(stack);
+	if (unlikely(length < queue->frame_min)) {
+		length = queue->frame_min;
+		memset(rte_pktmbuf_mtod(buffer, void *), 0, length);
+	}
 	buffer->data_len = length;
 	buffer->pkt_len = length;
 	queue->queued[queue->queued_count++] = buffer;
 	queue->queued_bytes += length;
-	queue->last_was_oversized = false;
+	queue->last_went_nowhere = false;
 	return rte_pktmbuf_mtod(buffer, uint8_t *);
 }
 
@@ -196,7 +221,7 @@ static void cancel(struct link_tx *link)
 	struct port_queue *queue = sender(link);
 	struct rte_mbuf *buffer;
 
-	if (queue->last_was_oversized)
+	if (queue->last_went_nowhere)
 		return;
 	buffer = queue->queued[--queue->queued_count];
 	queue->queued_bytes -= buffer->data_len;
@@ -207,7 +232,7 @@ static void attach(struct link_tx *link, uint8_t *hole, const struct link_payloa
 {
 	struct port_queue *queue = sender(link);
 
-	if (unlikely(queue->last_was_oversized))
+	if (unlikely(queue->last_went_nowhere))
 		return;
 	chain_make(queue->queued[queue->queued_count - 1], hole, payload, queue->terms->guard);
 	queue->has_chains = true;
@@ -248,9 +273,9 @@ COLD static uint64_t wait_for_room(struct port_queue *queue, uint64_t now_ns)
 {
 	struct rte_eth_link link = {.link_status = RTE_ETH_LINK_DOWN};
 
-	if (!queue->stalled_ns)
-		queue->stalled_ns = now_ns;
-	if (now_ns < queue->stalled_ns + STALL_NS)
+	if (!load_relaxed(&queue->stalled_ns))
+		store_relaxed(&queue->stalled_ns, now_ns);
+	if (now_ns < load_relaxed(&queue->stalled_ns) + STALL_NS)
 		return 0;
 	if (enter(queue)) {
 		if (rte_eth_link_get_nowait(queue->port_id, &link))
@@ -269,13 +294,21 @@ static uint64_t flush(struct link_tx *link, uint64_t now_ns)
 
 	if (queue->queued_count)
 		push(queue);
-	return likely(!queue->queued_count) ? NEVER : wait_for_room(queue, now_ns);
+	if (likely(!queue->queued_count && !queue->starved))
+		return NEVER;
+	if (!queue->queued_count && reap(queue)) {
+		store_relaxed(&queue->stalled_ns, 0);
+		return 0;
+	}
+	return wait_for_room(queue, now_ns);
 }
 
 static void poll_port(struct port_queue *queue)
 {
 	unsigned int count = 0;
 
+	if (unlikely(queue->stack->count < REFILL_BUFFERS))
+		reap(queue);
 	if (likely(enter(queue))) {
 		count = rte_eth_rx_burst(queue->port_id, queue->id, queue->received,
 					 queue->receive_limit);
@@ -342,24 +375,59 @@ static void close_receiver(struct link_rx *link UNUSED)
 {
 }
 
+static uint8_t *reserve_parked(struct link_tx *link, uint32_t length UNUSED, uint32_t flags UNUSED)
+{
+	return reserve_nowhere(sender(link));
+}
+
+static uint64_t flush_parked(struct link_tx *link UNUSED, uint64_t now_ns UNUSED)
+{
+	return NEVER;
+}
+
+static unsigned int receive_parked(struct link_rx *link UNUSED, struct frame *frames UNUSED,
+				   unsigned int capacity UNUSED)
+{
+	return 0;
+}
+
+static const struct link_tx_ops tx_ops = {reserve, cancel, flush, close_sender};
+static const struct link_rx_ops rx_ops = {
+	.receive = receive, .release = release, .close = close_receiver};
+
+/* With operations of its own for this, a running queue has nothing to test. */
+void queue_park(struct port_queue *queue, bool parked)
+{
+	static const struct link_tx_ops parked_tx_ops = {reserve_parked, cancel, flush_parked,
+							 close_sender};
+	static const struct link_rx_ops parked_rx_ops = {
+		.receive = receive_parked, .release = release, .close = close_receiver};
+
+	if (parked && queue->tx.ops == &tx_ops) {
+		recall(&queue->tx);
+		discard(queue);
+		release(&queue->rx, queue->received_count);
+		queue->starved = false;
+	}
+	queue->tx.ops = parked ? &parked_tx_ops : &tx_ops;
+	queue->rx.ops = parked ? &parked_rx_ops : &rx_ops;
+}
+
 void queue_init(struct port_queue *queue, const struct queue_terms *terms, uint16_t id,
 		struct rte_mempool *pool)
 {
-	static const struct link_tx_ops tx_ops = {reserve, cancel, flush, close_sender};
-	static const struct link_rx_ops rx_ops = {
-		.receive = receive, .release = release, .close = close_receiver};
 	const struct profile *profile = terms->profile;
 
 	*queue = (struct port_queue){
 		.tx = {.ops = &tx_ops,
 		       .attacher = profile->reader == READER_NONE ? NULL : &queue->attacher,
-		       .window = profile->window,
 		       .hangup_fd = -1},
 		.rx = {.ops = &rx_ops, .wake_fd = -1},
 		.port_id = terms->port_id,
 		.id = id,
 		.pool = pool,
 		.stack = pool->pool_data,
+		.frame_min = profile->frame_min,
 		.frame_max = rte_pktmbuf_data_room_size(pool) - RTE_PKTMBUF_HEADROOM,
 		.burst_bytes = profile->burst_bytes,
 		.receive_limit = LINK_BURST,

@@ -29,17 +29,20 @@ struct port_queue {
 	uint16_t id;
 	struct rte_mempool *pool;
 	struct pool_stack *stack;
+	uint32_t frame_min;
 	uint32_t frame_max;
 	/* A burst ends after about this many bytes, so that it is still in the cache when read. */
 	uint32_t burst_bytes;
 
 	uint32_t queued_bytes;
 	unsigned int queued_count;
-	bool last_was_oversized;
-	bool has_chains;     /* some queued frame reads the application's memory */
-	bool nic_has_chains; /* the same of a frame that the NIC may not have sent yet */
-	uint64_t stalled_ns; /* since when the port has taken nothing; 0 while it does */
+	bool last_went_nowhere;
+	bool has_chains;	     /* some queued frame reads the application's memory */
+	bool nic_has_chains;	     /* the same of a frame that the NIC may not have sent yet */
+	bool starved;		     /* the driver has every buffer that could be sent from */
+	_Atomic uint64_t stalled_ns; /* since when the port has taken nothing; 0 while it does */
 	_Atomic uint64_t discarded;
+	_Atomic uint64_t shortages;
 	struct rte_mbuf *queued[QUEUE_BATCH];
 
 	unsigned int receive_limit;
@@ -55,6 +58,9 @@ struct port_queue {
 /* It starts shut. */
 void queue_init(struct port_queue *queue, const struct queue_terms *terms, uint16_t id,
 		struct rte_mempool *pool);
+
+/* See `park` in struct ethdev_ops. */
+void queue_park(struct port_queue *queue, bool parked);
 
 /* Returns once no burst is in the driver, nor will be until the queues are opened. */
 void queues_shut(struct port_queue *const *queues, unsigned int count);

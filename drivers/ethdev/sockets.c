@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "drivers/ethdev/sockets.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -10,7 +9,6 @@
 #include <netinet/in.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -19,6 +17,8 @@
 #include "stack/wire/headers.h"
 
 #define FOREIGN_MAX 256
+/* A new descriptor takes the lowest free number, so none lies beyond a gap this wide. */
+#define UNUSED_RUN_MAX 512
 #define SEND_BUFFER_BYTES (8 << 20)
 
 static int family;
@@ -43,20 +43,26 @@ static bool is_found(int fd)
 	return false;
 }
 
+/* /proc would list them, but the program may have left that behind with chroot(). */
+int sockets_next(int wanted, int after)
+{
+	for (int fd = after + 1, unused = 0; unused < UNUSED_RUN_MAX; fd++) {
+		int domain = option(fd, SO_DOMAIN);
+
+		if (domain == wanted)
+			return fd;
+		unused = domain < 0 && errno == EBADF ? unused + 1 : 0;
+	}
+	return -1;
+}
+
 static void scan(void)
 {
-	DIR *folder = family ? opendir("/proc/self/fd") : NULL;
-	const struct dirent *entry;
+	int fd = -1;
 
-	if (!folder)
-		return;
-	while (found_count < ARRAY_SIZE(found) && (entry = readdir(folder))) {
-		int fd = (int)strtol(entry->d_name, NULL, 10);
-
-		if (option(fd, SO_DOMAIN) == family && !is_found(fd))
+	while (family && found_count < ARRAY_SIZE(found) && (fd = sockets_next(family, fd)) >= 0)
+		if (!is_found(fd))
 			found[found_count++] = fd;
-	}
-	closedir(folder);
 }
 
 void sockets_begin(int socket_family)

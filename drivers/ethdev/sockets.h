@@ -8,6 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* This process's first socket of that family above descriptor `after`, or -1. */
+int sockets_next(int family, int after);
+
 /* Notes the application's own sockets of this family, before the driver makes any. */
 void sockets_begin(int family);
 

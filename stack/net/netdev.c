@@ -64,6 +64,7 @@ static int read_netdev(const struct nlmsghdr *message, void *context)
 		.enabled = link->ifi_flags & IFF_UP,
 		.running = link->ifi_flags & FLAG_LOWER_UP,
 		.mtu = netlink_u32(attributes.of[IFLA_MTU]),
+		.receive_queues = netlink_u32(attributes.of[IFLA_NUM_RX_QUEUES]),
 	};
 	const struct netdev_visit *visit = context;
 

@@ -12,7 +12,8 @@ struct netdev {
 	bool running; /* enabled, with a carrier */
 	unsigned int mtu;
 	uint8_t mac[ETH_ALEN];
-	uint32_t xdp_program; /* its ID, or 0 */
+	unsigned int receive_queues; /* the most that it can have */
+	uint32_t xdp_program;	     /* its ID, or 0 */
 	/* Of a VLAN interface; otherwise zero. */
 	unsigned int parent;
 	uint16_t vlan;

@@ -7,11 +7,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "stack/base/clock.h"
 #include "stack/base/installation.h"
 #include "stack/base/log.h"
 #include "stack/base/random.h"
 #include "stack/mem/guard.h"
 #include "stack/uplink/ethtool.h"
+#include "stack/uplink/pci.h"
 #include "stack/uplink/sink.h"
 
 /* af_xdp must take every receive queue, at 17 MiB each. Past this many, it has to be asked for. */
@@ -21,6 +23,7 @@
 /* With no other driver to fall back on, it is worth waiting longer. */
 #define XDP_ATTEMPTS_INSISTED 200
 #define XDP_RETRY_US 15000
+#define CARRIER_WAIT_NS (10 * SECOND)
 
 static const struct ethdev_ops *module;
 static pid_t loader;
@@ -63,7 +66,10 @@ static struct ethdev_request request_for(const struct plan *plan, unsigned int q
 	static const enum ethdev_kind kinds[] = {[PORT_SHARED] = ETHDEV_AF_PACKET,
 						 [PORT_PCI] = ETHDEV_PCI,
 						 [PORT_VDEV] = ETHDEV_VDEV};
+	struct pci_device nic = {0};
 
+	if (plan->choice == PORT_PCI)
+		pci_describe(&nic, plan->device);
 	return (struct ethdev_request){
 		.kind = kinds[plan->choice],
 		.name = plan->device,
@@ -71,6 +77,9 @@ static struct ethdev_request request_for(const struct plan *plan, unsigned int q
 		.queues = queues,
 		.link_mtu = plan->link_mtu,
 		.numa_node = -1,
+		.pci_vendor = nic.vendor,
+		.pci_device = nic.device,
+		.vlan = plan->vlan,
 		.pause = plan->pause,
 		.zero_copy = plan->zero_copy,
 		.guard = guarded_call,
@@ -84,7 +93,12 @@ void dpdk_prepare(const struct plan *plan)
 	struct ethdev_request request = request_for(plan, 1);
 
 	heir = true;
-	if (!load())
+	if (load())
+		return;
+	module->prepare(&request);
+	/* Either driver may be chosen, by when the program may have left its files behind. */
+	request.kind = ETHDEV_AF_XDP;
+	if (plan->settings->driver != IFACE_DRIVER_AF_PACKET)
 		module->prepare(&request);
 }
 
@@ -115,6 +129,13 @@ static int open_af_xdp(const struct plan *plan, struct ethdev_request request,
 			  plan->device, plan->iface.mtu, ETHDEV_XDP_MTU_MAX);
 		return -EMSGSIZE;
 	}
+	if (hardware->lends_frames || (!hardware->tells_queues && plan->iface.receive_queues > 1)) {
+		log_write(
+			level,
+			"the frames of %s arrive on queues that af_xdp cannot take, as with a bond: use --driver af_packet",
+			plan->device);
+		return -EOPNOTSUPP;
+	}
 	if (hardware->receive_queues > 1 && !hardware->combined) {
 		log_write(
 			level,
@@ -138,6 +159,17 @@ static int open_af_xdp(const struct plan *plan, struct ethdev_request request,
 		usleep(XDP_RETRY_US);
 	}
 	return open_with(&request, port, level);
+}
+
+/* Many NICs reset when an XDP program comes or goes, and a program would find the port down. */
+static void await_carrier(const struct netdev *before)
+{
+	uint64_t deadline_ns = clock_now_ns() + CARRIER_WAIT_NS;
+	struct netdev now;
+
+	while (before->running && !netdev_get(&now, NULL, before->ifindex) && now.enabled &&
+	       !now.running && clock_now_ns() < deadline_ns)
+		usleep(XDP_RETRY_US);
 }
 
 /* The paths of guests and of peers outlast the holder, so the MAC must be the same next time. */
@@ -165,9 +197,14 @@ int dpdk_open(const struct plan *plan, unsigned int engine_count, const struct e
 	if (plan->choice == PORT_SHARED) {
 		struct hardware hardware = ethtool_describe(plan->device);
 
+		pci_warn_of_own_roce(hardware.bus_address);
 		request.numa_node = hardware.numa_node;
 		if (driver != IFACE_DRIVER_AF_PACKET) {
+			struct netdev before;
+
+			netdev_get(&before, NULL, plan->iface.ifindex);
 			error = open_af_xdp(plan, request, &hardware, port);
+			await_carrier(&before);
 			if (!error || driver == IFACE_DRIVER_AF_XDP)
 				return error;
 		}

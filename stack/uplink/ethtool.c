@@ -5,6 +5,7 @@
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
 
@@ -38,6 +39,9 @@ struct hardware ethtool_describe(const char *interface)
 	pci_describe(&device, driver.bus_info);
 	hardware = (struct hardware){
 		.receive_queues = MAX(channels.combined_count + channels.rx_count, 1),
+		.tells_queues = channels.combined_count || channels.rx_count,
+		.lends_frames =
+			!strcmp(driver.driver, "bonding") || !strcmp(driver.driver, "hv_netvsc"),
 		.combined = !channels.rx_count,
 		.speed_mbps = speed == (uint32_t)SPEED_UNKNOWN ? 0 : speed,
 		.numa_node = device.numa_node,

@@ -8,6 +8,9 @@
 struct hardware {
 	char bus_address[32]; /* empty for a veth or the like */
 	unsigned int receive_queues;
+	bool tells_queues;   /* otherwise it is taken to have one */
+	bool lends_frames;   /* it passes XDP programs down, to other interfaces that receive for it
+			      */
 	bool combined;	     /* each of them goes with a transmit queue */
 	uint32_t speed_mbps; /* 0 when unknown */
 	int numa_node;	     /* -1 when unknown */

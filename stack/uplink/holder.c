@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/uplink/holder.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <numa.h>
 #include <pthread.h>
@@ -10,6 +11,7 @@
 #include "stack/base/fork.h"
 #include "stack/base/log.h"
 #include "stack/base/reactor.h"
+#include "stack/engine/engine.h"
 #include "stack/mem/dma.h"
 #include "stack/uplink/dpdk.h"
 #include "stack/uplink/ethtool.h"
@@ -20,11 +22,13 @@
 #include "stack/uplink/uplink.h"
 
 #define CHECK_NS (100 * MILLISECOND)
+#define EXIT_WAIT_NS (100 * MILLISECOND)
 
 static const struct outbound_policy from_our_addresses = {ingress_is_from_us};
 static void check_port(struct task *task);
 
 static atomic_bool opened;
+static atomic_bool ending;
 static const struct ethdev_ops *ops;
 static struct ethdev_port port;
 static bool owned;
@@ -46,13 +50,46 @@ static void read_status(void)
 	ops->check(&status);
 	count_shared(COUNTER_PORT_RX_MISSED, status.missed - MIN(before.missed, status.missed));
 	count_shared(COUNTER_PORT_TX_DISCARDED, status.discarded - before.discarded);
+	count_shared(COUNTER_PORT_NO_BUFFERS, status.shortages - before.shortages);
 	if (owned && status.up != before.up)
 		tap_set_carrier(status.up);
+}
+
+/* A program may exit from a signal's handler, with an engine held that will never be let go of. */
+static void park_queues(bool parked, uint64_t give_up_ns)
+{
+	for (unsigned int i = 0; port_engines && i < port.queue_count; i++) {
+		struct engine *engine = port_engines->each[i % port_engines->count];
+
+		if (!engine_lock_by(engine, give_up_ns))
+			continue;
+		ops->park(i, parked || ending);
+		engine_unlock(engine);
+	}
+}
+
+static void reset_port(void)
+{
+	static int last_error;
+	int error;
+
+	park_queues(true, NEVER);
+	error = ops->reset();
+	if (!error) {
+		park_queues(false, NEVER);
+		count_shared(COUNTER_PORT_RESETS, 1);
+	} else if (error != last_error) {
+		log_error("the port needs a reset, which is tried again each second: %s",
+			  ops->explain());
+	}
+	last_error = error;
 }
 
 static void check_port(struct task *task)
 {
 	read_status();
+	if (status.needs_reset)
+		reset_port();
 	if (needs_sink) /* whoever had its UDP port may have let go */
 		sink_open();
 	if (owned && status.up && status.speed_mbps != welcome.attachment.speed_mbps) {
@@ -162,12 +199,11 @@ static void unmap_region(uint64_t address, uint64_t length, uint64_t dma_address
 	ops->unmap(address, length, dma_address);
 }
 
-static void offer_dma(const struct engines *engines)
+static void offer_dma(void)
 {
 	static const struct dma_device device = {map_region, unmap_region};
 	const struct link_attacher *attacher = port.senders[0]->attacher;
 
-	port_engines = engines;
 	if (attacher && attacher->needs_dma)
 		dma_use(&device);
 }
@@ -182,7 +218,8 @@ int holder_run(const struct engines *engines, int listener, int served_listener,
 		welcome.access = *served;
 	}
 	guests_set_welcome(&welcome);
-	offer_dma(engines);
+	port_engines = engines;
+	offer_dma();
 	if (!error && owned) {
 		/* By this name, `uroce neigh` and --iface know the tap for a port of ours. */
 		int by_tap = host_listen(port_name_of(welcome.attachment.ifindex).text);
@@ -213,16 +250,34 @@ void uplink_promise_successor(void)
 /* After the rooms above have sent their last. */
 DESTRUCTOR(RANK_NET) static void let_go(void)
 {
-	if (!opened)
+	if (!opened || ending)
 		return;
 	if (owned)
 		tap_drain();
+	ending = true;
+	park_queues(true, clock_now_ns() + EXIT_WAIT_NS);
 	ops->stop();
+}
+
+/*
+ * A program that has started DPDK itself also ends it, which closes our port and unmaps its
+ * buffers. DPDK tells nobody beforehand. It may have come with a plugin, out of our own scope.
+ */
+EXPORT int rte_eal_cleanup(void);
+EXPORT int rte_eal_cleanup(void)
+{
+	typeof(&rte_eal_cleanup) next = dlsym(RTLD_NEXT, __func__);
+	Dl_info caller;
+
+	let_go();
+	if (!next && dladdr(__builtin_return_address(0), &caller))
+		next = dlsym(dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD), __func__);
+	return next && next != rte_eal_cleanup ? next() : 0;
 }
 
 static void in_child(void)
 {
-	opened = false;
+	opened = ending = false;
 	guests_forget();
 }
 

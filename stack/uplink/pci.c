@@ -2,13 +2,17 @@
 #include "stack/uplink/pci.h"
 
 #include <ctype.h>
+#include <dlfcn.h>
 #include <errno.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "stack/base/log.h"
+#include "stack/net/address.h"
+#include "stack/net/netdev.h"
 #include "stack/uplink/sysfs.h"
 
 /* Reads hexadecimal digits and then one of `ends`, which includes the end of the text. */
@@ -76,6 +80,8 @@ bool pci_describe(struct pci_device *device, const char *name)
 	snprintf(found.driver, sizeof(found.driver), "%.31s",
 		 *driver.text ? driver.text : "no driver");
 	found.binding = binding_of(driver.text);
+	found.vendor = sysfs_number(0, PCI_DEVICES "%s/vendor", found.address);
+	found.device = sysfs_number(0, PCI_DEVICES "%s/device", found.address);
 	found.class = class >> CHAR_BIT;
 	found.numa_node = (int)sysfs_number(-1, PCI_DEVICES "%s/numa_node", found.address);
 	if (*group.text)
@@ -84,9 +90,69 @@ bool pci_describe(struct pci_device *device, const char *name)
 	return true;
 }
 
+/* With its RoCE off, a card's RDMA device stays, but has no GID. */
+bool pci_has_own_roce(const char *address)
+{
+	char pattern[PATH_MAX];
+	glob_t types = {0};
+	bool found = false;
+
+	snprintf(pattern, sizeof(pattern),
+		 PCI_DEVICES "%s/infiniband/*/ports/*/gid_attrs/types/[01]", address);
+	if (*address)
+		glob(pattern, 0, NULL, &types);
+	for (size_t i = 0; i < types.gl_pathc; i++)
+		found |= !strcmp(sysfs_read("%s", types.gl_pathv[i]).text, "RoCE v2");
+	globfree(&types);
+	return found;
+}
+
+void pci_warn_of_own_roce(const char *address)
+{
+	if (pci_has_own_roce(address))
+		log_error(
+			"%1$s does RoCE itself, and may keep every RoCE frame from uroce: run `sudo " PCI_ROCE_OFF
+			"`",
+			address);
+}
+
+struct address_search {
+	unsigned int ifindex;
+	bool found;
+};
+
+static void note_address(const struct netdev_address *address, void *context)
+{
+	struct address_search *search = context;
+
+	search->found |= address->ifindex == search->ifindex && !gid_is_link_local(&address->gid);
+}
+
+/* DPDK would take all the card's unicast from the kernel, and so cut whoever is logged in by it. */
+static int check_kernel_interfaces(const struct pci_device *device)
+{
+	struct address_search search = {0};
+	char pattern[PATH_MAX];
+	glob_t names = {0};
+
+	snprintf(pattern, sizeof(pattern), PCI_DEVICES "%s/net/*", device->address);
+	glob(pattern, 0, NULL, &names);
+	for (size_t i = 0; i < names.gl_pathc && !search.found; i++) {
+		search.ifindex = if_nametoindex(basename(names.gl_pathv[i]));
+		netdev_each_address(AF_UNSPEC, note_address, &search);
+		if (search.found)
+			log_error(
+				"%s is the kernel's %s, whose addresses would stop working: share it with --iface, or remove them",
+				device->address, basename(names.gl_pathv[i]));
+	}
+	globfree(&names);
+	return search.found ? -EBUSY : 0;
+}
+
+/* A program that has DPDK of its own may have taken them all, and shares them. */
 bool pci_wants_hugepages(const char *eal)
 {
-	return !eal || !strstr(eal, "--no-huge");
+	return !(eal && strstr(eal, "--no-huge")) && !dlsym(RTLD_DEFAULT, "rte_eal_init");
 }
 
 int pci_check(const char *name, const char *eal, bool serving)
@@ -111,6 +177,9 @@ int pci_check(const char *name, const char *eal, bool serving)
 			device.address, device.address);
 		return -EOPNOTSUPP;
 	}
+	if (check_kernel_interfaces(&device))
+		return -EBUSY;
+	pci_warn_of_own_roce(device.address);
 	if (!pci_wants_hugepages(eal) || hugepages_free_mib(-1))
 		return 0;
 	log_error("a PCI port needs hugepages, and none is free: run `sysctl vm.nr_hugepages=256`");

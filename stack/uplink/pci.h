@@ -23,6 +23,8 @@ struct pci_device {
 	char address[PCI_ADDRESS_SIZE];
 	char driver[32]; /* or "no driver" */
 	enum pci_binding binding;
+	unsigned int vendor;
+	unsigned int device;
 	unsigned int class; /* and subclass */
 	int numa_node;	    /* -1 when unknown, like the next */
 	int iommu_group;
@@ -33,6 +35,14 @@ int pci_normalise(char *device, size_t size, const char *text);
 
 /* `name` may have arguments after its address. False, with an empty address, if there is none. */
 bool pci_describe(struct pci_device *device, const char *name);
+
+/* The commands that turn a card's own RoCE off, for printf() with its address. */
+#define PCI_ROCE_OFF                                                                               \
+	"devlink dev param set pci/%1$s name enable_roce value false cmode driverinit && sudo devlink dev reload pci/%1$s"
+
+/* Whether the card does RoCE itself, and so may keep UDP port 4791 from every other driver. */
+bool pci_has_own_roce(const char *address);
+void pci_warn_of_own_roce(const char *address);
 
 /* `eal` may be NULL. */
 bool pci_wants_hugepages(const char *eal);

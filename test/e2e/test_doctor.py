@@ -150,6 +150,22 @@ def test_the_iommu_and_the_bindings(machine):
     says(result, "FAIL", "nic", fix="--bind uio_pci_generic")
 
 
+def test_a_card_that_keeps_roce_for_itself(machine):
+    machine.add_nic(NIC, "mlx5_core")
+    assert "RoCE itself" not in doctor(machine.host, PCI, status=1).output
+    machine.write(f"{DEVICES}/{NIC}/infiniband/mlx5_0/ports/1/gid_attrs/types/1", "RoCE v2")
+    command = f"devlink dev param set pci/{NIC} name enable_roce value false.*reload pci/{NIC}"
+    says(doctor(machine.host, PCI, status=1), "FAIL", "nic", "does RoCE itself", command)
+    assert re.search(command, machine.host.start_uroce(f"serve {PCI}").wait(status=1).errors)
+
+
+def test_a_card_is_not_taken_from_under_the_kernels_addresses(machine):
+    machine.add_nic(NIC, "mlx5_core")
+    machine.write(f"{DEVICES}/{NIC}/net/lo", "")
+    refused = machine.host.start_uroce(f"serve {PCI}").wait(status=1)
+    assert re.fullmatch(f"uroce: {NIC} is the kernel's lo, whose addresses.*\n", refused.errors)
+
+
 def test_device_files_and_a_port_that_does_not_open(machine):
     says(doctor(machine.host, f"{PCI} --eal=--bogus", status=1), "FAIL", "port", "did not start")
     for file, module in ("/dev/vfio/7", "vfio-pci"), ("/dev/net/tun", "tun"):

@@ -192,4 +192,4 @@ def test_only_what_is_listed_is_exported() -> None:
     listed = [name for path in lists for name in path.read_text().split()]
     verbs = re.findall(r"(\w+);", (product.SOURCE / "stack/abi/verbs/versions.map").read_text())
     assert exports("liburoce.so") == {*listed, *verbs}
-    assert exports("uroce-ethdev.so") == {"uroce_ethdev", "rte_intr_callback_unregister"}
+    assert exports("uroce-ethdev.so") == {"uroce_ethdev"}

@@ -2,6 +2,7 @@
 """uroce drives emulated PCI cards with their real DPDK drivers, in one guest for all of these."""
 
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from lab import perftest, pingpong, traffic
+from lab.guest import image
 from lab.guest.segment import Segment, make_segment
 from lab.host import Host
 from lab.network import INTERFACE, Lab, Pair, configure
@@ -34,7 +36,9 @@ class Card:
 VIRTIO = Card("virtio-net-pci", 0x10, "uio_pci_generic")
 E1000 = Card("e1000", 0x11, "vfio-pci")
 UNBOUND = Card("e1000", 0x12, "")
-CARDS = (VIRTIO, E1000, UNBOUND)
+VMXNET3 = Card("vmxnet3", 0x13, "vfio-pci")
+BONDED = Card("virtio-net-pci", 0x14, "")
+CARDS = (VIRTIO, E1000, UNBOUND, VMXNET3, BONDED)
 
 
 def shell(guest: Host, script: str) -> None:
@@ -51,6 +55,12 @@ def bind(guest: Host, card: Card) -> None:
     )
 
 
+def add_dpdk_driver(switch: Host, name: str) -> None:
+    """The guest sees the few drivers of the host that QEMU runs on."""
+    for file in Path("/usr/lib").glob(f"*/dpdk/pmds-*/librte_{name}.so*"):
+        shutil.copy(file, f"/proc/{switch.namespace.pid}/root{file}", follow_symlinks=False)
+
+
 def reserve_hugepages(guest: Host, count: int) -> None:
     shell(guest, f"echo {count} >/proc/sys/vm/nr_hugepages")
 
@@ -64,6 +74,8 @@ def rig() -> Iterator[tuple[Lab, Segment]]:
         segment.switch.ip(*(f"link set {port} mtu {JUMBO}" for port in segment.ports))
         bind(segment.guest, VIRTIO)
         bind(segment.guest, E1000)
+        bind(segment.guest, VMXNET3)
+        add_dpdk_driver(segment.switch, "net_vmxnet3")
         yield lab, segment
 
 
@@ -81,8 +93,11 @@ def port_options(guest: Host, card: Card) -> list[str]:
     return ["--pci", card.address, "--ip", f"{guest.address}/24"]
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("card", [VIRTIO, E1000], ids=lambda card: card.device)
+@pytest.mark.parametrize(
+    "card",
+    [*(pytest.param(card, marks=pytest.mark.full) for card in (VIRTIO, E1000)), VMXNET3],
+    ids=lambda card: card.device,
+)
 def test_a_program_owns_the_port(segment: Segment, card: Card) -> None:
     guest = segment.guest.with_options(port_options(segment.guest, card))
     result = perftest.run(Pair("pci", guest, segment.host), "ib_send_bw -b -n 50", TIMEOUT)
@@ -100,6 +115,27 @@ def test_programs_use_a_served_port(segment: Segment) -> None:
     for side in pingpong.run(pair, "ibv_rc_pingpong -c -e -n 50", TIMEOUT):
         assert "invalid data" not in side.output
     assert serving.stop().status == 0
+
+
+@pytest.mark.full
+def test_a_bond_is_shared_with_af_packet(segment: Segment) -> None:
+    """It passes an XDP program down to its members, whose frames af_xdp cannot take."""
+    guest = segment.guest
+    for module in "tls", "bonding":
+        guest.run_plain(["insmod", next(image.FOLDER.resolve().rglob(f"{module}.ko.xz"))])
+    member = guest.run_plain(["sh", "-c", f"ls /sys/bus/pci/devices/{BONDED.address}/*/net"])
+    guest.ip(
+        "link add both type bond mode active-backup",
+        f"link set {member.output.strip()} master both",
+    )
+    configure(guest, "both")
+    try:
+        refused = guest.start_uroce("serve --iface both --driver af_xdp").wait(TIMEOUT, status=1)
+        assert "as with a bond: use --driver af_packet" in refused.errors
+        pair = Pair("bond", guest.with_options("--iface both"), segment.host)
+        assert perftest.run(pair, "ib_send_bw -b -n 20 -u 18", TIMEOUT).rows
+    finally:
+        guest.ip("link delete both")
 
 
 def without_copies(segment: Segment) -> Host:
@@ -129,7 +165,7 @@ def test_a_card_gives_memory_back(segment: Segment) -> None:
     assert sender.counters["port_tx_zero_copy"] == 2 * 8
     sink.wait_for(lambda: capture.read_bytes().count(b"\x5e" * 4096) >= 3 * 8, "every payload")
     assert b"\xee" * 64 not in capture.read_bytes()
-    assert "DMAR: [DMA" not in guest.run_plain("dmesg").output
+    assert f"Request device [{E1000.address[5:]}]" not in guest.run_plain("dmesg").output
 
 
 @pytest.mark.full

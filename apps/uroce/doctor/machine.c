@@ -213,6 +213,16 @@ static void report_nic(const struct pci_device *nic, bool needed)
 	}
 }
 
+/* A ConnectX is known to keep the frames. */
+static void check_own_roce(const struct pci_device *nic)
+{
+	if (!pci_has_own_roce(nic->address))
+		return;
+	finding(fails_if(nic->binding == PCI_BIFURCATED), "nic",
+		"%s does RoCE itself, and may keep every RoCE frame from uroce", nic->address);
+	remedy("sudo " PCI_ROCE_OFF, nic->address);
+}
+
 void check_nics(const struct patient *patient)
 {
 	glob_t devices = {0};
@@ -226,6 +236,7 @@ void check_nics(const struct patient *patient)
 	}
 	if (*patient->nic.address) {
 		report_nic(&patient->nic, patient->plan.choice == PORT_PCI);
+		check_own_roce(&patient->nic);
 		return;
 	}
 	glob(PCI_DEVICES "*", 0, NULL, &devices);
