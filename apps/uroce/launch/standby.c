@@ -30,9 +30,9 @@ static struct watch successor = {.fd = -1, .ready = hear_successor};
 static void hear_successor(struct watch *watch)
 {
 	char ready;
+	bool spoke = host_receive(watch->fd, &ready, sizeof(ready), NULL) > 0;
 
-	if (host_receive(watch->fd, &ready, sizeof(ready), NULL) > 0 &&
-	    host_receive(watch->fd, &ready, sizeof(ready), NULL) == -EAGAIN) {
+	if (spoke && host_receive(watch->fd, &ready, sizeof(ready), NULL) == -EAGAIN) {
 		uplink_promise_successor();
 		_exit(EXIT_SUCCESS);
 	}
