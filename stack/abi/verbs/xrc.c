@@ -2,16 +2,22 @@
 #include "stack/abi/verbs/xrc.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "stack/abi/verbs/events.h"
+#include "stack/base/descriptor.h"
+#include "stack/base/fork.h"
+#include "stack/ipc/socket.h"
 
-/* The registry's lock guards these, since no two threads need hold the same handle. */
+/* No two threads need hold the same handle, so `naming` guards these, and the registry's lock their
+ * targets. */
 struct shared_xrcd {
 	struct list node; /* in `named_domains`, if it has a file */
-	dev_t device;
-	ino_t inode;
+	char name[56];
+	int claim; /* a socket of that name, while it is in the list */
 	unsigned int handles;
 	struct list targets;
 	struct xrcd *xrcd;
@@ -26,12 +32,15 @@ struct xrc_target {
 
 static struct list named_domains = LIST_INITIALIZER(named_domains);
 
-static struct shared_xrcd *find_domain(const struct shared_xrcd *like)
+/* Held while a file's domain is found, made or ended, so that its claim and the list agree. */
+static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER;
+
+static struct shared_xrcd *find_domain(const char *name)
 {
 	list_for_each(node, &named_domains) {
 		struct shared_xrcd *shared = container_of(node, struct shared_xrcd, node);
 
-		if (shared->device == like->device && shared->inode == like->inode)
+		if (!strcmp(shared->name, name))
 			return shared;
 	}
 	return NULL;
@@ -43,37 +52,78 @@ static void free_domain(struct shared_xrcd *shared)
 	free(shared);
 }
 
+/* The time of birth tells a file from a deleted one whose inode number it has taken over. */
+static int name_after_file(struct shared_xrcd *shared, int fd)
+{
+	struct statx file;
+
+	if (fd < 0 || statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &file))
+		return refuse(EBADF, "open XRC domain: fd %d is not open", fd);
+	snprintf(shared->name, sizeof(shared->name), "xrcd-%x-%x-%llx-%x", file.stx_dev_major,
+		 file.stx_dev_minor, file.stx_ino,
+		 file.stx_mask & STATX_BTIME ? file.stx_btime.tv_nsec : 0);
+	return 0;
+}
+
+/* A queue pair cannot deliver into another process, so a file's domain is one process's at a time.
+ */
+static int claim_file(struct shared_xrcd *fresh, int flags)
+{
+	int claim = host_listen(fresh->name);
+
+	if (claim == -EADDRINUSE && flags & O_CREAT && flags & O_EXCL)
+		return refuse(EEXIST, "open XRC domain: another process has one on that file");
+	if (claim == -EADDRINUSE) {
+		log_error("cannot open an XRC domain: another process has one on that file, and "
+			  "processes cannot share it. Give each its own file, or fd -1.");
+		return -EOPNOTSUPP;
+	}
+	if (claim < 0)
+		return claim;
+	if (!(flags & O_CREAT)) {
+		descriptor_close(claim);
+		return refuse(ENOENT,
+			      "open XRC domain: the file has none, and oflags lack O_CREAT");
+	}
+	fresh->claim = claim;
+	list_append(&named_domains, &fresh->node);
+	return 0;
+}
+
 /* Gives `handle` the file's domain. That is `fresh` if the file has none; else `fresh` is unused.
  */
 static int share_domain(struct verbs_xrcd *handle, struct shared_xrcd *fresh, int fd, int flags)
 {
-	struct stat file;
-	int error = 0;
+	int error = name_after_file(fresh, fd);
+	int cancel_state;
 
-	if (fstat(fd, &file))
-		return refuse(EBADF, "open XRC domain: fd %d is not open", fd);
-	fresh->device = file.st_dev;
-	fresh->inode = file.st_ino;
-	registry_lock();
-	struct shared_xrcd *found = find_domain(fresh);
-
-	if (found && flags & O_CREAT && flags & O_EXCL) {
-		error = -EEXIST;
-	} else if (found) {
-		found->handles++;
-		handle->shared = found;
-	} else if (flags & O_CREAT) {
-		list_append(&named_domains, &fresh->node);
-		handle->shared = fresh;
-	} else {
-		error = -ENOENT;
-	}
-	registry_unlock();
 	if (error)
-		log_debug("open XRC domain: oflags %#x, but in this process the file has %s", flags,
-			  found ? "one already" : "none");
+		return error;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&naming);
+	struct shared_xrcd *found = find_domain(fresh->name);
+
+	if (!found)
+		error = claim_file(fresh, flags);
+	else if (flags & O_CREAT && flags & O_EXCL)
+		error = refuse(EEXIST, "open XRC domain: the file has one already");
+	else
+		found->handles++;
+	if (!error)
+		handle->shared = found ? found : fresh;
+	pthread_mutex_unlock(&naming);
+	pthread_setcancelstate(cancel_state, NULL);
 	return error;
 }
+
+/* The claims stay the parent's, so a child that opens one of the files is another process. */
+static void forget_names(void)
+{
+	list_for_each(node, &named_domains)
+		list_remove(node);
+}
+
+HOLD_OVER_FORK(RANK_ABI, &naming, forget_names())
 
 static int attach_domain(struct verbs_xrcd *handle, int fd, int flags)
 {
@@ -99,12 +149,14 @@ static int release_xrcd(struct object *object)
 {
 	struct shared_xrcd *shared = container_of(object, struct verbs_xrcd, object)->shared;
 
-	registry_lock();
+	pthread_mutex_lock(&naming);
 	bool last = --shared->handles == 0;
 
-	if (last)
+	if (last && list_linked(&shared->node)) {
 		list_remove(&shared->node);
-	registry_unlock();
+		descriptor_close(shared->claim);
+	}
+	pthread_mutex_unlock(&naming);
 	if (last)
 		free_domain(shared);
 	return 0;

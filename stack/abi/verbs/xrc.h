@@ -2,7 +2,7 @@
 /*
  * What XRC shares between handles: a domain among all that open the same file, and a receiving
  * queue pair among all that open its number. Each lives until its last handle goes. Both reach
- * within one process.
+ * within one process, and a second process that opens the file is refused.
  */
 #pragma once
 

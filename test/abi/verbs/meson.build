@@ -13,7 +13,8 @@ sanitizer_options = {
 foreach name, part : {
   'verbs': [files('batch.c', 'completions.c', 'edges.c', 'forks.c', 'helpers.c', 'lifetimes.c',
                   'memory.c', 'services.c'), unit_test],
-  'verbs_process': [files('confinement.c', 'faults.c', 'probe.c', 'unmapping.c'), unit_test],
+  'verbs_process': [files('confinement.c', 'faults.c', 'probe.c', 'unmapping.c',
+                          'xrc_files.c'), unit_test],
   'verbs_limits': [files('limits.c'), unit_test],
   'verbs_threads': [files('threads.c'), threaded_test],
 }
