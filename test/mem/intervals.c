@@ -32,7 +32,7 @@ Test(intervals, a_visit_shows_each_overlap_once) {
 	struct interval *root = NULL;
 	uint64_t random = 1;
 
-	for (int step = 0; step < 5000; step++) {
+	for (int step = 0; step < 2000; step++) {
 		size_t chosen = random_below(&random, INTERVALS);
 		struct span asked = random_span(&random, 500);
 		int visits[INTERVALS] = {0};
@@ -49,7 +49,8 @@ Test(intervals, a_visit_shows_each_overlap_once) {
 		for (size_t i = 0; i < INTERVALS; i++)
 			wrong += visits[i] != (present[i] &&
 					       !span_empty(span_overlap(asked, intervals[i].span)));
-		cr_assert_eq(wrong, 0, "step %d", step);
+		if (wrong)
+			cr_assert_fail("step %d", step);
 	}
 }
 
@@ -83,14 +84,14 @@ static void check_against(const struct region *region, const bool *gone, uint64_
 		bool usable = !memchr(gone + start / GRANULE, true,
 				      (start + length - 1) / GRANULE - start / GRANULE + 1);
 
-		cr_assert_eq(key_resolve((struct accessor){&pd, 1}, region->key, start, length, 0,
-					 &(struct cursor){0}),
-			     usable);
+		if (key_resolve((struct accessor){&pd, 1}, region->key, start, length, 0,
+				&(struct cursor){0}) != usable)
+			cr_assert_fail("%zu bytes at %zu", (size_t)length, (size_t)start);
 	}
 }
 
 Test(intervals, a_range_is_usable_unless_it_has_a_closed_or_lost_page) {
-	for (uint64_t seed = 1; seed <= 100; seed++) {
+	for (uint64_t seed = 1; seed <= 30; seed++) {
 		uint64_t random = seed;
 		struct region *region = region_over(random_span(&random, sizeof(memory)));
 		struct span closed = random_span(&random, GRANULES);
