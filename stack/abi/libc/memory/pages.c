@@ -64,11 +64,12 @@ static struct span pages_at(const void *address, size_t length)
 
 /*
  * A new mapping's pages are not those of any region, even where the old ones went unseen: inside
- * the C library or the loader, or by an inline system call.
+ * the C library or the loader, or by an inline system call. No copy is waited for, since the caller
+ * may hold an engine; pages that it meant to replace were closed beforehand.
  */
 static long end_mapping(const struct page_loss *loss, long address, size_t length)
 {
-	unmapping_end(loss, address == -1 ? NO_SPAN : pages_at((void *)address, length));
+	page_loss_end(loss, address == -1 ? NO_SPAN : pages_at((void *)address, length));
 	return address;
 }
 
