@@ -235,23 +235,6 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 	return object_destroy(&qp_of(qp)->object);
 }
 
-/* This adapter has no options to agree on, so what it accepts of any offer is none. */
-EXPORT int ibv_query_ece(struct ibv_qp *qp UNUSED, struct ibv_ece *ece)
-{
-	*ece = (struct ibv_ece){.vendor_id = VENDOR_ID};
-	return 0;
-}
-
-EXPORT int ibv_set_ece(struct ibv_qp *qp UNUSED, struct ibv_ece *ece)
-{
-	if (ece->comp_mask || !ece->vendor_id)
-		return as_errno(refuse(ece->comp_mask ? EINVAL : EOPNOTSUPP,
-				       "set ECE: comp_mask %#x, vendor_id %#x", ece->comp_mask,
-				       ece->vendor_id));
-	ece->options = 0;
-	return 0;
-}
-
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid UNUSED)
 {
 	return as_errno(qp_attach_multicast(qp_of(qp)->qp, gid));

@@ -24,6 +24,10 @@ static int unsupported(const char *verb)
 /* These return nothing, and can have no object to end. */
 #define GIVES_NOTHING(verb) GIVES_ERRNO(verb)
 
+/* There are no options to agree on, and a ConnectX refuses an offer from another vendor. */
+GIVES_ERRNO(ibv_query_ece)
+GIVES_ERRNO(ibv_set_ece)
+
 /* Objects shared between processes through the kernel's descriptor. */
 GIVES_NULL(ibv_import_device)
 GIVES_NULL(ibv_import_pd)

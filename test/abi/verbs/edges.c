@@ -213,22 +213,11 @@ Test(edges, the_first_packet_in_rtr_establishes_the_connection) {
 	expect_event(IBV_EVENT_COMM_EST, b.qp);
 }
 
-Test(edges, ece_accepts_no_option) {
-	struct ibv_qp *qp = END(0).qp;
-	struct ibv_device_attr device;
-	struct ibv_ece ece;
-
-	succeeds(ibv_query_device(context, &device));
-	succeeds(ibv_query_ece(qp, &ece));
-	gives(ece.vendor_id, device.vendor_id);
-	ece.options = 7;
-	succeeds(ibv_set_ece(qp, &ece));
-	gives(ece.options, 0);
-}
-
 Test(edges, what_the_adapter_lacks_is_not_supported) {
 	struct ibv_qp *qp = END(0).qp;
 
+	gives(ibv_query_ece(qp, &(struct ibv_ece){0}), EOPNOTSUPP);
+	gives(ibv_set_ece(qp, &(struct ibv_ece){.vendor_id = 1}), EOPNOTSUPP);
 	refused(ibv_import_device(context->cmd_fd), EOPNOTSUPP);
 	refused(ibv_import_pd(context, pd->handle), EOPNOTSUPP);
 	refused(ibv_reg_dmabuf_mr(pd, 0, 1, 0, 0, 0), EOPNOTSUPP);
