@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* An access by key never crashes the program, whose own handlers and masks work as without us. */
 #undef _FORTIFY_SOURCE
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -243,6 +246,37 @@ Test(faults, a_thread_that_blocks_them_survives_and_keeps_its_mask) {
 		change_mask(SIG_UNBLOCK);
 		gives(faults_blocked(), 0);
 	}
+}
+
+static atomic_int *transfers_made;
+
+/* The child dies at its next look at its mask, at the latest when it ends. */
+static void transfer_without_mask_calls(void)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_sigprocmask, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	pair_create(&prober, &probed);
+	change_mask(SIG_BLOCK);
+	reaches(probed.buffer, probed.mr->rkey);
+	reaches(probed.buffer, probed.mr->rkey);
+	succeeds(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	succeeds(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+		       &(struct sock_fprog){ARRAY_SIZE(code), code}));
+	for (; *transfers_made < 100; ++*transfers_made)
+		succeeds(probe(IBV_WR_RDMA_WRITE, probed.buffer, 1 + *transfers_made,
+			       probed.mr->rkey));
+}
+
+Test(faults, and_makes_no_system_call_for_it_at_each_message) {
+	transfers_made =
+		mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	status_of_child(transfer_without_mask_calls);
+	gives(*transfers_made, 100);
 }
 
 static void *survive_blocked(void *argument UNUSED)
