@@ -7,7 +7,7 @@
  *       The server.
  *   bench_queues GID-INDEX ADDRESS beside
  *       The 99th percentile of 8 B SENDs, in us one way: beside 64 KiB WRITEs, and alone. Then the
- *       Gb/s of those WRITEs.
+ *       Gb/s of those WRITEs: beside the SENDs, and alone.
  *   bench_queues GID-INDEX ADDRESS active N LIST
  *       Million 8 B WRITEs a second, in lists of that length, dealt to N queue pairs and to 8.
  *   bench_queues GID-INDEX ADDRESS idle N
@@ -127,19 +127,45 @@ static double one_way_us(struct samples *samples, uint32_t percentile)
 	return samples->ns[place] / 2.0 / MICROSECOND;
 }
 
+static void write_alone(void)
+{
+	for (uint64_t end_ns = clock_now_ns() + SLICE_NS; clock_now_ns() < end_ns;) {
+		for (; writes_posted < BULK_POSTS; writes_posted++)
+			end_post(&end, 1, IBV_WR_RDMA_WRITE, END_MEMORY, 1);
+		take_completions();
+	}
+	finish_writes();
+}
+
+static void write_beside(void)
+{
+	time_round_trips(&loaded, BULK_POSTS);
+}
+
+static double gigabits_of(void (*slice)(void))
+{
+	uint64_t start_ns = clock_now_ns();
+
+	writes_done = 0;
+	slice();
+	return (double)writes_done * END_MEMORY * 8 / (double)(clock_now_ns() - start_ns);
+}
+
+/* Bulk goes on yielding for a while after the last SEND, so its first slice alone does not count.
+ */
 static void measure_beside(void)
 {
-	uint64_t bulk_ns = 0;
+	double beside = 0;
+	double alone = 0;
 
 	give_order((struct order){1, BULK_POSTS});
 	for (int slice = 0; slice < SLICES; slice++) {
 		time_round_trips(&unloaded, 0);
-		bulk_ns -= clock_now_ns();
-		time_round_trips(&loaded, BULK_POSTS);
-		bulk_ns += clock_now_ns();
+		beside += gigabits_of(write_beside) / SLICES;
+		write_alone();
+		alone += gigabits_of(write_alone) / SLICES;
 	}
-	printf("%f %f %f\n", one_way_us(&loaded, 99), one_way_us(&unloaded, 99),
-	       (double)writes_done * END_MEMORY * 8 / (double)bulk_ns);
+	printf("%f %f %f %f\n", one_way_us(&loaded, 99), one_way_us(&unloaded, 99), beside, alone);
 }
 
 /* Returns millions a second. However many the pairs, the same number of WRITEs is in flight. */

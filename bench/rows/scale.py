@@ -31,16 +31,17 @@ def perftest_rate(pair: Pair, count: int) -> Probe:
 def measure(bench: Bench) -> Iterator[Row]:
     for link in "shm", "memif":
         with bench.pair(link) as pair:
-            loaded, alone, bulk = figures(
+            loaded, alone, bulk, bulk_alone = figures(
                 bench,
                 pair,
                 "beside",
                 ("8 B beside bulk, 99th percentile", "us"),
                 ("alone", "us"),
                 ("that bulk flow", "Gb/s"),
+                ("alone", "Gb/s"),
             )
             yield Row(link, loaded, alone, at_most=10)
-            yield Row(link, bulk)
+            yield Row(link, bulk, bulk_alone, at_least=0.7)
             for length in 1, 16:
                 many, few = figures(
                     bench,
