@@ -10,6 +10,8 @@
 #include "stack/base/invariant.h"
 
 #define HEADERS_AHEAD 6
+/* A burst this long is handed over alone, so that its ACK lets the sender go on meanwhile. */
+#define BULK_BURST_BYTES (16U * 1024)
 
 struct receiver {
 	struct link_rx link;
@@ -86,7 +88,8 @@ static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned
 		}
 		receiver->ends[count++] = position = burst_next(position, header);
 		/* Looking further costs a cache miss, which a lone message should not wait for. */
-		if (!receiver->streaming || link->empty_looks)
+		if (!receiver->streaming || link->empty_looks ||
+		    position - receiver->position >= BULK_BURST_BYTES)
 			break;
 	}
 	receiver->streaming = count;

@@ -21,15 +21,16 @@
 
 /* Lone messages at most this far apart are a stream, to which bulk yields for as long again. */
 #define LONE_MEMORY_NS (10 * MILLISECOND)
-#define BULK_LIMIT_MIN 4
+/* Three turns: one being written, one being read, and one whose ACK is on the way. */
+#define BULK_LIMIT_MIN 12
 #define BULK_LIMIT_MAX 1024
 /* Bulk keeps enough in flight to make its round trip this many times the least. */
-#define BULK_DELAY_FACTOR 3
+#define BULK_DELAY_FACTOR 2
 
 static void destination_init(struct destination *destination, struct egress *egress)
 {
 	destination->egress = egress;
-	destination->bulk_limit = 2 * BULK_LIMIT_MIN;
+	destination->bulk_limit = BULK_LIMIT_MIN;
 	for (size_t lane = 0; lane < LANES; lane++)
 		list_init(&destination->waiting[lane]);
 }
