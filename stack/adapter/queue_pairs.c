@@ -2,6 +2,7 @@
 /* Queue pairs as other threads reach them: each call takes the queue pair's engine. */
 #include "stack/adapter/adapter.h"
 #include "stack/adapter/placement.h"
+#include "stack/base/priority.h"
 #include "stack/engine/engines.h"
 #include "stack/host/groups.h"
 #include "stack/host/multicast.h"
@@ -72,11 +73,11 @@ static int open_path(struct qp *qp, const struct port_info *port, struct ibv_ah_
 
 static int find_egress(struct engine *engine, uint32_t remote_qpn, struct qp_route *route)
 {
-	struct peer *peer = route->path.local ? peers_dial(&engine->host, remote_qpn)
-					      : &engine->host.peers.uplink;
+	struct peer *peer = &engine->host.peers.uplink;
+	int error = route->path.local ? peers_dial_both_ways(&engine->host, remote_qpn, &peer) : 0;
 
-	if (!peer)
-		return -ENOMEM;
+	if (error)
+		return error;
 	route->egress = &peer->egress;
 	return 0;
 }
@@ -90,6 +91,8 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 
 	if (inherited(qp))
 		return refuse_inherited(qp);
+	if (mask & IBV_QP_AV)
+		threads_outrank_caller();
 	port_query(&port);
 	engine_enter(engine);
 	error = qp_check_change(qp, attributes, mask, port.active_mtu);

@@ -101,7 +101,7 @@ static int start(void)
 	if (error >= 0)
 		error = reactor_watch(&alarm_clock);
 	if (!error)
-		error = thread_start("uroce-control", dispatch, NULL);
+		error = thread_start("uroce-control", THREAD_SLEEPS, dispatch, NULL);
 	if (error) {
 		descriptor_close(epoll_fd);
 		descriptor_close(alarm_clock.fd);

@@ -2,9 +2,34 @@
 /* A lock for short holds. A waiter yields, since the holder may need the same core. */
 #pragma once
 
+#include <errno.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "stack/base/compiler.h"
+
+/* A yield gives the core to no thread of lower priority, but a sleep does. It cannot be cancelled.
+ */
+static inline void let_any_thread_run(void)
+{
+	int saved_errno = errno;
+
+	syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 20000}, NULL);
+	errno = saved_errno;
+}
+
+/* One step of waiting for another thread, after `steps` earlier ones. */
+static inline void wait_a_moment(unsigned int steps)
+{
+	if (steps < 256)
+		cpu_relax();
+	else if (steps < 256 + 64)
+		sched_yield();
+	else
+		let_any_thread_run();
+}
 
 struct spinlock {
 	atomic_bool held;
@@ -20,12 +45,8 @@ static inline bool spin_trylock(struct spinlock *lock)
 /* Out of line, so that its loop costs the callers no registers. */
 static COLD UNUSED void spin_wait(struct spinlock *lock)
 {
-	for (unsigned int spins = 0; !spin_trylock(lock); spins++) {
-		if (spins < 256)
-			cpu_relax();
-		else
-			sched_yield();
-	}
+	for (unsigned int steps = 0; !spin_trylock(lock); steps++)
+		wait_a_moment(steps);
 }
 
 static inline void spin_lock(struct spinlock *lock)

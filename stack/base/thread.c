@@ -8,65 +8,46 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "stack/base/clock.h"
-#include "stack/base/compiler.h"
+#include "stack/base/last_thread.h"
+#include "stack/base/priority.h"
+#include "stack/base/spinlock.h"
 
 struct launch {
 	const char *name;
+	enum thread_kind kind;
 	void (*run)(void *argument);
 	void *argument;
 	atomic_bool *entered;
 };
 
-/* sched_setattr(2), whose kernel header clashes with glibc's. */
-struct scheduling {
-	uint32_t size;
-	uint32_t policy;
-	uint64_t flags;
-	int32_t nice;
-	uint32_t priority;
-	uint64_t runtime_ns;
-	uint64_t deadline_ns;
-	uint64_t period_ns;
-};
-
 static THREAD_LOCAL bool ours;
-
-/* Since Linux 6.12, a waking thread with a shorter time slice preempts the running one. */
-static void ask_for_prompt_wakeups(void)
-{
-	struct scheduling scheduling = {0};
-
-	prctl(PR_SET_TIMERSLACK, MICROSECOND);
-	if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) ||
-	    scheduling.policy != SCHED_OTHER)
-		return;
-	scheduling.runtime_ns = 100 * MICROSECOND;
-	syscall(SYS_sched_setattr, 0, &scheduling, 0);
-}
 
 static void *enter(void *argument)
 {
 	struct launch launch = *(struct launch *)argument;
 
-	/* Pairs with the acquire in thread_start(). */
-	store_release(launch.entered, true);
 	ours = true;
 	prctl(PR_SET_NAME, launch.name);
-	ask_for_prompt_wakeups();
+	if (launch.kind == THREAD_SLEEPS)
+		priority_enrol();
+	/* Pairs with the acquire in thread_start(). */
+	store_release(launch.entered, true);
 	launch.run(launch.argument);
 	return NULL;
 }
 
-int thread_start(const char *name, void (*run)(void *argument), void *argument)
+int thread_start(const char *name, enum thread_kind kind, void (*run)(void *argument),
+		 void *argument)
 {
 	atomic_bool entered = false;
-	struct launch launch = {name, run, argument, &entered};
+	struct launch launch = {name, kind, run, argument, &entered};
 	sigset_t blocked;
 	sigset_t callers;
 	pthread_t thread;
 	int error;
 
+	if (!ours)
+		threads_outrank_caller();
 	/* Faults stay open: a copy to memory that was unmapped must reach its guard. */
 	sigfillset(&blocked);
 	sigdelset(&blocked, SIGSEGV);
@@ -78,9 +59,15 @@ int thread_start(const char *name, void (*run)(void *argument), void *argument)
 		return -error;
 	pthread_detach(thread);
 	/* A fork that follows must not catch the thread half made. */
-	while (!load_acquire(&entered))
-		sched_yield();
+	for (unsigned int steps = 0; !load_acquire(&entered); steps++)
+		wait_a_moment(steps);
+	last_thread_note_ours();
 	return 0;
+}
+
+void thread_disown(void)
+{
+	ours = false;
 }
 
 bool thread_is_ours(void)

@@ -195,5 +195,5 @@ static void run_in_background(void *argument)
 int background_start(struct engine *engine)
 {
 	engine->progress.rested_at = -RESTING_ACTIVITY;
-	return thread_start("uroce-progress", run_in_background, engine);
+	return thread_start("uroce-progress", THREAD_SLEEPS, run_in_background, engine);
 }

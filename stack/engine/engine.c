@@ -63,6 +63,11 @@ static int add_receiver_for_host(struct host *host, struct link_rx *link)
 	return receivers_add(engine_of_host(host), link);
 }
 
+static bool receives_from(struct host *host, int process)
+{
+	return receivers_include(&engine_of_host(host)->receivers, process);
+}
+
 static struct egress *find_egress(struct transport *transport, const struct path *path,
 				  uint32_t qpn)
 {
@@ -73,7 +78,7 @@ static struct egress *find_egress(struct transport *transport, const struct path
 static void init(struct engine *engine, const struct engine_options *options)
 {
 	static const struct engine_upcalls for_host = {enter_for_host, leave_for_host,
-						       add_receiver_for_host};
+						       add_receiver_for_host, receives_from};
 	static const struct transport_upcalls for_transport = {find_egress};
 
 	engine->mode = options->cpu < 0 ? ENGINE_INLINE : ENGINE_PINNED;
@@ -108,6 +113,7 @@ int engine_create(const struct engine_options *options, struct engine **engine)
 		return error;
 	}
 	created->host.leases.home_qpn = created->host.leases.first->block << QPN_BLOCK_BITS;
+	created->host.leases.user = geteuid();
 	*engine = created;
 	return options->cpu < 0 ? background_start(created) : lcore_start(created);
 }
@@ -124,20 +130,17 @@ bool engine_lock_by(struct engine *engine, uint64_t give_up_ns)
 	bool held;
 
 	engine->waiters++;
-	while (!(held = engine_trylock(engine)) && clock_now_ns() < give_up_ns)
-		sched_yield();
+	for (unsigned int steps = 0;
+	     !(held = engine_trylock(engine)) && clock_now_ns() < give_up_ns; steps++)
+		wait_a_moment(steps);
 	engine->waiters--;
 	return held;
 }
 
 void engine_let_waiters_in(struct engine *engine)
 {
-	for (unsigned int spins = 0; unlikely(load_relaxed(&engine->waiters)); spins++) {
-		if (spins < 64)
-			cpu_relax();
-		else
-			sched_yield();
-	}
+	for (unsigned int steps = 0; unlikely(load_relaxed(&engine->waiters)); steps++)
+		wait_a_moment(steps);
 }
 
 void engine_enter(struct engine *engine)

@@ -80,5 +80,5 @@ static void run_lcore(void *argument)
 
 int lcore_start(struct engine *engine)
 {
-	return thread_start("uroce-lcore", run_lcore, engine);
+	return thread_start("uroce-lcore", THREAD_SPINS, run_lcore, engine);
 }

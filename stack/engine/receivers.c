@@ -70,6 +70,20 @@ static void remove_receiver(struct engine *engine, struct link_rx *link)
 	link->ops->close(link);
 }
 
+static bool list_includes(const struct list *links, int process)
+{
+	list_for_each(node, links)
+		if (receiver_at(node)->peer == process)
+			return true;
+	return false;
+}
+
+bool receivers_include(const struct receivers *receivers, int process)
+{
+	return list_includes(&receivers->active, process) ||
+	       list_includes(&receivers->idle, process);
+}
+
 void receivers_set_idle(struct receivers *receivers, struct link_rx *link)
 {
 	list_remove(&link->node);

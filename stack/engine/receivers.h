@@ -31,6 +31,7 @@ struct receivers {
 void receivers_init(struct receivers *receivers);
 /* On success the engine owns the link. Returns 0 or -errno. */
 int receivers_add(struct engine *engine, struct link_rx *link);
+bool receivers_include(const struct receivers *receivers, int process);
 void receivers_set_idle(struct receivers *receivers, struct link_rx *link);
 /* Returns whether one of them has frames, and so is active again. */
 bool receivers_look_at_some_idle(struct receivers *receivers);

@@ -1,25 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/engine/yield.h"
 
+#include "stack/base/priority.h"
+#include "stack/base/thread.h"
 #include "stack/engine/engine.h"
 
 #define SPIN_ALONE_NS (300 * MICROSECOND)
 #define SPIN_CROWDED_NS (2 * MICROSECOND)
 /* A yield that takes this long gave the core to someone else. */
 #define CROWDED_YIELD_NS (3 * MICROSECOND)
+#define SHUT_OUT_YIELDS 16
+#define RANK_CHECK_NS (10 * MILLISECOND)
 
 THREAD_LOCAL unsigned int empty_polls;
 
-/* Whoever gets the core may be the very peer that a held ACK is for. */
+/*
+ * Whoever gets the core may be the very peer that a held ACK is for. And if the engine is never
+ * free, its holder may be a thread of lower priority from which this one has taken the core.
+ */
 static bool yield_core(struct engine *engine)
 {
+	static THREAD_LOCAL unsigned int shut_out;
+	static THREAD_LOCAL uint64_t next_rank_check_ns;
 	uint64_t before_ns;
 
-	if (engine && engine_trylock(engine)) {
+	if (engine && !load_relaxed(&engine->waiters) && engine_trylock(engine)) {
 		transport_release_acks(&engine->transport);
 		engine_leave(engine);
+		shut_out = 0;
+	} else if (engine && ++shut_out % SHUT_OUT_YIELDS == 0) {
+		let_any_thread_run();
 	}
 	before_ns = clock_now_ns();
+	if (before_ns >= next_rank_check_ns && !thread_is_ours()) {
+		next_rank_check_ns = before_ns + RANK_CHECK_NS;
+		threads_outrank_caller();
+		before_ns = clock_now_ns();
+	}
 	sched_yield();
 	return clock_now_ns() - before_ns >= CROWDED_YIELD_NS;
 }

@@ -85,6 +85,16 @@ static void add_link(struct host *host, struct link_rx *link, uid_t user)
 		link->ops->close(link);
 }
 
+static bool free_spares(struct host *host, int process)
+{
+	bool freed;
+
+	host->engine->enter(host);
+	freed = peers_free_spares(host, process);
+	host->engine->leave(host);
+	return freed;
+}
+
 static void hear_hello(struct watch *watch)
 {
 	struct pending_link *pending = container_of(watch, struct pending_link, watch);
@@ -92,8 +102,10 @@ static void hear_hello(struct watch *watch)
 	struct shm_end end = {watch->fd, pending->peer.pid, host->capture_id};
 	uid_t user = pending->peer.uid;
 	struct link_rx *link;
-	int error = shm_rx_open(&end, &link);
+	int error;
 
+	free_spares(host, end.peer);
+	error = shm_rx_open(&end, &link);
 	if (error == -EAGAIN)
 		return;
 	forget(pending);
@@ -103,10 +115,12 @@ static void hear_hello(struct watch *watch)
 		add_link(host, link, user);
 }
 
-static bool await_hello(struct leased_block *leased, int connection, const struct ucred *peer)
+static bool await_hello(struct leased_block *leased, int connection, struct ucred *peer)
 {
 	struct pending_link *pending =
-		host_trusts(connection, peer) ? malloc(sizeof(*pending)) : NULL;
+		host_trusts(connection, peer) || qpn_vouches_for(connection, peer)
+			? malloc(sizeof(*pending))
+			: NULL;
 
 	if (!pending)
 		return false;
@@ -128,6 +142,8 @@ static void accept_link(struct watch *watch)
 	struct ucred peer;
 	int connection = host_accept(watch->fd, &peer);
 
+	if (connection == -EMFILE && free_spares(lease->host, -1))
+		return;
 	if (connection >= 0 && !await_hello(leased_of(lease), connection, &peer)) {
 		turn_away(connection);
 	} else if (connection < 0 && connection != -EAGAIN) {

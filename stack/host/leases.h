@@ -26,6 +26,7 @@ struct lease_table {
 	struct lease *first;
 	uint32_t qp_count;
 	uint32_t home_qpn; /* of its first block: the address of the engine itself */
+	uid_t user;	   /* who leased that block */
 	struct lease *by_block[QPN_BLOCKS];
 };
 

@@ -2,6 +2,7 @@
 #include "stack/host/peers.h"
 
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "drivers/shm/shm.h"
@@ -65,6 +66,7 @@ static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 		.host = host,
 		.block = block,
 		.process = -1,
+		.spare_fds = {-1, -1},
 	};
 	peer->absent_reader = (struct link_reader){&peer->nowhere, mark_nowhere, reader_is_expected,
 						   last_held_ack};
@@ -72,9 +74,26 @@ static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 	egress_init(&peer->egress, &peer->nowhere);
 }
 
+static bool free_spare(struct peer *peer, size_t index)
+{
+	int fd = peer->spare_fds[index];
+
+	peer->spare_fds[index] = -1;
+	descriptor_close(fd);
+	return fd >= 0;
+}
+
+static bool free_spares(struct peer *peer)
+{
+	bool first = free_spare(peer, 0);
+
+	return free_spare(peer, 1) || first;
+}
+
 static void note_departure(struct peer *peer, const struct link_reader *reader)
 {
 	backlog_clear(peer);
+	free_spares(peer);
 	peer->last_held_ack = reader->held_ack(reader->link);
 	if (!peer->block)
 		peer->expected_until_ns = peer->host->transport->now_ns + HOLDER_ABSENCE_NS;
@@ -100,7 +119,9 @@ int peer_set_link(struct peer *peer, struct link_tx *link)
 int peers_open_link(const struct host *host, uint32_t block, uint32_t flags, struct link_tx **link)
 {
 	struct ucred owner;
-	int connection = qpn_connect(block, &owner);
+	int connection = geteuid() == host->leases.user
+				 ? qpn_connect(block, &owner)
+				 : qpn_connect_as(block, qpn_block(host->leases.home_qpn), &owner);
 	int error = -EACCES;
 
 	if (connection < 0)
@@ -182,6 +203,7 @@ static COLD void connect_local(struct peer *peer)
 	error = peer->host->leases.by_block[peer->block]
 			? open_loopback(peer->host, &link)
 			: peers_open_link(peer->host, peer->block, 0, &link);
+	peer->error = error;
 	if (error) {
 		explain_failure(peer, error);
 	} else if (peer_set_link(peer, link)) {
@@ -215,6 +237,47 @@ struct peer *peers_dial(struct host *host, uint32_t qpn)
 	if (host->peers.by_block[qpn_block(qpn)])
 		host->peers.by_block[qpn_block(qpn)]->retry_ns = 0;
 	return peers_find(host, qpn);
+}
+
+static int set_spares_aside(struct peer *peer)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(peer->spare_fds); i++) {
+		int fd = peer->spare_fds[i];
+
+		fd = fd >= 0 ? fd : descriptor_keep(eventfd(0, EFD_CLOEXEC));
+		if (fd < 0)
+			return fd;
+		peer->spare_fds[i] = fd;
+	}
+	return 0;
+}
+
+int peers_dial_both_ways(struct host *host, uint32_t qpn, struct peer **peer)
+{
+	int error;
+
+	*peer = peers_dial(host, qpn);
+	if (!*peer)
+		return -ENOMEM;
+	error = (*peer)->error;
+	if (!peer_is_connected(*peer))
+		return error == -EMFILE || error == -ENFILE || error == -ENOMEM ? error : 0;
+	return host->engine->receives_from(host, (*peer)->process) ? 0 : set_spares_aside(*peer);
+}
+
+bool peers_free_spares(struct host *host, int process)
+{
+	bool freed = false;
+
+	for (size_t block = 0; block < QPN_BLOCKS && !(freed && process < 0); block++) {
+		struct peer *peer = host->peers.by_block[block];
+
+		if (peer && process < 0)
+			freed = free_spare(peer, 0);
+		else if (peer && peer->process == process)
+			freed |= free_spares(peer);
+	}
+	return freed;
 }
 
 /* A datagram for a group or for QP1 comes back to this engine, to be steered like any other. */

@@ -21,6 +21,8 @@ struct peer {
 	uint32_t block; /* 0 for the uplink */
 	int process;	/* it outlasts the link, since that process's last frames may still wait */
 	uint64_t retry_ns;
+	int error;		 /* of the last try to connect: 0 or -errno */
+	int spare_fds[2];	 /* see peers_dial_both_ways(); or -1 */
 	struct backlog *backlog; /* or NULL */
 	/* What `nowhere` says of its reader. */
 	struct link_reader absent_reader;
@@ -42,6 +44,14 @@ void peers_init(struct host *host);
 struct peer *peers_find(struct host *host, uint32_t qpn);
 /* The same for a new conversation, which does not wait out an earlier failure to connect. */
 struct peer *peers_dial(struct host *host, uint32_t qpn);
+/*
+ * The same for a connection. That process's link to us will need two descriptors at a moment when
+ * no call could fail, so they are set aside now. Returns 0 also if it is not there; or -errno.
+ */
+int peers_dial_both_ways(struct host *host, uint32_t qpn, struct peer **peer);
+/* Frees what was set aside for this process, or with -1, one descriptor of any. False if none was.
+ */
+bool peers_free_spares(struct host *host, int process);
 /* The egress for a datagram to `qpn`. It never fails, but may lead nowhere. */
 struct egress *peers_datagram_egress(struct host *host, const struct path *path, uint32_t qpn);
 /* Opens a link to the owner of a block, with `flags` on every frame. It needs no engine. */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "stack/base/descriptor.h"
@@ -11,6 +12,7 @@
 #include "stack/ipc/socket.h"
 
 #define LEASABLE_BLOCKS (QPN_BLOCKS - 2)
+#define CALLER_PREFIX "from/"
 #define TRIES_ALONE 32
 
 struct block_name {
@@ -39,6 +41,7 @@ int qpn_lease(uint32_t *block)
 {
 	int fd = -EADDRINUSE;
 
+	host_remember_user();
 	for (uint32_t i = 0; i < TRIES_ALONE && fd == -EADDRINUSE; i++) {
 		*block = 1 + random_secret() % LEASABLE_BLOCKS;
 		fd = host_listen_alone(name_of(*block).text);
@@ -53,6 +56,34 @@ int qpn_lease(uint32_t *block)
 int qpn_connect(uint32_t block, struct ucred *owner)
 {
 	return host_connect(name_of(block).text, owner);
+}
+
+int qpn_connect_as(uint32_t block, uint32_t own_block, struct ucred *owner)
+{
+	struct block_name from;
+
+	snprintf(from.text, sizeof(from.text), CALLER_PREFIX "%03x", own_block);
+	return host_connect_from(name_of(block).text, from.text, owner);
+}
+
+/* The kernel says who made a lease, and a lease ends with its process, so a PID cannot be stale. */
+bool qpn_vouches_for(int connection, struct ucred *caller)
+{
+	struct host_name name;
+	struct ucred owner;
+	bool vouches;
+	int lease;
+
+	if (!caller->pid || !host_peer_name(connection, &name) ||
+	    strncmp(name.text, CALLER_PREFIX, strlen(CALLER_PREFIX)) != 0)
+		return false;
+	lease = qpn_connect(strtoul(name.text + strlen(CALLER_PREFIX), NULL, 16) % QPN_BLOCKS,
+			    &owner);
+	vouches = lease >= 0 && owner.pid == caller->pid && host_trusts(lease, &owner);
+	descriptor_close(lease);
+	if (vouches)
+		*caller = owner;
+	return vouches;
 }
 
 static void count_holder(const struct host_name *holder, void *context)

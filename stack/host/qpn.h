@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
 
@@ -23,6 +24,14 @@ int qpn_lease(uint32_t *block);
 
 /* Connects to the owner of a block, like host_connect(). */
 int qpn_connect(uint32_t block, struct ucred *owner);
+
+/*
+ * A process that has called setuid() since it leased its block is still its first user's. It
+ * connects with the first of these, and the far end asks the second, which on success gives that
+ * user.
+ */
+int qpn_connect_as(uint32_t block, uint32_t own_block, struct ucred *owner);
+bool qpn_vouches_for(int connection, struct ucred *caller);
 
 /*
  * Says whose a block is, without calling its owner unless a stranger has its name too. Returns 0,

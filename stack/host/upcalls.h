@@ -16,6 +16,8 @@ struct engine_upcalls {
 	void (*leave)(struct host *host);
 	/* With the engine held. On success the engine owns the link. Returns 0 or -errno. */
 	int (*add_receiver)(struct host *host, struct link_rx *link);
+	/* With the engine held: whether that process has a link to it. */
+	bool (*receives_from)(struct host *host, int process);
 };
 
 /* Capture and fault injection, from stack/observe. Both are called with the engine held. */

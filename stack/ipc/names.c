@@ -39,27 +39,44 @@ struct host_address host_alias_of(const char *name)
 	return host_address_of(alias);
 }
 
+static bool read_name(struct host_name *name, const void *path, size_t length)
+{
+	char *mark;
+
+	if (length < FAMILY_LENGTH || length > sizeof(name->text) ||
+	    memcmp(path, "\0" FAMILY, FAMILY_LENGTH) != 0)
+		return false;
+	*name = (struct host_name){.address.socket.sun_family = AF_UNIX};
+	memcpy(name->address.socket.sun_path, path, length);
+	name->address.length = offsetof(struct sockaddr_un, sun_path) + length;
+	memcpy(name->text, name->address.socket.sun_path + FAMILY_LENGTH, length - FAMILY_LENGTH);
+	mark = strchrnul(name->text, ALIAS_MARK);
+	name->is_alias = *mark;
+	*mark = '\0';
+	return true;
+}
+
+bool host_peer_name(int connection, struct host_name *name)
+{
+	struct sockaddr_un address;
+	socklen_t length = sizeof(address);
+
+	return !getpeername(connection, (struct sockaddr *)&address, &length) &&
+	       read_name(name, address.sun_path, length - offsetof(struct sockaddr_un, sun_path));
+}
+
 static int on_socket(const struct nlmsghdr *message, void *context)
 {
 	const struct unix_diag_msg *socket = mnl_nlmsg_get_payload(message);
 	struct netlink_attributes attributes = netlink_parse(message, sizeof(*socket));
 	const struct nlattr *path = attributes.of[UNIX_DIAG_NAME];
-	size_t length = path ? mnl_attr_get_payload_len(path) : 0;
-	struct host_name name = {.user = netlink_u32(attributes.of[UNIX_DIAG_UID]),
-				 .address.socket.sun_family = AF_UNIX};
 	const struct listing *listing = context;
-	char *mark;
+	struct host_name name;
 
-	if (socket->udiag_type != SOCK_SEQPACKET || length < FAMILY_LENGTH ||
-	    length > sizeof(name.text) ||
-	    memcmp(mnl_attr_get_payload(path), "\0" FAMILY, FAMILY_LENGTH) != 0)
+	if (socket->udiag_type != SOCK_SEQPACKET || !path ||
+	    !read_name(&name, mnl_attr_get_payload(path), mnl_attr_get_payload_len(path)))
 		return MNL_CB_OK;
-	memcpy(name.address.socket.sun_path, mnl_attr_get_payload(path), length);
-	name.address.length = offsetof(struct sockaddr_un, sun_path) + length;
-	memcpy(name.text, name.address.socket.sun_path + FAMILY_LENGTH, length - FAMILY_LENGTH);
-	mark = strchrnul(name.text, ALIAS_MARK);
-	name.is_alias = *mark;
-	*mark = '\0';
+	name.user = netlink_u32(attributes.of[UNIX_DIAG_UID]);
 	if (!strncmp(name.text, listing->prefix, strlen(listing->prefix)))
 		listing->visit(&name, listing->context);
 	return MNL_CB_OK;

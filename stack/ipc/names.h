@@ -25,6 +25,9 @@ struct host_name {
 struct host_address host_address_of(const char *name);
 struct host_address host_alias_of(const char *name);
 
+/* The name of a connection's far end, without its user. False if it has none of ours. */
+bool host_peer_name(int connection, struct host_name *name);
+
 /*
  * Shows each socket whose name starts with `prefix`. The text is any user's, so judge `user` first.
  * From any thread. Returns 0, or -errno on a kernel that has no unix_diag.

@@ -10,6 +10,7 @@
 #include "stack/base/descriptor.h"
 #include "stack/ipc/names.h"
 
+#define NO_USER ((uid_t)-1)
 #define HELLO_MAGIC 0x75726f63U /* "uroc" */
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
 /* Frames from the wire can make us dial names that nobody has, so we look for aliases seldom. */
@@ -31,6 +32,7 @@ struct rivalry {
 /* The best of a name's holders so far. */
 struct choice {
 	const char *name;
+	const char *from;
 	int connection; /* or -errno */
 	struct ucred peer;
 	enum standing standing;
@@ -43,6 +45,7 @@ union one_descriptor {
 };
 
 static bool (*_Atomic trust_policy)(int connection, const struct ucred *peer);
+static _Atomic uid_t first_user = NO_USER;
 static _Atomic uint64_t no_aliases_until_ns;
 
 static int open_socket(void)
@@ -75,20 +78,27 @@ static int listen_at(const struct host_address *address)
 	return fd;
 }
 
-static int connect_to(const struct host_address *address, struct ucred *peer)
+static int connect_to(const struct host_address *address, const char *from, struct ucred *peer)
 {
+	struct host_address own = from ? host_alias_of(from) : (struct host_address){0};
 	int fd = open_socket();
 
 	if (fd < 0)
 		return fd;
-	if (connect(fd, (const struct sockaddr *)&address->socket, address->length))
+	if ((from && bind(fd, (const struct sockaddr *)&own.socket, own.length)) ||
+	    connect(fd, (const struct sockaddr *)&address->socket, address->length))
 		return abandon(fd);
 	return identify(fd, peer);
 }
 
+static bool is_us(uid_t user)
+{
+	return user == geteuid() || user == first_user;
+}
+
 static bool is_us_or_root(uid_t user)
 {
-	return user == geteuid() || !user;
+	return is_us(user) || !user;
 }
 
 /* A user's groups, by which it may be trusted, show only on a connection. */
@@ -105,7 +115,7 @@ static void find_rival(const struct host_name *holder, void *context)
 	rivalry->found = rivalry->with_strangers || is_us_or_root(holder->user);
 	if (rivalry->found || !trust_policy)
 		return;
-	connection = connect_to(&holder->address, &peer);
+	connection = connect_to(&holder->address, NULL, &peer);
 	rivalry->found = connection >= 0 && host_trusts(connection, &peer);
 	descriptor_close(connection);
 }
@@ -147,7 +157,7 @@ int host_listen_alone(const char *name)
 
 static enum standing standing_of(int connection, const struct ucred *peer)
 {
-	if (connection >= 0 ? host_trusts(connection, peer) : peer->uid == geteuid())
+	if (connection >= 0 ? host_trusts(connection, peer) : is_us(peer->uid))
 		return STANDING_TRUSTED;
 	return peer->uid ? STANDING_STRANGER : STANDING_ROOT;
 }
@@ -164,22 +174,22 @@ static void try_alias(const struct host_name *holder, void *context)
 	choice->saw_alias = true;
 	if (choice->standing == STANDING_TRUSTED || strcmp(holder->text, choice->name) != 0)
 		return;
-	connection = connect_to(&holder->address, &peer);
+	connection = connect_to(&holder->address, choice->from, &peer);
 	standing = standing_of(connection, &peer);
 	if (standing <= choice->standing) {
 		descriptor_close(connection);
 		return;
 	}
 	descriptor_close(choice->connection);
-	*choice = (struct choice){choice->name, connection, peer, standing, true};
+	*choice = (struct choice){choice->name, choice->from, connection, peer, standing, true};
 }
 
-int host_connect(const char *name, struct ucred *peer)
+int host_connect_from(const char *name, const char *from, struct ucred *peer)
 {
 	struct host_address address = host_address_of(name);
-	struct choice choice = {.name = name};
+	struct choice choice = {.name = name, .from = from};
 
-	choice.connection = connect_to(&address, &choice.peer);
+	choice.connection = connect_to(&address, from, &choice.peer);
 	if (choice.connection >= 0)
 		choice.standing = standing_of(choice.connection, &choice.peer);
 	if (choice.standing != STANDING_TRUSTED &&
@@ -190,6 +200,11 @@ int host_connect(const char *name, struct ucred *peer)
 	if (choice.connection >= 0)
 		*peer = choice.peer;
 	return choice.connection;
+}
+
+int host_connect(const char *name, struct ucred *peer)
+{
+	return host_connect_from(name, NULL, peer);
 }
 
 int host_accept(int listener, struct ucred *peer)
@@ -216,7 +231,12 @@ bool host_trusts(int connection, const struct ucred *peer)
 {
 	bool (*policy)(int, const struct ucred *) = trust_policy;
 
-	return peer->uid == geteuid() || (policy && policy(connection, peer));
+	return is_us(peer->uid) || (policy && policy(connection, peer));
+}
+
+void host_remember_user(void)
+{
+	atomic_compare_exchange_strong(&first_user, &(uid_t){NO_USER}, geteuid());
 }
 
 void host_set_trust(bool (*policy)(int connection, const struct ucred *peer))

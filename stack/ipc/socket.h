@@ -28,6 +28,8 @@ int host_listen_alone(const char *name);
  */
 int host_connect(const char *name, struct ucred *peer);
 int host_accept(int listener, struct ucred *peer);
+/* host_connect(), from an alias of the name `from`, which the far end can read; NULL is none. */
+int host_connect_from(const char *name, const char *from, struct ucred *peer);
 
 /* A connection whose two ends are both ours. */
 int host_pair(int connections[2]);
@@ -35,6 +37,8 @@ int host_pair(int connections[2]);
 /* Whether the far end of a connection shares this adapter. At first, only our own user does. */
 bool host_trusts(int connection, const struct ucred *peer);
 
+/* The user of the first call stays our own after a setuid(), and in forked children. */
+void host_remember_user(void);
 /* Widens that: `policy` is asked about every other user. It must not block. */
 void host_set_trust(bool (*policy)(int connection, const struct ucred *peer));
 

@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A process ends with status 0 when its last thread does, as after pthread_exit() in main(). The C
+ * library counts our threads too, so once only those are left, we make its call of exit() for it.
+ */
+#pragma once
+
+/* Follows the start of each thread of ours. */
+void last_thread_note_ours(void);

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/base/priority.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "stack/base/clock.h"
+#include "stack/base/compiler.h"
+#include "stack/base/fork.h"
+
+#define THREADS_MAX 8
+
+/* sched_setattr(2), whose kernel header clashes with glibc's. */
+struct scheduling {
+	uint32_t size;
+	uint32_t policy;
+	uint64_t flags;
+	int32_t nice;
+	uint32_t priority;
+	uint64_t runtime_ns;
+	uint64_t deadline_ns;
+	uint64_t period_ns;
+};
+
+static cpu_set_t first_cpus;
+static _Atomic pid_t threads[THREADS_MAX];
+static atomic_uint thread_count;
+static atomic_int highest_priority; /* of the program's real-time threads; 0 for none */
+
+/* A thread that may not stand above the program must find a CPU that the program leaves free. */
+static void raise_above(pid_t thread, int priority)
+{
+	struct scheduling scheduling = {
+		.size = sizeof(scheduling), .policy = SCHED_FIFO, .priority = priority + 1};
+	cpu_set_t all;
+
+	if (!syscall(SYS_sched_setattr, thread, &scheduling, 0))
+		return;
+	memset(&all, 0xff, sizeof(all));
+	sched_setaffinity(thread, sizeof(all), &all);
+	scheduling = (struct scheduling){.size = sizeof(scheduling), .policy = SCHED_OTHER};
+	syscall(SYS_sched_setattr, thread, &scheduling, 0);
+}
+
+/* Since Linux 6.12, a waking thread with a shorter time slice preempts the running one. */
+static void ask_for_prompt_wakeups(void)
+{
+	struct scheduling scheduling = {0};
+
+	prctl(PR_SET_TIMERSLACK, MICROSECOND);
+	if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) ||
+	    scheduling.priority)
+		return;
+	scheduling.policy = SCHED_OTHER;
+	scheduling.runtime_ns = 100 * MICROSECOND;
+	syscall(SYS_sched_setattr, 0, &scheduling, 0);
+}
+
+void priority_enrol(void)
+{
+	unsigned int place = thread_count++;
+	int priority;
+
+	sched_setaffinity(0, sizeof(first_cpus), &first_cpus);
+	ask_for_prompt_wakeups();
+	if (place < THREADS_MAX)
+		threads[place] = gettid();
+	priority = highest_priority;
+	if (priority)
+		raise_above(0, priority);
+}
+
+void threads_outrank(int policy, int priority)
+{
+	int highest = highest_priority;
+	int saved_errno = errno;
+
+	policy &= ~SCHED_RESET_ON_FORK;
+	do
+		if ((policy != SCHED_FIFO && policy != SCHED_RR) || priority <= highest)
+			return;
+	while (!atomic_compare_exchange_weak(&highest_priority, &highest, priority));
+	for (size_t i = 0; i < THREADS_MAX; i++)
+		if (threads[i])
+			raise_above(threads[i], highest_priority);
+	errno = saved_errno;
+}
+
+void threads_outrank_caller(void)
+{
+	struct scheduling scheduling = {0};
+	int saved_errno = errno;
+
+	if (!syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0))
+		threads_outrank((int)scheduling.policy, (int)scheduling.priority);
+	errno = saved_errno;
+}
+
+static void in_child(void)
+{
+	for (size_t i = 0; i < THREADS_MAX; i++)
+		threads[i] = 0;
+	thread_count = 0;
+	highest_priority = 0;
+}
+
+CONSTRUCTOR(RANK_DESCRIPTORS) static void note_first_cpus(void)
+{
+	sched_getaffinity(0, sizeof(first_cpus), &first_cpus);
+	pthread_atfork(NULL, NULL, in_child);
+}

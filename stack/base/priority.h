@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Getting a core for the stack's sleeping threads, whatever the program does with its own. They may
+ * run on every CPU that the process started with, and stand just above its highest real-time
+ * thread.
+ */
+#pragma once
+
+/* For a new thread of ours that mostly sleeps. */
+void priority_enrol(void);
+/* A thread of the program has this policy and priority, or is about to. From any thread. */
+void threads_outrank(int policy, int priority);
+void threads_outrank_caller(void);
