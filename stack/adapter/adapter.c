@@ -7,7 +7,6 @@
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/yield.h"
-#include "stack/host/directory.h"
 #include "stack/observe/monitor.h"
 #include "stack/observe/observer.h"
 #include "stack/observe/report.h"
@@ -73,8 +72,6 @@ static int start(void)
 		error = uplink_start(settings, engines_array(), engines_count());
 	if (error)
 		return error;
-	/* Connected queue pairs work without the directory, and it has said why it failed. */
-	directory_open(geteuid());
 	observer_start();
 	report_counters_at_exit(settings->counters);
 	return 0;

@@ -17,6 +17,7 @@ enum record_kind {
 	RECORD_CLAIM = 1,
 	RECORD_MASK,
 	RECORD_GROUP,
+	RECORD_GID,
 };
 
 struct record {

@@ -15,8 +15,6 @@
 #include "stack/host/records.h"
 #include "stack/net/address.h"
 
-/* Apart from the kinds that the directory itself keeps. */
-#define RECORD_GID ((enum record_kind)0x100)
 #define PROPOSALS_MAX 16
 #define NO_INDEX (-1)
 

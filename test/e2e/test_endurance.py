@@ -3,20 +3,32 @@
 
 import pytest
 
-from lab import product
+from lab import product, traffic
 from lab.host import Host
+from lab.network import Pair
 
 PROGRAMS = product.BUILD / "test/endurance"
+# The allocator counts the blocks in a thread's cache as in use.
+EXACT_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 
 
 @pytest.mark.parametrize("seconds", [0, pytest.param(600, marks=pytest.mark.full)])
 def test_soak(host: Host, seconds: int) -> None:
-    # The allocator counts the blocks in a thread's cache as in use.
-    exact_heap = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-    soak = host.start([PROGRAMS / "soak", seconds], env=exact_heap).wait(seconds + 300)
+    soak = host.start([PROGRAMS / "soak", seconds], env=EXACT_HEAP).wait(seconds + 300)
     print(soak.output)
     for fault in "lost", "reordered", "duplicated", "corrupted":
         assert soak.counters[f"fault_{fault}"] > 0
+
+
+@pytest.mark.parametrize("seconds", [0, pytest.param(300, marks=pytest.mark.full)])
+@pytest.mark.parametrize("link", ["af_packet", pytest.param("af_xdp", marks=pytest.mark.full)])
+def test_soak_of_a_crowd_on_ports(pair: Pair, seconds: int) -> None:
+    for host in pair.server, pair.client:
+        traffic.serve(host)
+    hosts = [pair.client.address, f"/proc/{pair.server.namespace.pid}/ns/net", pair.server.address]
+    soak = pair.client.start([PROGRAMS / "soak_crowd", seconds, *hosts], env=EXACT_HEAP)
+    print(soak.wait(seconds + 300).output)
+    assert int(soak.wait_for_output(r"(\d+) queue pairs")[1]) > 2000
 
 
 @pytest.mark.parametrize("story", ["start", "verbs", "rdma_cm", "sockets"])

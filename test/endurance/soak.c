@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * `soak SECONDS`, on the stack. Its workers connect to each other under every kind of fault, while
- * it stops and kills them at random. The first is only ever stopped, and must end with no more
- * memory or descriptors than it began with.
+ * `soak SECONDS [ADDRESS HOST ADDRESS]`, on the stack. Its workers connect to each other, while it
+ * stops and kills them at random. No connection between live workers may break. The first is only
+ * ever stopped, and must end with no more memory or descriptors than it began with.
+ *
+ * On one host, they suffer every kind of fault. Or they are spread over this host and another,
+ * given as its network namespace, and the two addresses are those of the hosts' ports.
  */
 #include "test/endurance/soak.h"
 
+#include <arpa/inet.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -14,12 +18,16 @@
 
 #include "stack/base/compiler.h"
 #include "stack/base/random.h"
+#include "test/endurance/partner.h"
 
 /* However slow the machine, it does this much. */
 #define KILLS_MIN 4
 #define CONNECTIONS_MIN 150
 
 struct board *board;
+unsigned int host_count = 1;
+in_addr_t host_addresses[2];
+static const char *second_host;
 
 static pid_t workers[WORKERS];
 static uint64_t dice = 1;
@@ -42,7 +50,9 @@ static void spawn(unsigned int number)
 	if (workers[number])
 		return;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	if (fault) {
+	if (number % host_count)
+		enter_host(second_host);
+	if (fault && !second_host) {
 		snprintf(text, sizeof(text), "%s,seed=%u", fault, (unsigned int)seed);
 		setenv("UROCE_FAULT", text, true);
 	}
@@ -83,7 +93,8 @@ static void kill_worker(unsigned int number)
 	insist(waitpid(workers[number], &status, 0) > 0 && WTERMSIG(status) == SIGKILL);
 }
 
-/* Stops a worker, kills one, or does both: a stop may outlast the rings' patience. */
+/* Stops a worker, kills one, or does both. Across a port, a long stop would be taken for a death.
+ */
 static void disturb(void)
 {
 	unsigned int stopped = random_below(&dice, WORKERS);
@@ -92,7 +103,7 @@ static void disturb(void)
 
 	if (choice & 1) {
 		kill(workers[stopped], SIGSTOP);
-		usleep(random_below(&dice, 1000U << random_below(&dice, 12)));
+		usleep(random_below(&dice, 1000U << random_below(&dice, second_host ? 8 : 12)));
 	}
 	if (choice & 2) {
 		kill_worker(killed);
@@ -101,12 +112,27 @@ static void disturb(void)
 	kill(workers[stopped], SIGCONT);
 }
 
+static unsigned int count_queue_pairs(void)
+{
+	unsigned int count = 0;
+
+	for (unsigned int number = 0; number < WORKERS; number++)
+		count += board->queue_pairs[number];
+	return count;
+}
+
 int main(int count, char **arguments)
 {
 	double start = seconds_now();
+	unsigned int most_queue_pairs = 0;
 	int status;
 
-	insist(count == 2);
+	insist(count == 2 || count == 5);
+	host_addresses[0] = inet_addr(count == 2 ? "127.0.0.1" : arguments[2]);
+	if (count == 5) {
+		second_host = arguments[3];
+		host_addresses[host_count++] = inet_addr(arguments[4]);
+	}
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	insist(board != MAP_FAILED);
@@ -120,14 +146,15 @@ int main(int count, char **arguments)
 	       board->connections < CONNECTIONS_MIN || !board->broken) {
 		await_progress();
 		usleep(random_below(&dice, 200000));
+		most_queue_pairs = MAX(most_queue_pairs, count_queue_pairs());
 		disturb();
 	}
 	for (unsigned int number = 1; number < WORKERS; number++)
 		kill_worker(number);
 	board->phase = PHASE_ENDING;
 	insist(waitpid(workers[0], &status, 0) > 0 && !status);
-	printf("%.0f s: %lu kills, %lu connections (%lu broken, %lu timed out), %lu operations, %lu MB checked\n",
+	printf("%.0f s: %lu kills, %lu connections (%lu broken by them), %u queue pairs at once, %lu operations, %lu MB checked\n",
 	       seconds_now() - start, board->kills, board->connections, board->broken,
-	       board->timed_out, board->operations, board->bytes / 1000000);
+	       most_queue_pairs, board->operations, board->bytes / 1000000);
 	return EXIT_SUCCESS;
 }

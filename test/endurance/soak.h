@@ -7,7 +7,13 @@
 
 #include "test/endurance/census.h"
 
+/* soak_crowd has more workers, each with more connections of its own making, and smaller messages.
+ */
+#ifndef WORKERS
 #define WORKERS 4
+#define CALLS 4
+#define SLOT_BYTES 32768
+#endif
 
 enum phase {
 	PHASE_ALONE, /* the first worker talks to itself, and then counts what it holds */
@@ -23,12 +29,16 @@ struct board {
 	atomic_ulong kills;
 	atomic_ulong connections;
 	atomic_ulong broken; /* connections that ended with their peer's death */
-	atomic_ulong timed_out;
+	atomic_uint queue_pairs[WORKERS];
 	atomic_ulong operations;
 	atomic_ulong bytes;
 };
 
 extern struct board *board;
+
+/* With two hosts, even workers are on the first and odd ones on the second. */
+extern unsigned int host_count;
+extern in_addr_t host_addresses[2];
 
 void worker_run(unsigned int number, uint64_t seed);
 

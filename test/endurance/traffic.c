@@ -12,7 +12,6 @@
 
 /* The operations of a batch each have a slot, so that they need no fence. */
 #define SLOTS 6
-#define SLOT_BYTES 32768
 #define MARGIN 64
 #define LENGTH_MAX (SLOT_BYTES - 2 * MARGIN)
 #define RECEIVES 3 /* fewer than a batch may need, which brings RNR NAKs */

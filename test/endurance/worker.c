@@ -12,10 +12,9 @@
 #include "test/endurance/soak.h"
 
 #define FIRST_PORT 7000
-#define CALLS 4
-#define LINKS_MAX 256
+#define LINKS_MAX MAX(256, 8 * CALLS)
 #define PAUSE_US 1000
-#define ACK_TIMEOUT 15
+#define ACK_TIMEOUT 14
 #define RNR_TIMER 16 /* 2.56 ms, where rdma_cm leaves 655 */
 /* Enough for dozens of losses: the first makes the store for selective repeat, which then stays. */
 #define WARM_UP_BATCHES 500
@@ -23,8 +22,10 @@
  * The heap may grow by tables that are sized for the most connections at once, and by a route for
  * each process that was ever a peer, of which a host has at most 4096.
  */
-#define HEAP_SLACK 65536
-#define HEAP_PER_PEER 512
+#define HEAP_SLACK (256L * LINKS_MAX)
+#define HEAP_PER_PEER 1024
+#define PORT_DESCRIPTORS 3
+#define REORDER_POOL_BYTES (17L << 19)
 
 struct link {
 	struct rdma_cm_id *id; /* NULL for a free place */
@@ -46,7 +47,7 @@ static struct sockaddr_in address_of(unsigned int worker)
 {
 	return (struct sockaddr_in){.sin_family = AF_INET,
 				    .sin_port = htons(FIRST_PORT + worker),
-				    .sin_addr = {htonl(INADDR_LOOPBACK)}};
+				    .sin_addr = {host_addresses[worker % host_count]}};
 }
 
 static bool is_active(const struct link *link)
@@ -172,7 +173,6 @@ static void hang_up(struct link *link)
 		drop(link);
 }
 
-/* A peer may be stopped, or starved, for longer than the retries last. */
 static void work(struct link *link)
 {
 	enum ibv_wc_status status = traffic_check(link->traffic);
@@ -180,9 +180,10 @@ static void work(struct link *link)
 	if (!is_active(link) || link->ending) {
 		insist(!status || status == IBV_WC_WR_FLUSH_ERR || link->ending);
 	} else if (status) {
-		if (status != IBV_WC_RETRY_EXC_ERR && !peer_was_killed(link))
-			fail("a request to a living peer ended with %s", ibv_wc_status_str(status));
-		(*(peer_was_killed(link) ? &board->broken : &board->timed_out))++;
+		if (!peer_was_killed(link))
+			fail("a request from worker %u to %u, which lives, ended with %s",
+			     self.worker, link->peer.worker, ibv_wc_status_str(status));
+		board->broken++;
 		drop(link);
 	} else if (link->established && traffic_is_idle(link->traffic)) {
 		link->progressed = seconds_now();
@@ -214,6 +215,7 @@ static unsigned int turn(unsigned int callees)
 			fail("worker %u hangs on connection %td: established %d, ending %d",
 			     self.worker, link - links, link->established, link->ending);
 	}
+	board->queue_pairs[self.worker] = count;
 	usleep(PAUSE_US);
 	return count;
 }
@@ -246,6 +248,12 @@ static void outlive_the_others(void)
 		turn(WORKERS);
 	while (turn(0))
 		;
+	/* Alone it had no frame from the port, no remote peer to watch, and no loss to repair. */
+	if (host_count > 1) {
+		limit.descriptors += PORT_DESCRIPTORS;
+		limit.shared_mappings++;
+		limit.heap += REORDER_POOL_BYTES;
+	}
 	limit.heap += HEAP_SLACK + HEAP_PER_PEER * (long)board->kills;
 	print_census("after", census_await(limit, heap_bytes));
 }

@@ -45,4 +45,5 @@ Test(fork, with_inline_progress, .timeout = TEST_SECONDS) {
 
 Test(fork, with_pinned_engines, .init = use_lcores, .timeout = TEST_SECONDS) {
 	fork_under_load();
+	cr_assert(engines_are_pinned());
 }

@@ -3,6 +3,8 @@
 
 import itertools
 import os
+import re
+import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +21,9 @@ INTERFACE = "eth0"
 ADDRESSES = (("192.0.2.1", "2001:db8::1"), ("192.0.2.2", "2001:db8::2"))
 # Room for a RoCE MTU of 4096; af_xdp carries 2048 at most.
 MTUS = {"af_packet": 4200, "af_xdp": 2200}
+
+CRASHES = (-signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGILL, -signal.SIGSEGV)
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer: |: runtime error: ")
 
 # When the ends of a veth have the same index, the kernel takes a second to report its carrier.
 _indexes = itertools.count(100, 100)
@@ -106,7 +111,11 @@ class Lab:
 
     @contextmanager
     def episode(self) -> Iterator[None]:
-        """Ends the programs that start within it, and prints what the last of them said."""
+        """Ends the programs that start within it, and prints what the last of them said.
+
+        It fails for a sanitizer's report, and for a crash that no wait() has looked at: a test
+        never sees the status of a server that it leaves running.
+        """
         earlier = set(self._processes())
         try:
             yield
@@ -118,6 +127,11 @@ class Lab:
                     print(process.transcript())
             for process in started:
                 process.kill()
+        for process in started:
+            if SANITIZER_REPORT.search(process.errors):
+                raise process.failure("drew a sanitizer's report")
+            if process.status in CRASHES and not process.waited_for:
+                raise process.failure("crashed")
 
     def host(self, address: str = "127.0.0.1", address6: str = "::1") -> Host:
         """A host with only its loopback interface. The addresses are for configure()."""

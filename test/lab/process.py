@@ -58,6 +58,7 @@ class Process(ABC):
 
     def __init__(self, command: Command, folder: Path) -> None:
         self.name = shlex.join(words(command))
+        self.waited_for = False
         self._files = new_folder(folder)
         for name in "out", "err":
             (self._files / name).touch()
@@ -111,6 +112,7 @@ class Process(ABC):
             wait_until(lambda: self.status is not None, "the end", timeout)
         except LabError:
             raise self.failure(f"still ran after {timeout:g} s") from None
+        self.waited_for = True
         if status is not None and self.status != status:
             raise self.failure(f"did not end with status {status}")
         return self

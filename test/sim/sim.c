@@ -72,7 +72,6 @@ static void open_link(struct sim_node *node, const struct sim_options *options, 
 
 	faults.seed = faults.seed * 2 + number;
 	node->wire.link = (struct link_tx){.ops = &ops, .window = options->link_window};
-	node->express = options->express;
 	transport_init(&node->transport, 0);
 	node->transport.owner = &upcalls;
 	node->transport.ack_hold_ns = options->ack_hold_ns;
@@ -196,8 +195,7 @@ void sim_close(struct sim *sim)
 /* The express paths and the general ones must be able to take over from each other anywhere. */
 static bool try_express(struct sim_node *node)
 {
-	return node->express == SIM_EXPRESS_MIXED ? random_below(&node->express_random, 4) != 0
-						  : node->express == SIM_EXPRESS_ALWAYS;
+	return random_below(&node->express_random, 4);
 }
 
 static void arrive(struct sim_node *node, const uint8_t *frame, uint32_t length)

@@ -18,12 +18,6 @@
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |               \
 	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)
 
-enum sim_express {
-	SIM_EXPRESS_MIXED,
-	SIM_EXPRESS_ALWAYS,
-	SIM_EXPRESS_NEVER,
-};
-
 /* Zero means the default, where there is one. */
 struct sim_options {
 	struct fault_settings faults;
@@ -37,7 +31,6 @@ struct sim_options {
 	bool ipv6;
 	uint8_t go_back_n; /* the ends that refuse selective repeat: 1 for `a`, 2 for `b` */
 	uint32_t ack_hold_ns;
-	enum sim_express express;
 };
 
 struct sim_node;
@@ -66,7 +59,6 @@ struct sim_node {
 	/* Sees each packet that is about to arrive here. Returning false loses it. */
 	bool (*filter)(struct sim_node *node, const struct packet *packet);
 	uint32_t filter_state;
-	enum sim_express express;
 	uint64_t express_random;
 };
 

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Programs that end, stop, drop privileges or take a core. See test/endurance for each."""
+
+import os
+
+import pytest
+
+from lab import product, traffic
+from lab.network import Pair
+
+PROGRAMS = product.BUILD / "test/endurance"
+OWN_ACTS = ["_exit", "execl", "execvpe", "fexecve", "quick_exit", "exit_group", "abort"]
+OWN_ACTS += ["raise", "kill"]
+LCORE = f"--lcores {max(os.sched_getaffinity(0))}"
+
+
+def run(pair: Pair, program: str, *arguments: str, options: str = "") -> None:
+    """The program starts on the client's host, and forks a partner on the server's."""
+    other_host = f"/proc/{pair.server.namespace.pid}/ns/net"
+    pair.client.run([PROGRAMS / program, other_host, *arguments], options, 120)
+
+
+@pytest.mark.parametrize("options", ["", LCORE])
+@pytest.mark.parametrize("link", ["shm"])
+def test_posts_and_acks_outlast_any_end_on_one_host(pair: Pair, options: str) -> None:
+    run(pair, "endings", *OWN_ACTS, "outside-kill", "outside-stop", options=options)
+
+
+@pytest.mark.parametrize("options", ["", LCORE])
+@pytest.mark.parametrize("link", ["af_packet"])
+def test_posts_and_acks_outlast_a_guests_own_end(pair: Pair, options: str) -> None:
+    for host in pair.server, pair.client:
+        traffic.serve(host)
+    run(pair, "endings", *OWN_ACTS, options=options)
+
+
+@pytest.mark.parametrize("options", ["", LCORE])
+@pytest.mark.parametrize("link", ["af_packet"])
+def test_posts_and_acks_outlast_a_holders_own_end(pair: Pair, options: str) -> None:
+    run(pair, "endings", "_exit", "execl", options=options)
+
+
+@pytest.mark.parametrize("habit", ["stop", "setuid-one", "setuid-apart", "descriptors"])
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_local_connection_survives(pair: Pair, habit: str) -> None:
+    run(pair, "habits", habit)
+
+
+@pytest.mark.parametrize("options", ["", LCORE])
+def test_a_process_ends_with_its_last_thread(pair: Pair, options: str) -> None:
+    run(pair, "habits", "pthread-exit", options=options)
+
+
+@pytest.mark.parametrize("habit", ["real-time-first", "real-time-later"])
+def test_writes_land_beside_a_real_time_thread(pair: Pair, habit: str) -> None:
+    """The program starts with one CPU, so our threads cannot simply go elsewhere."""
+    run(pair.pinned(), "habits", habit)

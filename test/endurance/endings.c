@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * `endings HOST HOW...`: a child on that host ends or stops in each of these ways. What it had
+ * posted must arrive, and what it had taken must be acknowledged.
+ */
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "test/endurance/partner.h"
+
+#define TRUE "/bin/true"
+/* Enough for ACKs to be held, and for the last posts of a run to wait for more. */
+#define ROUNDS 50
+#define POSTS 15
+
+static void execute(const char *how)
+{
+	char *const arguments[] = {TRUE, NULL};
+
+	if (!strcmp(how, "execl"))
+		execl(TRUE, TRUE, NULL);
+	if (!strcmp(how, "execvpe"))
+		execvpe(TRUE, arguments, environ);
+	if (!strcmp(how, "fexecve"))
+		fexecve(open(TRUE, O_RDONLY), arguments, environ);
+}
+
+/* With "outside", a signal comes by a route that no wrapper sees, as it does from another process.
+ */
+static void end(const char *how)
+{
+	prctl(PR_SET_DUMPABLE, 0);
+	execute(how);
+	if (!strcmp(how, "_exit"))
+		_exit(0);
+	if (!strcmp(how, "quick_exit"))
+		quick_exit(0);
+	if (!strcmp(how, "exit_group"))
+		syscall(SYS_exit_group, 0);
+	if (!strcmp(how, "abort"))
+		abort();
+	if (!strcmp(how, "raise"))
+		raise(SIGSTOP);
+	if (!strcmp(how, "kill"))
+		kill(getpid(), SIGKILL);
+	if (!strcmp(how, "outside-kill"))
+		sigqueue(getpid(), SIGKILL, (union sigval){0});
+	if (!strcmp(how, "outside-stop"))
+		sigqueue(getpid(), SIGSTOP, (union sigval){0});
+	fail("cannot end by %s", how);
+}
+
+static void take_and_end(struct side *side, const char *how)
+{
+	for (int round = 0; side_await(side, true, DEADLINE_SECONDS) == IBV_WC_SUCCESS; round++) {
+		if (round == ROUNDS)
+			end(how);
+		side_post(side, IBV_WR_SEND);
+	}
+	fail("a message has not come");
+}
+
+static void send_until_it_ends(struct side *side, const char *how)
+{
+	struct ibv_wc completion;
+	int status;
+
+	for (int round = 0; round < ROUNDS; round++) {
+		side_post(side, IBV_WR_SEND);
+		for (int taken = 0; taken < 2; taken += ibv_poll_cq(side->cq, 1, &completion))
+			;
+	}
+	side_post(side, IBV_WR_SEND);
+	status = side_await(side, false, DEADLINE_SECONDS / 6.0);
+	if (status)
+		fail("a SEND that was taken before %s ended with status %d", how, status);
+}
+
+static void try_ending(const char *host, const char *how, bool posting)
+{
+	struct side side;
+
+	side_fork(&side, host);
+	side_open(&side);
+	insist(!side_connect(&side));
+	side_post_receives(&side, ROUNDS + 1);
+	side_meet(&side);
+	for (int i = 0; posting && i < POSTS; i++)
+		if (!side.child)
+			side_post(&side, IBV_WR_SEND);
+		else if (side_await(&side, true, DEADLINE_SECONDS / 6.0))
+			fail("only %d of the posts before %s arrived", i, how);
+	if (!side.child && posting)
+		end(how);
+	if (!side.child)
+		take_and_end(&side, how);
+	if (!posting)
+		send_until_it_ends(&side, how);
+	kill(side.child, SIGKILL);
+	insist(waitpid(side.child, NULL, 0) > 0);
+}
+
+/* Each try has a parent of its own, since a process that has used the adapter stays on its host. */
+int main(int count, char **arguments)
+{
+	insist(count > 2);
+	for (int i = 4; i < 2 * count; i++) {
+		int status;
+
+		if (!fork()) {
+			try_ending(arguments[1], arguments[i / 2], i % 2);
+			return EXIT_SUCCESS;
+		}
+		insist(wait(&status) > 0 && !status);
+	}
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* `habits HOST NAME`: a connection to a child on that host must work, whatever the program does. */
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "stack/base/compiler.h"
+#include "test/endurance/partner.h"
+
+#define NOBODY 65534
+#define ROUNDS 200
+
+static struct side side;
+
+static void write_both_ways(void)
+{
+	side_meet(&side);
+	side_post(&side, IBV_WR_RDMA_WRITE);
+	insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_SUCCESS);
+	side_meet(&side);
+}
+
+static void open_and_connect(void)
+{
+	side_open(&side);
+	insist(!side_connect(&side));
+}
+
+/* It is stopped for twice as long as the retries last. Once its queue pair is gone, they run out.
+ */
+static void stop(void)
+{
+	open_and_connect();
+	write_both_ways();
+	if (!side.child) {
+		raise(SIGSTOP);
+		side_meet(&side);
+		insist(!ibv_destroy_qp(side.qp));
+		side_meet(&side);
+		side_meet(&side);
+		return;
+	}
+	insist(waitpid(side.child, NULL, WUNTRACED) > 0);
+	side_post(&side, IBV_WR_RDMA_WRITE);
+	insist(side_await(&side, false, 1.1) == NO_COMPLETION && !kill(side.child, SIGCONT));
+	insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_SUCCESS);
+	side_meet(&side);
+	side_meet(&side);
+	side_post(&side, IBV_WR_RDMA_WRITE);
+	insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_RETRY_EXC_ERR);
+	side_meet(&side);
+}
+
+static void become(uid_t user)
+{
+	side_open(&side);
+	insist(!setgid(user) && !setuid(user) && !side_connect(&side));
+	write_both_ways();
+}
+
+static void setuid_one(void)
+{
+	become(side.child ? 0 : NOBODY);
+}
+
+static void setuid_apart(void)
+{
+	become(side.child ? NOBODY - 1 : NOBODY);
+}
+
+/* The child connects with the fewest descriptors that ibv_modify_qp() accepts, and has no more. */
+static void run_out_of_descriptors(void)
+{
+	struct rlimit limit = {1024, 1024};
+	int newest = -1;
+	int error;
+
+	side_open(&side);
+	if (!side.child) {
+		insist(!setrlimit(RLIMIT_NOFILE, &limit));
+		for (int fd; (fd = dup(side.socket)) >= 0;)
+			newest = fd < 500 ? fd : newest;
+		insist(side_connect(&side) == EMFILE);
+		while ((error = side_connect(&side)) == EMFILE)
+			close(newest--);
+		insist(!error);
+		while (dup(side.socket) >= 0)
+			;
+	}
+	side_meet(&side);
+	insist(!side.child || !side_connect(&side));
+	write_both_ways();
+}
+
+static void *outlive_main(void *argument UNUSED)
+{
+	usleep(50000);
+	write_both_ways();
+	return NULL;
+}
+
+static void end_main_thread(void)
+{
+	pthread_t thread;
+
+	open_and_connect();
+	if (side.child) {
+		write_both_ways();
+		return;
+	}
+	insist(!pthread_create(&thread, NULL, outlive_main, NULL) && !pthread_detach(thread));
+	pthread_exit(NULL);
+}
+
+/* The parent, which may share the CPU, sleeps between its polls and stands higher. */
+static void become_real_time(void)
+{
+	insist(!sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){side.child ? 20 : 10}));
+}
+
+/* The child never polls, so only a thread of ours can place the WRITEs that it spins for. */
+static void spin_on_memory(void)
+{
+	double until = seconds_now() + DEADLINE_SECONDS / 6.0;
+	struct ibv_wc completion;
+
+	side_meet(&side);
+	for (uint64_t round = 1; side.child && round <= ROUNDS; round++) {
+		side.memory[0] = round;
+		side_post(&side, IBV_WR_RDMA_WRITE);
+		while (usleep(100), !ibv_poll_cq(side.cq, 1, &completion))
+			insist(seconds_now() < until);
+		insist(completion.status == IBV_WC_SUCCESS);
+	}
+	while (!side.child && side.memory[1] != ROUNDS)
+		insist(seconds_now() < until);
+	side_meet(&side);
+}
+
+static void real_time_first(void)
+{
+	become_real_time();
+	open_and_connect();
+	spin_on_memory();
+}
+
+static void real_time_later(void)
+{
+	open_and_connect();
+	become_real_time();
+	spin_on_memory();
+}
+
+int main(int count, char **arguments)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} habits[] = {
+		{"stop", stop},
+		{"setuid-one", setuid_one},
+		{"setuid-apart", setuid_apart},
+		{"descriptors", run_out_of_descriptors},
+		{"pthread-exit", end_main_thread},
+		{"real-time-first", real_time_first},
+		{"real-time-later", real_time_later},
+	};
+	size_t i = 0;
+	int status = 0;
+
+	insist(count == 3);
+	while (strcmp(habits[i].name, arguments[2]) != 0)
+		insist(++i < ARRAY_SIZE(habits));
+	side_fork(&side, arguments[1]);
+	habits[i].run();
+	insist(!side.child || (waitpid(side.child, &status, 0) > 0 && !status));
+	return EXIT_SUCCESS;
+}
