@@ -37,7 +37,7 @@ static void destination_init(struct destination *destination, struct egress *egr
 
 void egress_init(struct egress *egress, struct link_tx *link)
 {
-	*egress = (struct egress){.link = link, .flush_ns = NEVER};
+	*egress = (struct egress){.link = link, .limit = EGRESS_NO_LIMIT, .flush_ns = NEVER};
 	list_init(&egress->acks);
 	list_init(&egress->responders);
 	list_init(&egress->ready);

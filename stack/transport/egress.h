@@ -44,6 +44,8 @@ struct destination {
 	uint32_t users;
 };
 
+#define EGRESS_NO_LIMIT INT32_MAX
+
 struct egress {
 	struct link_tx *link;
 	struct list acks;	/* responders that owe only an ACK or a NAK */
@@ -51,6 +53,13 @@ struct egress {
 	struct list ready;	/* destinations */
 	uint32_t
 		busy_destinations; /* those with packets in flight, which share the link's window */
+	uint32_t in_flight;	   /* to all of them */
+	/* See overload.h. */
+	uint32_t limit; /* on `in_flight` */
+	uint32_t limit_credit;
+	uint64_t limit_cut_ns;
+	uint64_t overloaded_until_ns;
+
 	bool responders_first;
 	uint64_t flush_ns;	/* when the link needs its next flush */
 	uint64_t full_since_ns; /* since when the link has taken nothing; or 0 */
@@ -68,6 +77,11 @@ struct egress {
 };
 
 void egress_init(struct egress *egress, struct link_tx *link);
+
+static inline bool egress_may_send_requests(const struct egress *egress)
+{
+	return !list_empty(&egress->ready) && egress->in_flight < egress->limit;
+}
 
 static inline bool egress_has_waiters(const struct egress *egress)
 {

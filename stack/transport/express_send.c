@@ -141,6 +141,7 @@ static ALWAYS_INLINE bool may_skip_turn(const struct qp *qp)
 	enum lane lane = qp->requester.lane;
 
 	return list_empty(&destination->waiting[lane]) &&
+	       qp->egress->in_flight < qp->egress->limit &&
 	       destination_room(destination, lane, qp->transport->now_ns) > 0 &&
 	       (!egress_has_waiters(qp->egress) || (lane == LANE_SHORT && !qp->requester.charged));
 }

@@ -123,6 +123,7 @@ void recovery_time_out(struct qp *qp)
 	uint64_t silence_ns = qp->transport->now_ns - qp->requester.quiet_since_ns;
 
 	qp_count(qp, COUNTER_ACK_TIMEOUT);
-	if (silence_ns < qp->created.patience_ns || use_retry(qp))
+	if (silence_ns < qp->created.patience_ns ||
+	    egress_is_overloaded(qp->egress, qp->transport->now_ns) || use_retry(qp))
 		go_back_after_loss(qp);
 }

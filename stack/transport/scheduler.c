@@ -100,7 +100,8 @@ static enum turn serve_destination(struct transport *transport, struct egress *e
 	if (destination->deficit <= 0)
 		destination->deficit += bulk_turn_packets(transport);
 	if (room > 0 && destination->deficit > 0) {
-		turn = serve_requester(destination, lane, room);
+		turn = serve_requester(destination, lane,
+				       MIN(room, (int32_t)(egress->limit - egress->in_flight)));
 		room = choose_lane(destination, transport->now_ns, &lane);
 	}
 	/* With no room it has packets in flight, whose ACK or timer will wake it. */
@@ -154,7 +155,7 @@ static bool give_turns(struct transport *transport, struct egress *egress)
 	enough = packets_sent(transport) + bulk_turn_packets(transport);
 	for (unsigned int turns = 0; turns < TURNS_PER_CALL && packets_sent(transport) < enough;
 	     turns++) {
-		bool requests = !list_empty(&egress->ready);
+		bool requests = egress_may_send_requests(egress);
 		bool responses = !list_empty(&egress->responders);
 
 		if (!requests && !responses)

@@ -56,6 +56,7 @@ static ALWAYS_INLINE void scheduler_charge(struct qp *qp, uint32_t packets)
 
 	destination->in_flight[requester->lane] += change;
 	destination->egress->busy_destinations += !before - !(before + change);
+	destination->egress->in_flight += change;
 	requester->charged = packets;
 	if ((int32_t)change < 0)
 		destination_wake(qp->transport, destination);

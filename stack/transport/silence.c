@@ -208,7 +208,9 @@ static void probe(struct qp *qp)
 	bool shared = !qp->path.local && destination->answered_ns <= qp->requester.quiet_since_ns;
 
 	qp->requester.probe_at_ns = now_ns + delay_ns;
-	if (shared && now_ns < destination->next_probe_ns)
+	if ((shared && now_ns < destination->next_probe_ns) ||
+	    (egress_is_overloaded(qp->egress, now_ns) &&
+	     qp->requester.silence == SILENCE_AWAITS_PROBE_ANSWER))
 		return;
 	if (!send_probe(qp))
 		qp->requester.probe_at_ns = now_ns + MIN(delay_ns, check_interval_ns(qp));
@@ -241,6 +243,9 @@ static uint64_t check_overdue(struct qp *qp)
 	bool silent = now_ns >= MAX(since_ns, destination->answered_ns) + patience_ns(qp, usual_ns);
 
 	if (requester->overdue)
+		return NEVER;
+	/* Room that is freed early would only be filled with more losses. */
+	if (egress_is_overloaded(qp->egress, now_ns) && now_ns < requester->timeout_at_ns)
 		return NEVER;
 	if (now_ns < since_ns + usual_ns)
 		return since_ns + usual_ns;

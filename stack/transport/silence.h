@@ -9,11 +9,12 @@
  *  - the destination answers nobody, but for less than twice a stall that it lately came back from.
  *
  * While this end is short of CPU, a timeout stretches to four times its length, which is the most
- * that the specification allows.
+ * that the specification allows. overload.h has one more exception.
  */
 #pragma once
 
 #include "stack/transport/destination.h"
+#include "stack/transport/overload.h"
 
 /* Has the timer fire soon, since it notices progress and silence only when it does. */
 void silence_check_soon(struct qp *qp);
@@ -41,6 +42,7 @@ static ALWAYS_INLINE void silence_end(struct qp *qp, uint32_t packets)
 	struct requester *requester = &qp->requester;
 
 	destination_note_answer(qp, packets);
+	overload_on_answer(qp, packets);
 	if (unlikely(requester->silence == SILENCE_AWAITS_PROBE_ANSWER))
 		silence_judge_probe(qp);
 	requester->silence = SILENCE_AWAITS_TIMER;

@@ -70,7 +70,8 @@ uint64_t transport_deadline(const struct transport *transport)
 	list_for_each(node, &transport->active_egresses) {
 		const struct egress *egress = container_of(node, struct egress, node);
 
-		if (egress_has_waiters(egress))
+		if (egress_may_send_requests(egress) || !list_empty(&egress->acks) ||
+		    !list_empty(&egress->responders))
 			deadline = MIN(deadline, egress->retry_ns);
 		deadline = MIN(deadline, egress->flush_ns);
 	}

@@ -136,6 +136,24 @@ Test(crowds, a_peer_that_seldom_has_a_core_fails_nobody, .timeout = TEST_SECONDS
 	crowd_close(crowd);
 }
 
+/* Each sender's share for each process is modest, but together they overflow the one port many
+ * times. */
+Test(crowds, an_overrun_port_fails_nobody, .timeout = TEST_SECONDS) {
+	struct crowd *crowd = open_on(CROWD_PORTS, CROWD_HOSTS_MAX);
+
+	for (unsigned int i = 0; i < 200 * (CROWD_HOSTS_MAX - 1); i++)
+		flow_start(crowd, crowd_connect(crowd, 1 + i / 200, 0, i % 200),
+			   i % 3 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, PACKETS(16), 2);
+	for (int spell = 0; crowd->running && spell < 3000; spell++) {
+		crowd->hosts[0].stalled_until_ns = crowd->now_ns + 60 * MILLISECOND;
+		crowd_run_for(crowd, 60 * MILLISECOND + 20 * CROWD_STEP_NS);
+	}
+	cr_assert_gt(crowd->overflows, 0);
+	cr_assert_eq(crowd->running + count_failures(crowd), 0, "%u run, and %u failed",
+		     crowd->running, count_failures(crowd));
+	crowd_close(crowd);
+}
+
 /* The silent ones are on a dead host, and then among the live queue pairs of the same process. */
 Test(crowds, silent_peers_fail_on_time_and_cost_the_others_little, .timeout = TEST_SECONDS) {
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(links); i++) {

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/transport/overload.h"
+
+#define LIMIT_MIN_PACKETS 4
+#define OVERLOAD_MEMORY_NS SECOND
+
+/*
+ * Only a silence that began after the last cut says that the cut was not enough. A peer that had
+ * only stalled gives one proof too, so it takes a second to excuse timeouts.
+ */
+void overload_note_proof(struct qp *qp)
+{
+	struct egress *egress = qp->egress;
+	uint64_t now_ns = qp->transport->now_ns;
+
+	if (qp->path.local || qp->requester.quiet_since_ns <= egress->limit_cut_ns)
+		return;
+	if (qp->requester.quiet_since_ns - egress->limit_cut_ns < OVERLOAD_MEMORY_NS)
+		egress->overloaded_until_ns = now_ns + OVERLOAD_MEMORY_NS;
+	egress->limit = MAX(MIN(egress->limit, egress->link->window) / 2, LIMIT_MIN_PACKETS);
+	egress->limit_cut_ns = now_ns;
+}
+
+void overload_raise_limit(struct egress *egress, uint32_t packets)
+{
+	egress->limit_credit += packets;
+	if (egress->limit_credit < egress->limit)
+		return;
+	egress->limit_credit = 0;
+	if (++egress->limit > egress->link->window)
+		egress->limit = EGRESS_NO_LIMIT;
+}
