@@ -7,6 +7,7 @@
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/yield.h"
+#include "stack/mem/fault_mask.h"
 #include "stack/observe/monitor.h"
 #include "stack/observe/observer.h"
 #include "stack/observe/report.h"
@@ -218,6 +219,8 @@ void adapter_flush(void)
 		return;
 	for (unsigned int i = 0; i < engines_count(); i++)
 		send_what_is_left(engines_at(i), clock_now_ns() + EXIT_WAIT_NS);
+	/* An exec passes the signal mask on. */
+	fault_mask_restore();
 	errno = saved_errno;
 }
 

@@ -142,6 +142,10 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 	if (unlikely(!work_is(wqe, WORK_AWAITS_RESPONSE) || packet->payload_length != length ||
 		     atomic != !!(packet->traits & HAS_ATOMIC_ACK_ETH)))
 		return IBV_WC_BAD_RESP_ERR;
+	/* A response with data can only acknowledge. */
+	if (packet->traits & HAS_AETH &&
+	    unlikely((packet->syndrome & SYNDROME_KIND_MASK) != SYNDROME_ACK))
+		return IBV_WC_BAD_RESP_ERR;
 	if (atomic) {
 		original = packet->swap_add;
 		data = (const uint8_t *)&original;

@@ -144,10 +144,18 @@ static ALWAYS_INLINE bool read_memory(struct qp *qp, const struct responder_reso
 	       cursor_transfer(&cursor, emit_transfer(qp, resource->packets), payload, length);
 }
 
-/* The key was good when the READ arrived, but it or the memory has gone since. */
-static COLD void abandon_read(struct qp *qp, const struct responder_resource *resource)
+/*
+ * The key was good when the READ arrived, but it or the memory has gone since. That is no error if
+ * the response has left once already: the duplicate may be a needless probe, or the network's, and
+ * the owner of a READ that has completed is free to take its memory back.
+ */
+static COLD void abandon_read(struct qp *qp, struct responder_resource *resource, bool answered)
 {
 	emit_cancel(qp);
+	if (answered) {
+		resource->remaining = 0;
+		return;
+	}
 	explain_abandoned_read(qp, resource);
 	qp_count(qp, COUNTER_ACCESS_REFUSED);
 	qp->responder.resources_pending = 0;
@@ -155,8 +163,9 @@ static COLD void abandon_read(struct qp *qp, const struct responder_resource *re
 	ack_refuse(qp, SYNDROME_NAK_ACCESS, qp->attributes.qp_state != IBV_QPS_ERR);
 }
 
-/* Sends the next packet of a response. False if the link is full. */
-static ALWAYS_INLINE bool send_response(struct qp *qp, struct responder_resource *resource)
+/* Sends the next packet of a response. `answered`: it is a repeat. False if the link is full. */
+static ALWAYS_INLINE bool send_response(struct qp *qp, struct responder_resource *resource,
+					bool answered)
 {
 	static const uint8_t operations[] = {OP_READ_RESPONSE_MIDDLE, OP_READ_RESPONSE_LAST,
 					     OP_READ_RESPONSE_FIRST, OP_READ_RESPONSE_ONLY};
@@ -180,7 +189,7 @@ static ALWAYS_INLINE bool send_response(struct qp *qp, struct responder_resource
 		return false;
 	if (packet.payload_length &&
 	    unlikely(!read_memory(qp, resource, payload, packet.payload_length))) {
-		abandon_read(qp, resource);
+		abandon_read(qp, resource, answered);
 		return true;
 	}
 	emit_end(&emission, qp);
@@ -201,7 +210,7 @@ static NOINLINE bool send_reread(struct qp *qp, const struct packet *request)
 		struct responder_resource part = *whole;
 
 		rewind_resource(&part, request);
-		if (!send_response(qp, &part))
+		if (!send_response(qp, &part, true))
 			return false;
 	}
 	reorder_take(&qp->selective->rereads, request->psn);
@@ -244,7 +253,7 @@ static ALWAYS_INLINE bool send_oldest_response(struct qp *qp)
 	unsigned int place = oldest_pending(responder);
 	struct responder_resource *resource = &responder->resources[place];
 
-	if (!send_response(qp, resource))
+	if (!send_response(qp, resource, !(responder->resources_unsent >> place & 1)))
 		return false;
 	if (!resource->remaining) {
 		responder->resources_pending &= ~(1U << place);

@@ -16,20 +16,18 @@ static bool find_payload(const struct qp *qp, const struct send_wqe *wqe, uint32
 	const struct ibv_sge *sge = (const struct ibv_sge *)wqe->data;
 	const struct pd *pd = qp->created.pd;
 	const struct region *region;
-	uint64_t into_region;
+	uint8_t *address;
 
 	for (; offset >= sge->length; sge++)
 		offset -= sge->length;
 	region = keys_find(pd->keys, sge->lkey);
-	if (payload->length > sge->length - offset || !region || region->pd != pd ||
-	    region->kind != REGION_MEMORY || load_relaxed(&region->key) != sge->lkey ||
-	    region->start.pages || region->start.null)
+	if (!region || payload->length > sge->length - offset ||
+	    !key_locate(pd, sge->lkey, sge->addr + offset, payload->length, ACCESS_LOCAL_READ,
+			&address))
 		return false;
-	into_region = sge->addr + offset - region->iova;
-	if (into_region > region->length || payload->length > region->length - into_region)
-		return false;
-	payload->data = (const uint8_t *)(uintptr_t)(region->start.position + into_region);
-	payload->dma_address = region->dma_address ? region->dma_address + into_region : 0;
+	payload->data = address;
+	payload->dma_address =
+		region->dma_address ? region->dma_address + (sge->addr + offset - region->iova) : 0;
 	return true;
 }
 

@@ -260,6 +260,52 @@ Test(errors, a_response_of_the_wrong_kind_is_a_bad_response) {
 	sim_close(sim);
 }
 
+Test(errors, data_that_comes_with_a_nak_is_a_bad_response) {
+	for (size_t kind = 1; kind < ARRAY_SIZE(remote_opcodes); kind++) {
+		open_with((struct sim_options){.mtu = IBV_MTU_1024});
+		sim->b.filter = lose_all;
+		sge.length = sizeof(uint64_t);
+		sim_post(&sim->a, sim_request(sim, remote_opcodes[kind], &sge));
+		sim_step(sim);
+		sim_inject(&sim->a, (struct packet){.opcode = kind == 1 ? OP_READ_RESPONSE_ONLY
+									: OP_ATOMIC_ACKNOWLEDGE,
+						    .payload_length = kind == 1 ? sge.length : 0,
+						    .syndrome = SYNDROME_NAK_ACCESS});
+		sim_expect(sim->a.send_cq, IBV_WC_BAD_RESP_ERR);
+		cr_assert_eq(sim->a.memory[0], 0xa5);
+		sim_close(sim);
+	}
+}
+
+Test(errors, a_late_duplicate_of_a_read_whose_region_has_gone_fails_nothing) {
+	for (int selective = 0; selective < 2; selective++) {
+		struct packet duplicate = {.opcode = OP_READ_REQUEST, .selective = selective};
+		struct region *region;
+
+		open_with((struct sim_options){.mtu = IBV_MTU_1024});
+		region = sim_register(&sim->b, (struct region_layout){.address = sim->b.memory,
+								      .length = sge.length,
+								      .access = SIM_ALL_ACCESS});
+		duplicate.address = (uintptr_t)sim->b.memory;
+		duplicate.rkey = region->key;
+		sim_post(&sim->a, remote_request(1, duplicate.address, duplicate.rkey));
+		sim_run(sim);
+		sim_expect(sim->a.send_cq, IBV_WC_SUCCESS);
+		sim_deregister(region);
+
+		/* Under selective repeat, the second is answered beside the first. */
+		duplicate.dma_length = 1024;
+		for (duplicate.psn = 0; duplicate.psn < 4; duplicate.psn += 3)
+			sim_inject(&sim->b, duplicate);
+		sim_post(&sim->a, sim_request(sim, IBV_WR_RDMA_READ, &sge));
+		sim_run(sim);
+		sim_expect(sim->a.send_cq, IBV_WC_SUCCESS);
+		cr_assert_eq(sim_counter(&sim->b, COUNTER_DUPLICATE_REQUEST), 2);
+		cr_assert_eq(sim->b.events, 0);
+		sim_close(sim);
+	}
+}
+
 Test(errors, an_overrun_fails_the_queue_and_its_queue_pair) {
 	struct ibv_wc completions[4];
 
