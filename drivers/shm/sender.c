@@ -19,6 +19,9 @@
 
 /* A full ring pushes back, so the window only has to be large. */
 #define WINDOW 65536
+/* On the way to a port, ACKs queue behind data, so a slow holder is given only this much of that.
+ */
+#define OUTBOUND_QUEUE_FRAMES 64
 #define WRITE_AHEAD (16 * CACHE_LINE)
 /* Long payloads may be written with non-temporal stores, so only their headers are prefetched. */
 #define HEADERS_AHEAD 4
@@ -115,12 +118,22 @@ static ALWAYS_INLINE uint8_t *add_record(struct sender *sender, uint32_t length,
 	return frame;
 }
 
+static bool queue_is_short(struct sender *sender, uint32_t size)
+{
+	uint32_t spare = RING_BYTES - OUTBOUND_QUEUE_FRAMES * size;
+
+	return fits(sender, spare) || (make_room(sender, size) && fits(sender, spare));
+}
+
 static NOINLINE uint8_t *reserve_any(struct sender *sender, uint32_t length, uint32_t flags)
 {
 	uint32_t size = record_size(sender->position, length);
 
 	if (unlikely(!fits(sender, size)) && !make_room(sender, size))
 		return sender->stalled && !(flags & FRAME_RELIABLE) ? discard(sender) : NULL;
+	if (sender->flags & FRAME_OUTBOUND && flags & FRAME_RELIABLE && length >= RECORD_LONG &&
+	    !queue_is_short(sender, size))
+		return NULL;
 	if (length >= RECORD_LONG && !sender->long_frames_ns)
 		sender->long_frames_ns = clock_now_ns();
 	return add_record(sender, length, flags);

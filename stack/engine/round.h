@@ -22,20 +22,32 @@ static ALWAYS_INLINE void keep_time(struct engine *engine)
 	}
 }
 
-/* Takes a burst from each active link, and returns the number of frames. */
+/*
+ * Takes a burst from each active link, and returns the number of frames. A port brings the frames
+ * of all guests and drops what does not fit, so it gives as many bursts as the other links
+ * together.
+ */
 static ALWAYS_INLINE unsigned int receivers_drain(struct engine *engine)
 {
+	struct link_rx *port = NULL;
 	unsigned int received = 0;
+	unsigned int rings = 0;
 
 	for (struct list *node = engine->receivers.active.next; node != &engine->receivers.active;
 	     node = node->next) {
 		struct link_rx *link = receiver_at(node);
 
-		if (!link->looks_to_skip && receiver_may_have_frames(link)) {
-			received += engine_receive(engine, link);
-			link->empty_looks = 0;
-		}
+		if (link->looks_to_skip || !receiver_may_have_frames(link))
+			continue;
+		received += engine_receive(engine, link);
+		link->empty_looks = 0;
+		if (link->next_word)
+			rings++;
+		else
+			port = link;
 	}
+	for (unsigned int more = 1; unlikely(rings > 1) && port && more; rings--)
+		received += more = engine_receive(engine, port);
 	return received;
 }
 

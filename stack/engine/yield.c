@@ -23,6 +23,7 @@ static bool yield_core(struct engine *engine)
 	static THREAD_LOCAL unsigned int shut_out;
 	static THREAD_LOCAL uint64_t next_rank_check_ns;
 	uint64_t before_ns;
+	uint64_t away_ns;
 
 	if (engine && !load_relaxed(&engine->waiters) && engine_trylock(engine)) {
 		transport_release_acks(&engine->transport);
@@ -38,7 +39,13 @@ static bool yield_core(struct engine *engine)
 		before_ns = clock_now_ns();
 	}
 	sched_yield();
-	return clock_now_ns() - before_ns >= CROWDED_YIELD_NS;
+	away_ns = clock_now_ns() - before_ns;
+	if (engine && away_ns >= MILLISECOND && engine_trylock(engine)) {
+		engine_read_clock(engine);
+		transport_note_delay(&engine->transport, away_ns);
+		engine_unlock(engine);
+	}
+	return away_ns >= CROWDED_YIELD_NS;
 }
 
 void yield_if_due(struct engine *engine)

@@ -9,7 +9,7 @@
 
 /* Each uroce process has QPN blocks of its own. For an adapter, the grouping is only arbitrary. */
 #define QPN_BLOCK_SHIFT 12
-#define SHARE_MIN_PACKETS 32
+#define SHARE_MIN_PACKETS 4
 /*
  * Every queue pair to a dead peer must send its own retries to fail on time, so a silent
  * destination's window grows by itself again each time that this long has passed.

@@ -59,6 +59,7 @@ struct egress {
 	uint32_t limit_credit;
 	uint64_t limit_cut_ns;
 	uint64_t overloaded_until_ns;
+	uint64_t excused_until_ns;
 
 	bool responders_first;
 	uint64_t flush_ns;	/* when the link needs its next flush */

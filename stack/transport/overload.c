@@ -6,16 +6,20 @@
 
 /*
  * Only a silence that began after the last cut says that the cut was not enough. A peer that had
- * only stalled gives one proof too, so it takes a second to excuse timeouts.
+ * only stalled causes one cut too, so it takes a second to count as overload.
  */
 void overload_note_proof(struct qp *qp)
 {
 	struct egress *egress = qp->egress;
+	uint64_t since_ns = qp->requester.quiet_since_ns;
 	uint64_t now_ns = qp->transport->now_ns;
 
-	if (qp->path.local || qp->requester.quiet_since_ns <= egress->limit_cut_ns)
+	if (qp->path.local)
 		return;
-	if (qp->requester.quiet_since_ns - egress->limit_cut_ns < OVERLOAD_MEMORY_NS)
+	egress->excused_until_ns = now_ns + OVERLOAD_MEMORY_NS;
+	if (since_ns <= egress->limit_cut_ns)
+		return;
+	if (since_ns - egress->limit_cut_ns < OVERLOAD_MEMORY_NS)
 		egress->overloaded_until_ns = now_ns + OVERLOAD_MEMORY_NS;
 	egress->limit = MAX(MIN(egress->limit, egress->link->window) / 2, LIMIT_MIN_PACKETS);
 	egress->limit_cut_ns = now_ns;

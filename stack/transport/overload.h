@@ -19,6 +19,11 @@ static inline bool egress_is_overloaded(const struct egress *egress, uint64_t no
 	return now_ns < egress->overloaded_until_ns;
 }
 
+static inline bool egress_excuses_timeouts(const struct egress *egress, uint64_t now_ns)
+{
+	return now_ns < egress->excused_until_ns;
+}
+
 static inline void overload_on_answer(struct qp *qp, uint32_t packets)
 {
 	if (unlikely(qp->requester.timed_out))

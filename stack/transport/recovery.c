@@ -124,6 +124,6 @@ void recovery_time_out(struct qp *qp)
 
 	qp_count(qp, COUNTER_ACK_TIMEOUT);
 	if (silence_ns < qp->created.patience_ns ||
-	    egress_is_overloaded(qp->egress, qp->transport->now_ns) || use_retry(qp))
+	    egress_excuses_timeouts(qp->egress, qp->transport->now_ns) || use_retry(qp))
 		go_back_after_loss(qp);
 }

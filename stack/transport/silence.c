@@ -198,7 +198,9 @@ static bool send_probe(struct qp *qp)
 	return true;
 }
 
-/* A remote peer that answers nobody may only have lost its core, and its queue must not overflow.
+/*
+ * A remote peer that answers nobody may only have lost its core, and probes must not overflow its
+ * queue. For the same reason there is only one to a timeout under overload.
  */
 static void probe(struct qp *qp)
 {
@@ -285,6 +287,9 @@ static uint64_t review_silence(struct qp *qp)
 	uint64_t next_ns;
 
 	if (packets_lie_unread(qp)) {
+		/* A holder that is slow to send our packets is as slow to pass their answers on. */
+		if (!qp->path.local)
+			transport_note_delay(qp->transport, now_ns - requester->quiet_since_ns);
 		restart_timeout(qp);
 		next_ns = MAX(probe_delay_ns(qp), (now_ns - requester->quiet_since_ns) / 8);
 		return now_ns + MIN(next_ns, CHECK_MAX_NS);
@@ -332,8 +337,8 @@ void silence_timer_fired(struct qp *qp)
 	}
 }
 
-void silence_note_lateness(struct transport *transport, uint64_t due_ns)
+void transport_note_delay(struct transport *transport, uint64_t delay_ns)
 {
-	if (transport->now_ns - due_ns > (UINT64_C(4096) << TIMEOUT_CODE_MIN) / 2)
+	if (delay_ns > (UINT64_C(4096) << TIMEOUT_CODE_MIN) / 2)
 		transport->starved_until_ns = transport->now_ns + STARVED_MEMORY_NS;
 }

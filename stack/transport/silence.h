@@ -21,8 +21,6 @@ void silence_check_soon(struct qp *qp);
 void silence_start_watching(struct qp *qp);
 void silence_make_first_checks(struct transport *transport);
 void silence_timer_fired(struct qp *qp);
-/* A timer that was due at `due_ns` is firing. If that is long ago, this thread had no core. */
-void silence_note_lateness(struct transport *transport, uint64_t due_ns);
 COLD void silence_judge_probe(struct qp *qp);
 
 /* Follows a turn that sent packets. `was_idle` says that it began with none in flight. */

@@ -33,7 +33,7 @@ void transport_release_acks(struct transport *transport)
 /* Pacing and recovery share a queue pair's one timer, so each may be called before its time. */
 static NOINLINE void wake(struct qp *qp)
 {
-	silence_note_lateness(qp->transport, qp->requester.timer.due_ns);
+	transport_note_delay(qp->transport, qp->transport->now_ns - qp->requester.timer.due_ns);
 	silence_timer_fired(qp);
 	if (congestion_on_timer(qp)) {
 		scheduler_add_requester(qp);

@@ -44,7 +44,7 @@ struct transport {
 	/* Completions stay unseen until transport_publish(), so that their ACKs leave first. */
 	bool defers_completions;
 	struct cq_ring *unpublished;
-	uint64_t starved_until_ns;  /* a timer has lately fired very late */
+	uint64_t starved_until_ns;  /* see transport_note_delay() */
 	uint64_t yielding_until_ns; /* the latest among its egresses' */
 	unsigned int index;	    /* of its ring in each completion queue */
 	uint32_t completions; /* ever made: a change tells the owner that there are new ones */
@@ -87,6 +87,9 @@ void transport_publish(struct transport *transport);
 /* Acts on the deadlines that have passed. */
 void transport_expire(struct transport *transport);
 
+/* Something on this host waited this long for a core. If that is long, timeouts stretch for a
+ * while. */
+void transport_note_delay(struct transport *transport, uint64_t delay_ns);
 /* Ends the wait of every ACK that is held. */
 void transport_release_acks(struct transport *transport);
 
