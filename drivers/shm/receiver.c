@@ -152,7 +152,7 @@ int shm_rx_open(const struct shm_end *end, struct link_rx **link)
 		.peer = end->peer,
 		.wake_fd = end->connection,
 		.next_word = ring_header(ring, 0),
-		.held_ack = &ring->held_ack,
+		.held_ack.word = &ring->held_ack,
 		.recorded = end->capture_id && end->capture_id == hello.capture_id,
 	};
 	receiver->ring = ring;

@@ -22,6 +22,8 @@
 /* On the way to a port, ACKs queue behind data, so a slow holder is given only this much of that.
  */
 #define OUTBOUND_QUEUE_FRAMES 64
+/* Bulk leaves this much of the ring free, so that an ACK never waits for the reader. */
+#define ACK_ROOM_BYTES 8192
 #define WRITE_AHEAD (16 * CACHE_LINE)
 /* Long payloads may be written with non-temporal stores, so only their headers are prefetched. */
 #define HEADERS_AHEAD 4
@@ -128,8 +130,9 @@ static bool queue_is_short(struct sender *sender, uint32_t size)
 static NOINLINE uint8_t *reserve_any(struct sender *sender, uint32_t length, uint32_t flags)
 {
 	uint32_t size = record_size(sender->position, length);
+	uint32_t needed = size + (length >= RECORD_LONG ? ACK_ROOM_BYTES : 0);
 
-	if (unlikely(!fits(sender, size)) && !make_room(sender, size))
+	if (unlikely(!fits(sender, needed)) && !make_room(sender, needed))
 		return sender->stalled && !(flags & FRAME_RELIABLE) ? discard(sender) : NULL;
 	if (sender->flags & FRAME_OUTBOUND && flags & FRAME_RELIABLE && length >= RECORD_LONG &&
 	    !queue_is_short(sender, size))

@@ -71,10 +71,13 @@ static int open_path(struct qp *qp, const struct port_info *port, struct ibv_ah_
 	return path_open(path, &address, qp->qpn, remote_qpn, RESOLVE_TIMEOUT_NS);
 }
 
-static int find_egress(struct engine *engine, uint32_t remote_qpn, struct qp_route *route)
+static int find_egress(const struct qp *qp, uint32_t remote_qpn, struct qp_route *route)
 {
+	struct engine *engine = engine_of(qp);
 	struct peer *peer = &engine->host.peers.uplink;
-	int error = route->path.local ? peers_dial_both_ways(&engine->host, remote_qpn, &peer) : 0;
+	int error = route->path.local
+			    ? peers_dial_both_ways(&engine->host, qp->qpn, remote_qpn, &peer)
+			    : 0;
 
 	if (error)
 		return error;
@@ -105,7 +108,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 		error = open_path(qp, &port, attributes->ah_attr, remote_qpn, &route.path);
 		engine_enter(engine);
 		error = error ? error : qp_check_change(qp, attributes, mask, port.active_mtu);
-		error = error ? error : find_egress(engine, remote_qpn, &route);
+		error = error ? error : find_egress(qp, remote_qpn, &route);
 	}
 	if (!error)
 		qp_apply(qp, attributes, mask, port.active_mtu, &route);

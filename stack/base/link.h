@@ -113,6 +113,23 @@ struct link_rx_ops {
 	void (*close)(struct link_rx *link);
 };
 
+/* Where the reader of a ring shows an ACK that it has not sent yet. See transport/ack.h. */
+struct ack_slot {
+	_Atomic uint64_t
+		*word; /* the sender can read it even after this process has died; or NULL */
+	struct ack_slot **user; /* the responder's pointer to this slot; NULL while it is free */
+};
+
+/* The word must not outlast its use: after the PSNs wrap, it would acknowledge other packets. */
+static inline void ack_slot_free(struct ack_slot *slot)
+{
+	if (!slot || !slot->user)
+		return;
+	store_relaxed(slot->word, 0);
+	*slot->user = NULL;
+	slot->user = NULL;
+}
+
 struct link_rx {
 	const struct link_rx_ops *ops;
 	int peer;      /* the process at the far end of a shm link */
@@ -121,8 +138,7 @@ struct link_rx {
 	/* A word that is 0 while receive() would give nothing; or NULL, for no such word. */
 	const _Atomic uint32_t *next_word;
 
-	/* A word that the sender can read even after this process has died; or NULL. See ack.h. */
-	_Atomic uint64_t *held_ack;
+	struct ack_slot held_ack;
 	/* The engine's. */
 	uint32_t looks_to_skip; /* see FRAME_IN_RUN in engine/receive.c */
 	uint32_t empty_looks;	/* since it last gave frames */

@@ -201,7 +201,7 @@ unsigned int engine_receive(struct engine *engine, struct link_rx *link)
 
 	if (!count)
 		return 0;
-	engine->transport.held_ack = link->held_ack;
+	engine->transport.held_ack = &link->held_ack;
 	while (done < count &&
 	       (frames[done].flags & FRAME_BARE ? receive_bare(engine, link, &frames[done])
 						: receive_whole(engine, link, &frames[done])))

@@ -61,8 +61,7 @@ static void remove_receiver(struct engine *engine, struct link_rx *link)
 {
 	for (unsigned int bursts = 0; bursts < 1024 && engine_receive(engine, link); bursts++)
 		transport_transmit(&engine->transport);
-	/* One of them may be shown in the link's memory. */
-	transport_release_acks(&engine->transport);
+	ack_slot_free(&link->held_ack);
 	epoll_ctl(engine->receivers.doorbells_fd, EPOLL_CTL_DEL, link->wake_fd, NULL);
 	list_remove(&link->node);
 	engine->receivers.next_idle = &engine->receivers.idle;

@@ -54,6 +54,14 @@ void gsi_receive(struct host *host, const struct frame *frame, const struct enve
 	}
 	host_count(host, COUNTER_RECEIVED_PACKETS);
 	host->transport->completions++;
+	/*
+	 * Another thread may turn it into an event at once. A program that sees DISCONNECTED
+	 * destroys its queue pair, and with that the completions which it could not yet poll.
+	 */
+	if (host->transport->unpublished) {
+		transport_transmit(host->transport);
+		transport_show_deferred(host->transport);
+	}
 	envelope_read(envelope, &addressing);
 	handler->deliver(mad, &addressing);
 }

@@ -10,6 +10,7 @@
 #include "stack/host/backlog.h"
 #include "stack/host/host.h"
 #include "stack/ipc/socket.h"
+#include "stack/transport/ack.h"
 
 #define RECONNECT_NS MILLISECOND
 /* While the holder of the uplink is away for less than this, as in a restart, no retry is spent. */
@@ -94,7 +95,8 @@ static void note_departure(struct peer *peer, const struct link_reader *reader)
 {
 	backlog_clear(peer);
 	free_spares(peer);
-	peer->last_held_ack = reader->held_ack(reader->link);
+	/* A dying process may take one more connection, whose ring says nothing. */
+	peer->last_held_ack = reader->held_ack(reader->link) ?: peer->last_held_ack;
 	if (!peer->block)
 		peer->expected_until_ns = peer->host->transport->now_ns + HOLDER_ABSENCE_NS;
 }
@@ -252,13 +254,15 @@ static int set_spares_aside(struct peer *peer)
 	return 0;
 }
 
-int peers_dial_both_ways(struct host *host, uint32_t qpn, struct peer **peer)
+int peers_dial_both_ways(struct host *host, uint32_t own_qpn, uint32_t qpn, struct peer **peer)
 {
 	int error;
 
 	*peer = peers_dial(host, qpn);
 	if (!*peer)
 		return -ENOMEM;
+	if ((*peer)->last_held_ack == held_ack_word(own_qpn, (uint32_t)(*peer)->last_held_ack))
+		(*peer)->last_held_ack = 0;
 	error = (*peer)->error;
 	if (!peer_is_connected(*peer))
 		return error == -EMFILE || error == -ENFILE || error == -ENOMEM ? error : 0;

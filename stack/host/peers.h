@@ -48,7 +48,7 @@ struct peer *peers_dial(struct host *host, uint32_t qpn);
  * The same for a connection. That process's link to us will need two descriptors at a moment when
  * no call could fail, so they are set aside now. Returns 0 also if it is not there; or -errno.
  */
-int peers_dial_both_ways(struct host *host, uint32_t qpn, struct peer **peer);
+int peers_dial_both_ways(struct host *host, uint32_t own_qpn, uint32_t qpn, struct peer **peer);
 /* Frees what was set aside for this process, or with -1, one descriptor of any. False if none was.
  */
 bool peers_free_spares(struct host *host, int process);

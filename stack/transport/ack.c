@@ -5,14 +5,6 @@
 
 #define HOLD_MISSES_MAX 10
 
-/* The word must not outlast the hold: after the PSNs wrap, it would acknowledge other packets. */
-static void withdraw(struct responder *responder)
-{
-	if (responder->held_word)
-		store_relaxed(responder->held_word, 0);
-	responder->held_word = NULL;
-}
-
 void responder_schedule(struct qp *qp)
 {
 	struct responder *responder = &qp->responder;
@@ -20,9 +12,13 @@ void responder_schedule(struct qp *qp)
 	if (responder->ack_held) {
 		responder->ack_held = false;
 		list_remove(&responder->node);
-		withdraw(responder);
 	}
 	scheduler_add_responder(qp);
+}
+
+static bool is_free(const struct ack_slot *slot)
+{
+	return slot && slot->word && !slot->user;
 }
 
 static bool worth_holding(struct qp *qp)
@@ -34,7 +30,7 @@ static bool worth_holding(struct qp *qp)
 	if (!replied || !qp->transport->ack_hold_ns || list_linked(&responder->node))
 		return false;
 	/* The word holds one ACK, and a local peer's is held only if it can be shown there. */
-	if (qp->path.local && (!qp->transport->held_ack || load_relaxed(qp->transport->held_ack)))
+	if (qp->path.local && !is_free(qp->transport->held_ack))
 		return false;
 	if (responder->holds_to_skip) {
 		responder->holds_to_skip--;
@@ -59,10 +55,12 @@ void ack_owe(struct qp *qp, bool message_ended)
 	list_append(&transport->held_acks, &responder->node);
 	responder->ack_held = true;
 	if (qp->path.local) {
-		responder->held_word = transport->held_ack;
+		responder->shown_in = transport->held_ack;
+		responder->shown_in->user = &responder->shown_in;
 		/* Pairs with the acquire in the link's held_ack(). */
-		store_release(responder->held_word, held_ack_word(qp->attributes.dest_qp_num,
-								  responder->expected_psn - 1));
+		store_release(
+			responder->shown_in->word,
+			held_ack_word(qp->attributes.dest_qp_num, responder->expected_psn - 1));
 	}
 }
 
@@ -87,7 +85,15 @@ void ack_note_held_sent(struct qp *qp)
 	responder->ack_held = false;
 	responder->hold_misses = 0;
 	responder->syndrome = 0;
-	withdraw(responder);
+	ack_slot_free(responder->shown_in);
+}
+
+void ack_stop_showing(struct qp *qp)
+{
+	struct egress *egress = qp->egress;
+
+	egress->flush_ns = egress->link->ops->flush(egress->link, qp->transport->now_ns);
+	ack_slot_free(qp->responder.shown_in);
 }
 
 void ack_owe_nak(struct qp *qp, uint8_t syndrome)
@@ -101,8 +107,7 @@ void ack_refuse(struct qp *qp, uint8_t syndrome, bool report)
 {
 	ack_owe_nak(qp, syndrome);
 	if (report)
-		notify_event(&qp->created.notifier, syndrome == SYNDROME_NAK_ACCESS
-							    ? IBV_EVENT_QP_ACCESS_ERR
-							    : IBV_EVENT_QP_REQ_ERR);
+		qp_raise_event(qp, syndrome == SYNDROME_NAK_ACCESS ? IBV_EVENT_QP_ACCESS_ERR
+								   : IBV_EVENT_QP_REQ_ERR);
 	qp_fail(qp);
 }

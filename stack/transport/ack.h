@@ -25,6 +25,8 @@ COLD void ack_refuse(struct qp *qp, uint8_t syndrome, bool report);
 void ack_release(struct qp *qp, bool replied);
 /* The held ACK has left with a reply, outside a turn. */
 void ack_note_held_sent(struct qp *qp);
+/* A turn has sent the ACK that is shown. Until that is flushed, a kill could still lose it. */
+void ack_stop_showing(struct qp *qp);
 
 /* Never 0, since no connected queue pair has that number. */
 static inline uint64_t held_ack_word(uint32_t requester_qpn, uint32_t psn)

@@ -32,7 +32,7 @@ void completer_check_drained(struct qp *qp)
 		return;
 	qp->attributes.sq_draining = false;
 	if (qp->attributes.en_sqd_async_notify)
-		notify_event(&qp->created.notifier, IBV_EVENT_SQ_DRAINED);
+		qp_raise_event(qp, IBV_EVENT_SQ_DRAINED);
 }
 
 static ALWAYS_INLINE void retire(struct qp *qp, const struct send_wqe *wqe)

@@ -216,7 +216,7 @@ void qp_receive(struct qp *qp, const struct packet *packet, const struct envelop
 		if (unlikely(qp->attributes.qp_state == IBV_QPS_RTR &&
 			     !qp->responder.established)) {
 			qp->responder.established = true;
-			notify_event(&qp->created.notifier, IBV_EVENT_COMM_EST);
+			qp_raise_event(qp, IBV_EVENT_COMM_EST);
 		}
 		responder_receive(qp, packet);
 	}

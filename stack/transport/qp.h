@@ -120,7 +120,8 @@ struct responder {
 	bool has_receive;
 	struct receive_wqe *receive; /* a copy of the one in use */
 	struct list node;	     /* in a list of the egress, or the transport's `held_acks` */
-	_Atomic uint64_t *held_word; /* where the held ACK is shown to a local peer; or NULL */
+	struct ack_slot
+		*shown_in; /* where a held ACK is shown, until it has been flushed; or NULL */
 
 	bool ack_held;
 	uint8_t hold_misses;	/* holds in a row that ended with no reply */
@@ -240,6 +241,13 @@ static inline bool psn_before(uint32_t psn, uint32_t other)
 COLD void qp_fail(struct qp *qp);
 void qp_flush_receives(struct qp *qp);
 
+/* A program that gets an event, such as LAST_WQE_REACHED, must find the completions before it. */
+static inline void qp_raise_event(struct qp *qp, enum ibv_event_type event)
+{
+	transport_show_deferred(qp->transport);
+	notify_event(&qp->created.notifier, event);
+}
+
 /* The entry to fill and publish with qp_complete(), or NULL if it has no room. */
 static inline struct completion *qp_completion(struct qp *qp, struct cq *cq)
 {
@@ -247,6 +255,7 @@ static inline struct completion *qp_completion(struct qp *qp, struct cq *cq)
 
 	if (unlikely(!entry)) {
 		qp_count(qp, COUNTER_CQ_OVERRUN);
+		transport_show_deferred(qp->transport);
 		qp->overran |= !cq_overflow(cq);
 	}
 	return entry;
@@ -267,7 +276,7 @@ static inline void qp_complete(struct qp *qp, struct cq *cq, struct completion *
 static inline void qp_check_overrun(struct qp *qp)
 {
 	if (unlikely(qp->overran) && qp->attributes.qp_state != IBV_QPS_ERR) {
-		notify_event(&qp->created.notifier, IBV_EVENT_QP_FATAL);
+		qp_raise_event(qp, IBV_EVENT_QP_FATAL);
 		qp_fail(qp);
 	}
 }

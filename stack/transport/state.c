@@ -238,7 +238,7 @@ void qp_fail(struct qp *qp)
 	completer_flush(qp);
 	qp_flush_receives(qp);
 	if (qp->created.srq)
-		notify_event(&qp->created.notifier, IBV_EVENT_QP_LAST_WQE_REACHED);
+		qp_raise_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 static void reset(struct qp *qp)
@@ -255,6 +255,7 @@ static void reset(struct qp *qp)
 		egress_touch(qp->transport, qp->egress);
 	}
 	list_remove(&qp->responder.node);
+	ack_slot_free(qp->responder.shown_in);
 	qp_purge_completions(qp);
 	store_relaxed(&sends->open, false);
 	store_release(&sends->reclaimed, posted);

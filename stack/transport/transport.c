@@ -42,9 +42,8 @@ static NOINLINE void wake(struct qp *qp)
 	qp_check_invariants(qp);
 }
 
-void transport_publish(struct transport *transport)
+void transport_show_deferred(struct transport *transport)
 {
-	transport->defers_completions = false;
 	while (transport->unpublished)
 		transport->unpublished = cq_publish_deferred(transport->unpublished);
 }

@@ -38,7 +38,7 @@ struct transport {
 	 */
 	uint32_t ack_hold_ns;
 	/* The `held_ack` of the link whose frames are being handed in, or NULL. */
-	_Atomic uint64_t *held_ack;
+	struct ack_slot *held_ack;
 	uint32_t frame_hints; /* FRAME_IN_RUN, while a run of posts is being sent */
 	bool input_waits;     /* the owner has not yet handed in all that has arrived */
 	/* Completions stay unseen until transport_publish(), so that their ACKs leave first. */
@@ -82,8 +82,17 @@ static inline void egress_touch(struct transport *transport, struct egress *egre
 /* Gives the queue pairs that have something to send a bounded number of turns. */
 void transport_transmit(struct transport *transport);
 
-/* Ends `defers_completions`, and shows the application those that were made meanwhile. */
-void transport_publish(struct transport *transport);
+/* Shows the application the completions that have been deferred so far. */
+void transport_show_deferred(struct transport *transport);
+
+/* The same, at the end of a round. */
+static inline void transport_publish(struct transport *transport)
+{
+	transport->defers_completions = false;
+	if (transport->unpublished)
+		transport_show_deferred(transport);
+}
+
 /* Acts on the deadlines that have passed. */
 void transport_expire(struct transport *transport);
 

@@ -24,6 +24,7 @@ struct crowd_queue {
 	struct link_reader reader;
 	struct crowd_host *to;
 	_Atomic uint64_t held_ack;
+	struct ack_slot ack_slot;
 	uint32_t written;
 	uint32_t read;
 	struct queued_frame leaving; /* a port's newest frame, which is being filled */
@@ -102,6 +103,7 @@ static struct crowd_queue *open_queue(struct crowd_host *to, bool ring)
 
 	cr_assert_not_null(queue);
 	queue->to = to;
+	queue->ack_slot.word = &queue->held_ack;
 	queue->reader =
 		(struct link_reader){&queue->link, ring_mark, ring_has_unread, ring_held_ack};
 	queue->link = (struct link_tx){.ops = ring ? &ring_ops : &port_ops,
@@ -308,7 +310,7 @@ static void run_host(struct crowd *crowd, struct crowd_host *host, bool after_a_
 
 		if (!queue)
 			continue;
-		transport->held_ack = &queue->held_ack;
+		transport->held_ack = &queue->ack_slot;
 		for (unsigned int i = 0; i < host->speed && queue->read != queue->written; i++)
 			arrive(host, &queue->frames[queue->read++ % CROWD_QUEUE_FRAMES],
 			       queue->link.takes_bare);

@@ -141,6 +141,7 @@ Test(link, a_stopped_reader_holds_unreliable_frames_back_only_for_a_while, .init
 	cr_assert_lt(now_ns, 2 * SECOND);
 	cr_assert_null(tx->ops->reserve(tx, 4096, FRAME_RELIABLE));
 	cr_assert_not_null(tx->ops->reserve(tx, 4096, 0));
+	cr_assert_not_null(tx->ops->reserve(tx, 16, FRAME_RELIABLE));
 	rx->ops->release(rx, rx->ops->receive(rx, frames, LINK_BURST));
 	cr_assert_not_null(tx->ops->reserve(tx, 4096, 0));
 	cr_assert_eq(shared_counters.value[COUNTER_PEER_STALLED], 1);
@@ -162,7 +163,7 @@ Test(link, the_writer_sees_what_is_unread_until_the_reader_has_gone, .init = ope
 	for (uint64_t now_ns = SECOND; now_ns != NEVER;)
 		now_ns = tx->ops->flush(tx, now_ns);
 	cr_assert(reader->has_unread(tx, marks[1], 0));
-	*rx->held_ack = 7;
+	*rx->held_ack.word = 7;
 	rx->ops->close(rx);
 	cr_assert_not(reader->has_unread(tx, marks[1], 0));
 	cr_assert_eq(reader->held_ack(tx), 7);
