@@ -140,8 +140,10 @@ int cm_accept(struct cm_id *id, const struct cm_parameters *parameters)
 		offer.qkey = CM_QKEY;
 	if (error)
 		return error;
-	error = lifeline_dial(id);
-	return manager_leave(error ?: connection_accept(id->connection, &offer, clock_now_ns()));
+	error = lifeline_dial(id) ?: connection_accept(id->connection, &offer, clock_now_ns());
+	if (!error)
+		farewell_add(id);
+	return manager_leave(error);
 }
 
 int cm_reject(struct cm_id *id, enum cm_reason reason, const void *private_data, size_t length)

@@ -51,6 +51,7 @@ struct cm_id {
 	struct cm_connection *connection;
 	struct list peer_node; /* in peers.c or lifelines.c, whichever watches its peer */
 	struct lifeline *lifeline;
+	struct farewell *farewell;
 
 	struct claim listening;
 	unsigned int backlog_limit;
@@ -134,3 +135,16 @@ void lifelines_take_due_call(void);
 void lifeline_leave(struct cm_id *id);
 
 void lifelines_forget(void);
+
+/* farewells.c */
+
+void farewells_start(void);
+
+/* From when both communication IDs are known, until the connection is over. */
+void farewell_add(struct cm_id *id);
+void farewell_remove(struct cm_id *id);
+
+/* The process is exiting, and has said its own. */
+void farewells_withdraw(void);
+
+void farewells_forget(void);

@@ -106,8 +106,12 @@ static void report_event(struct cm_connection *connection, const struct cm_event
 		ip_header_remove(&id->parameters);
 	if (event->type == CM_EVENT_REQUEST || event->type == CM_EVENT_REPLY)
 		peer_watch(id);
-	if (event->type == CM_EVENT_REPLY)
+	if (event->type == CM_EVENT_REPLY) {
 		lifeline_expect(id);
+		farewell_add(id);
+	} else if (event->type > CM_EVENT_ESTABLISHED) {
+		farewell_remove(id);
+	}
 }
 
 static void run_handler(struct cm_id *id)
@@ -243,6 +247,7 @@ static int enrol(void)
 	manager_exchange.id_prefix = owner_block(owner);
 	manager_exchange.guid = be64toh(port_guid());
 	manager_owner = owner;
+	farewells_start();
 	return manager_leave(0);
 }
 
@@ -282,6 +287,7 @@ void id_free(struct cm_id *id)
 	id_leave_backlog(id);
 	id_stop_resolving(id);
 	lifeline_leave(id);
+	farewell_remove(id);
 	claim_release(&id->port);
 	if (id->connection)
 		connection_abandon(id->connection, clock_now_ns());
@@ -331,6 +337,7 @@ static void in_child(void)
 	manager_owner = 0;
 	peers_forget();
 	lifelines_forget();
+	farewells_forget();
 	list_init(&ready);
 	task_due_ns = NEVER;
 	dispatching = dispatching_here;
@@ -356,5 +363,6 @@ DESTRUCTOR(RANK_CM) static void say_farewell(void)
 	if (pthread_mutex_timedlock(&lock, &deadline))
 		return;
 	exchange_say_farewell(&manager_exchange);
+	farewells_withdraw();
 	pthread_mutex_unlock(&lock);
 }

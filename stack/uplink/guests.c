@@ -16,6 +16,7 @@
 struct guest {
 	struct watch watch;
 	struct hello hello; /* zero until it has been said */
+	int farewells;	    /* a descriptor, or -1 */
 	struct list node;
 };
 
@@ -30,10 +31,16 @@ static unsigned int door_count;
 static struct list guests = LIST_INITIALIZER(guests);
 static unsigned int greeted_count;
 static void (*on_guests)(bool has_guests);
+static void (*speak_for_guest)(int fd);
 
 void uplink_on_guests(void (*changed)(bool has_guests))
 {
 	on_guests = changed;
+}
+
+void uplink_on_farewells(void (*speak)(int fd))
+{
+	speak_for_guest = speak;
 }
 
 static int send_welcome(const struct guest *guest)
@@ -70,8 +77,13 @@ static bool hear_guest(struct guest *guest)
 		struct hello hello;
 		struct hop hop;
 	} message;
-	ssize_t length = host_receive(guest->watch.fd, &message, sizeof(message), NULL);
+	int fd;
+	ssize_t length = host_receive(guest->watch.fd, &message, sizeof(message), &fd);
 
+	if (fd >= 0) {
+		descriptor_close(guest->farewells);
+		guest->farewells = fd;
+	}
 	if (length == -EAGAIN)
 		return true;
 	if (guest->hello.magic) {
@@ -95,6 +107,9 @@ static void attend(struct watch *watch)
 		return;
 	if (guest->hello.magic && !--greeted_count && on_guests)
 		on_guests(false);
+	if (guest->farewells >= 0 && speak_for_guest)
+		speak_for_guest(guest->farewells);
+	descriptor_close(guest->farewells);
 	reactor_unwatch(watch);
 	descriptor_close(watch->fd);
 	list_remove(&guest->node);
@@ -127,6 +142,7 @@ static void answer_door(struct watch *watch)
 		host_send(fd, &refusal, sizeof(refusal), -1);
 	if (guest) {
 		guest->watch = (struct watch){fd, attend};
+		guest->farewells = -1;
 		if (!reactor_watch(&guest->watch)) {
 			list_append(&guests, &guest->node);
 			return;

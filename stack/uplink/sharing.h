@@ -2,7 +2,8 @@
 /*
  * How processes share a port. Whoever listens on the port's name holds it. A borrower connects,
  * says hello and is sent a welcome, again whenever that changes. From then on the borrower sends
- * only hops (struct hop) for the holder to solicit, and each side watches for the other's end.
+ * hops (struct hop) for the holder to solicit, and one byte with the descriptor of its farewells.
+ * Each side watches for the other's end.
  */
 #pragma once
 

@@ -53,9 +53,10 @@ static struct access served_to;
 static bool following;
 static int open_failure; /* a port is opened at most once */
 
-/* Guards `borrower.fd` against solicit(), which comes from any thread. */
+/* Guards `borrower.fd` and `farewells` against the calls that come from any thread. */
 static pthread_mutex_t loan_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct borrower borrower;
+static struct borrower borrower = {.fd = -1};
+static int farewells = -1;
 static bool borrowing;
 static struct attachment attachment;
 static struct watch holder_watch = {.ready = hear_holder};
@@ -74,6 +75,24 @@ static void solicit(const struct hop *hop)
 	pthread_mutex_lock(&loan_lock);
 	host_send(borrower.fd, hop, sizeof(*hop), -1);
 	pthread_mutex_unlock(&loan_lock);
+}
+
+/* With -1, it gives a new holder those that it has. */
+void uplink_give_farewells(int fd)
+{
+	pthread_mutex_lock(&loan_lock);
+	farewells = MAX(farewells, fd);
+	if (farewells >= 0)
+		host_send(borrower.fd, "", sizeof(""), farewells);
+	pthread_mutex_unlock(&loan_lock);
+}
+
+bool uplink_is_borrowed(void)
+{
+	struct port_info port;
+
+	port_query(&port);
+	return port.has_uplink && !holder_is_open();
 }
 
 static bool number(const struct survey *survey, const struct attachment *to, bool insist,
@@ -194,6 +213,8 @@ static int take_welcome(int timeout_ms)
 		error = -ECONNRESET;
 	if (error)
 		return error;
+	if (!borrowing)
+		uplink_give_farewells(-1);
 	borrowing = true;
 	attachment = borrower.welcome.attachment;
 	return attach();
@@ -403,7 +424,7 @@ pid_t uplink_find_holder(const struct plan *wanted)
 static void in_child(void)
 {
 	pthread_mutex_init(&loan_lock, NULL);
-	borrower.fd = -1;
+	borrower.fd = farewells = -1;
 	following = borrowing = false;
 	open_failure = 0;
 }

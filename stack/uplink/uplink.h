@@ -38,6 +38,16 @@ void uplink_promise_successor(void);
 /* `changed` is called on the control thread when the first guest comes, and when the last goes. */
 void uplink_on_guests(void (*changed)(bool has_guests));
 
+/* Whether this process is a guest of another's port. Once the adapter has started. */
+bool uplink_is_borrowed(void);
+
+/*
+ * A guest gives a private descriptor, which is passed to each of its holders. When the guest has
+ * gone, its holder's `speak` is lent that, on the control thread. See stack/cm/farewells.c.
+ */
+void uplink_give_farewells(int fd);
+void uplink_on_farewells(void (*speak)(int fd));
+
 /* Whether some process holds a port whose addresses are on this interface. Needs no adapter. */
 bool uplink_is_on(unsigned int ifindex);
 

@@ -118,7 +118,7 @@ def test_only_a_peers_own_end_disconnects_it(peer: Path, pair: Pair) -> None:
         stopped.send_signal(number)
     stopped.wait_for_output("^written 1$")
     assert "disconnected" not in stopped.output
-    assert traffic.counters_now(pair.server, server)["cm_peer_died"] == 1
+    assert "disconnected 2" not in server.output
 
 
 @pytest.mark.parametrize("link", ["af_packet"])
@@ -135,6 +135,34 @@ def test_a_firewall_or_a_proxy_ends_no_connection(peer: Path, pair: Pair, verdic
     counters = traffic.counters_now(pair.server, server)
     assert (counters["cm_peer_died"], counters["cm_unwatched"]) == (0, verdict != "drop")
     assert "disconnected" not in server.output + client.output
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("link", ["af_packet"])
+def test_the_holder_speaks_for_a_guest_that_has_no_lifeline(peer: Path, pair: Pair) -> None:
+    """It is not the holder that the guest first had."""
+    wall = (
+        "table ip wall { chain in { type filter hook input priority 0; ip protocol tcp drop; }; }"
+    )
+    pair.client.run_plain(["nft", wall])
+    server = listen(peer, pair.server)
+    first = traffic.serve(pair.client)
+    guest = replace(pair.client, options=())
+    victim, bystander = (
+        guest.start(f"{peer} open" + f" connect={pair.server.address}" * count + " wait stream")
+        for count in (100, 1)
+    )
+    server.wait_for_output("^established 101$")
+    first.stop()
+    holder = traffic.serve(pair.client)
+    for writer in victim, bystander:
+        writer.send_signal(signal.SIGUSR1)
+        wait_for_writes(writer)
+    victim.kill()
+    server.wait_for_output("^disconnected 100$")
+    traffic.wait_for_count(pair.client, holder, "cm_tx_for_dead_guests", 100)
+    wait_for_writes(bystander)
+    assert "disconnected 101" not in server.output
 
 
 def wait_for_writes(writer: Process) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from lab import perftest, pingpong, services, tshark
+from lab import perftest, pingpong, services, traffic, tshark
 from lab.guest.segment import ACKS, CM_GOODBYES, CM_REJECTS, Segment, make_rxe_segment
 from lab.host import Host
 from lab.network import INTERFACE, Lab
@@ -152,6 +152,19 @@ def test_ucmatose(ends: tuple[End, End], program: str, version: str) -> None:
     serve, ask = f"{shared} -b {address}", f"{shared} -s {address}"
     for output in meet_over_cm(ends, serve, ask, UCMATOSE_PORT):
         assert "test complete\nreturn status 0" in output
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_linux_hears_of_a_killed_guest(segment: Segment, ends: tuple[End, End]) -> None:
+    traffic.serve(segment.host)
+    server, client = ends
+    serving = server.host.start("rping -s")
+    server.wait_for_listener(serving, RPING_PORT)
+    asking = client.host.start(f"stdbuf -oL rping -c -v -a {server.host.address}")
+    asking.wait_for_output("rdma-ping-1", TIMEOUT)
+    victim, survivor = (asking, serving) if server.host.native else (serving, asking)
+    victim.kill()
+    survivor.wait_for_output("DISCONNECT EVENT", TIMEOUT)
 
 
 @pytest.mark.full
