@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "stack/base/descriptor.h"
+#include "stack/uplink/rings.h"
 
 int borrower_connect(struct borrower *borrower, const char *name)
 {
@@ -65,5 +66,11 @@ int borrower_attach(const struct borrower *borrower, const struct engines *engin
 	for (unsigned int i = 0; !error && i < engines->count; i++)
 		error = engine_borrow_uplink(
 			engines->each[i], welcome->home_qpns[(first + i) % welcome->queue_count]);
+	for (unsigned int i = 0; !error && i < engines->count; i++) {
+		uint32_t home_qpn = engine_home_qpn(engines->each[i]);
+
+		host_send(borrower->fd, &home_qpn, sizeof(home_qpn), -1);
+		engine_await_ring(engines->each[i], borrower->holder.pid);
+	}
 	return error;
 }

@@ -8,6 +8,8 @@
 #include "stack/base/descriptor.h"
 #include "stack/base/reactor.h"
 #include "stack/net/arp.h"
+#include "stack/transport/limits.h"
+#include "stack/uplink/holder.h"
 #include "stack/uplink/uplink.h"
 
 #define DOORS_MAX 3
@@ -17,6 +19,7 @@ struct guest {
 	struct watch watch;
 	struct hello hello; /* zero until it has been said */
 	int farewells;	    /* a descriptor, or -1 */
+	unsigned int engine_count;
 	struct list node;
 };
 
@@ -76,6 +79,7 @@ static bool hear_guest(struct guest *guest)
 	union {
 		struct hello hello;
 		struct hop hop;
+		uint32_t home_qpn;
 	} message;
 	int fd;
 	ssize_t length = host_receive(guest->watch.fd, &message, sizeof(message), &fd);
@@ -89,6 +93,10 @@ static bool hear_guest(struct guest *guest)
 	if (guest->hello.magic) {
 		if (length == sizeof(message.hop) && is_on_port(&message.hop))
 			arp_solicit(&message.hop);
+		if (length == sizeof(message.home_qpn) && guest->engine_count < LIMIT_ENGINES) {
+			guest->engine_count++;
+			holder_reach(message.home_qpn);
+		}
 		return length > 0;
 	}
 	if (length < (ssize_t)sizeof(message.hello) || !hello_settle(&message.hello))

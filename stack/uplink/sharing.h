@@ -2,8 +2,9 @@
 /*
  * How processes share a port. Whoever listens on the port's name holds it. A borrower connects,
  * says hello and is sent a welcome, again whenever that changes. From then on the borrower sends
- * hops (struct hop) for the holder to solicit, and one byte with the descriptor of its farewells.
- * Each side watches for the other's end.
+ * messages that their lengths tell apart: the home QPN of each of its engines, hops (struct hop)
+ * for the holder to solicit, and one byte with the descriptor of its farewells. Each side watches
+ * for the other's end.
  */
 #pragma once
 

@@ -235,8 +235,8 @@ def test_a_guest_outlasts_a_restart_of_an_owned_port(peer: Path, pair: Pair) -> 
     wait_for_writes(writer)
 
 
-@pytest.mark.parametrize("steps", ["setuid", "chroot"])
-@pytest.mark.parametrize(("link", "served", "options"), PORTS)
+@pytest.mark.parametrize("steps", ["setuid", "chroot", "chroot setuid worker open"])
+@pytest.mark.parametrize(("link", "served", "options"), [("shm", False, ""), *PORTS])
 def test_a_confined_program_connects(
     peer: Path, pair: Pair, served: bool, options: str, steps: str
 ) -> None:
@@ -264,3 +264,18 @@ def test_with_no_descriptor_left_only_the_call_that_needs_one_fails(
     server.wait_for_output("^written 1$")
     latecomer.send_signal(signal.SIGUSR1)
     assert "rdma_accept: Too many open files" in server.wait(status=1).errors
+
+
+@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize(("served", "options"), [(True, ""), (False, "--lcores 0,1")])
+def test_the_first_frame_needs_no_descriptor(
+    peer: Path, pair: Pair, served: bool, options: str
+) -> None:
+    """The frames for a server's own queue pairs are passed on to it, or between its lcores.
+
+    Its lifeline takes the two descriptors that it has left.
+    """
+    pair = Pair(pair.link, arrange(pair, served, options).server, pair.client)
+    server = listen(peer, pair.server, after="exhaust=2 " + "accept write " * 8)
+    pair.client.start(f"{peer} open" + f" connect={pair.server.address}" * 8)
+    server.wait_for_output("^written 8$")

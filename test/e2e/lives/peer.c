@@ -153,11 +153,15 @@ static void enter_empty_root(const char *unused)
 	check(!mkdtemp(folder) || chroot(folder) || chdir("/"), "chroot");
 }
 
-static void use_every_descriptor(const char *unused)
+static void use_every_descriptor(const char *but)
 {
-	check(setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024}), "setrlimit");
+	int limit = 1024;
+
+	check(setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, limit}), "setrlimit");
 	while (dup(STDIN_FILENO) >= 0)
 		continue;
+	for (long left = but ? strtol(but, NULL, 10) : 0; left; left--)
+		close(--limit);
 }
 
 /* The child goes on with the steps. */
