@@ -379,6 +379,12 @@ static int open_port(const struct ethdev_request *request, struct ethdev_port *p
 	if (error)
 		return error;
 	failure_forget();
+	/* The driver never takes its listener from the EAL, which then crashes as it is cleaned up.
+	 */
+	if (profile.memif && memif_is_server(profile.device) && eal_is_foreign())
+		return fail(
+			-EOPNOTSUPP,
+			"a memif server cannot join this program's own DPDK: hold the port with `uroce serve`, or make it the client");
 	sockets_begin(profile.socket_family);
 	if (profile.memif)
 		memif_remove_stale_socket(profile.device);

@@ -82,7 +82,11 @@ def test_a_sender_that_outruns_the_port_gets_everything_through(lab: Lab) -> Non
 @pytest.mark.parametrize("link", ["af_packet", "af_xdp", "memif"])
 def test_a_program_that_has_started_dpdk_gets_a_port(pair: Pair) -> None:
     """Its guest is still being sent to when it cleans up."""
-    program = pair.server.start([PROGRAMS / "dpdk_program"])
+    if pair.link == "memif":
+        refused = pair.server.start([PROGRAMS / "dpdk_program"]).wait(status=1)
+        assert "or make it the client" in refused.errors
+    traffic.serve(pair.server)
+    program = pair.client.start([PROGRAMS / "dpdk_program"])
     program.wait_for_output("^ports: 1$")
     assert "its own log" in program.errors
     services.run(pair, "rping -s -V -C 3", f"rping -c -V -C 3 -a {pair.server.address}")
