@@ -2,6 +2,7 @@
 """Socket programs over SDP, beside kernel TCP and rsockets on this stack."""
 
 import json
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -13,7 +14,11 @@ from lab.network import Pair
 
 ONLY = "--sdp=only"
 PORT = 7471
-CROWD = 10_000
+CROWD = 4000
+NGINX = f"""
+daemon off; master_process off; pid pid; events {{}}
+http {{ access_log off; server {{ listen {PORT}; return 200 hello; }} }}
+"""
 RSOCKETS = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/rsocket/librspreload.so"
 
 
@@ -54,6 +59,19 @@ def iperf(pair: Pair, name: str, options: str, env: dict[str, str]) -> Probe:
     return Probe(f"{name}, iperf", "Gb/s", once)
 
 
+def requests(pair: Pair, name: str) -> Probe:
+    def once() -> float:
+        (pair.server.folder / "nginx.conf").write_text(NGINX)
+        server = pair.server.start(f"nginx -e stderr -p {pair.server.folder} -c nginx.conf")
+        server.wait_for_port(PORT)
+        output = pair.client.run(f"ab -q -n 20000 -c 8 http://{pair.server.address}:{PORT}/").output
+        server.stop()
+        [rate] = re.findall(r"Requests per second: +([\d.]+)", output)
+        return float(rate)
+
+    return Probe(f"{name}, ab with a connection for each request", "/s", once)
+
+
 def rstream(pair: Pair) -> Probe:
     def once() -> float:
         options = "-S 8 -C 1 -I 100000"
@@ -79,14 +97,15 @@ def idle_kib(pair: Pair) -> float:
 def measure(bench: Bench) -> Iterator[Row]:
     with bench.pair("shm") as pair, bench.pair("memif") as memif:
         shares: list[float] = []
-        tcp, one, five, port = bench.sample_in_turn(
+        tcp, one, tcp_five, five, port = bench.sample_in_turn(
             Probe("TCP, iperf3", "Gb/s", lambda: baselines.tcp_bandwidth_gbps(pair)),
             iperf3(pair, 1),
+            Probe("TCP, iperf3 -P 5", "Gb/s", lambda: baselines.tcp_bandwidth_gbps(pair, 5)),
             iperf3(pair, 5, shares),
             iperf3(memif, 1),
         )
-        yield Row("shm", one, tcp, at_least=2)
-        yield Row("shm", five, one, at_least=1)
+        yield Row("shm", one, tcp, at_least=2.5)
+        yield Row("shm", five, tcp_five, at_least=2.5)
         yield Row(
             "shm", Figure("SDP, slowest of 5 streams", "of fastest", tuple(shares)), at_least=0.9
         )
@@ -100,7 +119,12 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         yield Row("shm", ours, tcp, at_most=0.1)
         yield Row("shm", ours, theirs)
-        yield Row("memif", port, tcp, note="qperf forks, so its parent forwards each frame")
+        yield Row("memif", port, tcp, at_most=0.25)
+
+        tcp, ours = bench.sample_in_turn(
+            requests(pair.native(), "TCP"), requests(pair.with_options("--sdp"), "--sdp")
+        )
+        yield Row("shm", ours, tcp, at_least=0.9, note="such streams stay on TCP")
 
         ours, theirs = bench.sample_in_turn(
             iperf(pair, "SDP", ONLY, {}), iperf(pair, "rsockets", "", {"LD_PRELOAD": RSOCKETS})

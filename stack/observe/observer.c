@@ -29,6 +29,7 @@ struct session {
 static void accept_session(struct watch *watch);
 static void resume_accepting(struct task *task);
 
+static atomic_bool started;
 static struct session sessions[SESSIONS];
 static struct watch listener = {.ready = accept_session};
 static struct task resume = {.run = resume_accepting};
@@ -191,6 +192,8 @@ void observer_start(void)
 {
 	char name[32];
 
+	if (atomic_exchange(&started, true))
+		return;
 	snprintf(name, sizeof(name), OBSERVER_NAME_PREFIX "%016jx", (uintmax_t)random_secret());
 	listener.fd = host_listen(name);
 	if (listener.fd >= 0)
@@ -203,6 +206,7 @@ void observer_start(void)
 /* The child has lost their descriptors, and the reactor has let go of their tasks. */
 static void in_child(void)
 {
+	started = false;
 	memset(sessions, 0, sizeof(sessions));
 }
 

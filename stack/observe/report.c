@@ -107,6 +107,13 @@ static void print_lcores(FILE *line)
 	fputc(']', line);
 }
 
+static void (*_Atomic print_streams)(FILE *line);
+
+void report_set_streams(void (*print)(FILE *line))
+{
+	print_streams = print;
+}
+
 /* In one write, so that the lines of several processes never mix. */
 static int write_whole(int fd, const void *bytes, size_t length)
 {
@@ -132,6 +139,10 @@ static int write_line(int fd, bool exiting)
 		print_port(line);
 		fputs(", ", line);
 		print_lcores(line);
+		fputs(", \"streams\": [", line);
+		if (print_streams)
+			print_streams(line);
+		fputc(']', line);
 	}
 	fputs("}\n", line);
 	error = fclose(line) || !text ? -ENOMEM : write_whole(fd, text, length);

@@ -2,6 +2,8 @@
 /* What a process says of itself: to `uroce stat`, and with --counters as it exits. */
 #pragma once
 
+#include <stdio.h>
+
 #include "stack/observe/observation.h"
 
 /* Where the walk over the queue pairs has got to. Start with zeros. */
@@ -10,8 +12,11 @@ struct report_cursor {
 	uint32_t qpn;
 };
 
-/* Writes one line of JSON: the counters, the port and the lcores. Returns 0 or -errno. */
+/* Writes one line of JSON: counters, port, lcores and streams. Returns 0 or -errno. */
 int report_process(int fd);
+
+/* Names who writes the objects of the list of streams, on the control thread. */
+void report_set_streams(void (*print)(FILE *line));
 
 /*
  * Writes the records of some more queue pairs, holding each engine for a few microseconds at a

@@ -5,8 +5,9 @@
 
 #include "stack/base/compiler.h"
 
-/* The longest message: a base header and 64 KiB. */
-#define CHUNK_LARGE (16 + 65536)
+/* The longest message: a header and 64 KiB. */
+#define CHUNK_HEADER 24
+#define CHUNK_LARGE (CHUNK_HEADER + 65536)
 #define CHUNK_SMALL 2048
 
 struct chunk {
@@ -14,8 +15,8 @@ struct chunk {
 	uint32_t start; /* the bytes that count lie between these two */
 	uint32_t end;
 	uint32_t capacity;
-	/* What follows a base header starts a cache line. */
-	uint8_t padding[CACHE_LINE - 16 - sizeof(void *) - 3 * sizeof(uint32_t)];
+	/* What follows a header starts a cache line. */
+	uint8_t padding[CACHE_LINE - CHUNK_HEADER - sizeof(void *) - 3 * sizeof(uint32_t)];
 	uint8_t bytes[];
 };
 

@@ -6,21 +6,24 @@
 
 #include "stack/base/clock.h"
 #include "stack/base/reactor.h"
-#include "stack/sdp/stream.h"
 #include "stack/transport/cq.h"
 
 /* Past this, credits are promises: a burst that finds no buffer is retried by the transport. */
 #define POSTED_MAX 256
 #define BUCKETS 4096
 #define BATCH 32
+#define TURNS_YIELDED 100
 
 static void serve_in_background(struct task *task);
+
+THREAD_LOCAL bool hub_gives_way;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct task background = {.run = serve_in_background};
 static struct list touched = LIST_INITIALIZER(touched);
 static atomic_bool news;
 static atomic_uint attendants;
+static atomic_uint others_waiting;
 static atomic_int sentry = -1;
 
 static struct {
@@ -34,9 +37,18 @@ static struct {
 	struct member *buckets[BUCKETS];
 } hub;
 
+/* A mutex is unfair, and threads that move bulk would keep all others out for long. */
 void hub_lock(void)
 {
+	int turns = hub_gives_way ? TURNS_YIELDED : 0;
+
+	while (unlikely(load_relaxed(&others_waiting)) && turns--)
+		sched_yield();
+	if (likely(!pthread_mutex_trylock(&lock)))
+		return;
+	others_waiting += !hub_gives_way;
 	pthread_mutex_lock(&lock);
+	others_waiting -= !hub_gives_way;
 }
 
 void hub_unlock(void)
@@ -83,6 +95,11 @@ bool hub_has_news(void)
 	return load_relaxed(&news);
 }
 
+bool hub_has_work(void)
+{
+	return !list_empty(&touched);
+}
+
 void hub_set_sentry(int fd)
 {
 	atomic_store(&sentry, fd);
@@ -119,7 +136,7 @@ static void dispatch(const struct ibv_wc *completion)
 	struct member *member = *bucket_of(completion->qp_num);
 	struct chunk *message = NULL;
 
-	if (completion->wr_id >= HUB_SEND_IDS) {
+	if (completion->wr_id) {
 		message = (struct chunk *)(uintptr_t)completion->wr_id;
 		message->end = completion->byte_len;
 		hub.posted--;
@@ -149,10 +166,9 @@ void hub_collect(void)
 	post_buffers();
 }
 
-void hub_poll(void)
+bool hub_poll(void)
 {
-	if (hub.members)
-		adapter_poll();
+	return hub.members && adapter_poll();
 }
 
 void hub_serve(void)
@@ -222,16 +238,18 @@ int hub_join(struct member *member, uint64_t patience_ns)
 		.receive_cq = hub.cq,
 		.srq = hub.srq,
 		.capacity = {.max_send_wr = HUB_SEND_DEPTH,
-			     .max_send_sge = 1,
+			     .max_send_sge = 2,
 			     .max_inline_data = HUB_INLINE_MAX},
 		.signal_all = true,
 		.patience_ns = patience_ns,
 	};
+	struct qp *qp;
 
 	if (!error)
-		error = qp_create(&attributes, &member->qp);
+		error = qp_create(&attributes, &qp);
 	if (error)
 		return error;
+	member->qp = qp;
 	member->qpn = qp_number(member->qp);
 	member->next_in_bucket = *bucket_of(member->qpn);
 	*bucket_of(member->qpn) = member;
@@ -262,17 +280,6 @@ uint32_t hub_local_key(void)
 	return load_relaxed(&hub.memory->key);
 }
 
-int hub_expose(void *bytes, size_t length, struct region **region)
-{
-	struct region_layout layout = {
-		.address = bytes,
-		.length = length,
-		.access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_ON_DEMAND,
-	};
-
-	return region_create(hub.pd, &layout, region);
-}
-
 /* The parent's queues are left as they are: touching them would only copy their pages. */
 void hub_forget(void)
 {
@@ -281,5 +288,6 @@ void hub_forget(void)
 	list_init(&touched);
 	atomic_store(&news, false);
 	atomic_store(&attendants, 0);
+	atomic_store(&others_waiting, 0);
 	atomic_store(&sentry, -1);
 }

@@ -10,18 +10,21 @@
 
 #include "stack/adapter/adapter.h"
 #include "stack/base/list.h"
-#include "stack/sdp/chunk.h"
+#include "stack/sdp/stream.h"
 
 /* The depth of a member's send queue. */
-#define HUB_SEND_DEPTH 16
+#define HUB_SEND_DEPTH STREAM_SLOTS
 #define HUB_INLINE_MAX 128
+
+/* Set while this thread moves bulk, so that it lets others have the lock first. */
+extern THREAD_LOCAL bool hub_gives_way;
 
 void hub_lock(void);
 /* First serves whatever has arrived. */
 void hub_unlock(void);
 
-/* Lends this thread to the adapter for one round, if there are streams. */
-void hub_poll(void);
+/* Lends this thread to the adapter for one round, if there are streams. True if it had work. */
+bool hub_poll(void);
 
 /* Takes the completions, and runs every member that has news. */
 void hub_serve(void);
@@ -33,8 +36,10 @@ void hub_serve(void);
 void hub_attend(void);
 void hub_leave(void);
 
-/* Whether hub_serve() has anything to do. Needs no lock. */
+/* Whether completions wait to be taken. Needs no lock. */
 bool hub_has_news(void);
+/* Whether hub_serve() would run a member, who may tell an owner of something. */
+bool hub_has_work(void);
 
 /* Names the eventfd of a sleeping thread, to be woken instead of the control thread; or -1. */
 void hub_set_sentry(int fd);
@@ -42,7 +47,7 @@ void hub_set_sentry(int fd);
 /* In a forked child: the streams were the parent's, and the lock is still held. */
 void hub_forget(void);
 
-/* A queue pair on the hub. */
+/* A queue pair on the hub. Its send requests have the ID 0. */
 struct member {
 	struct qp *qp;
 	uint32_t qpn;
@@ -55,9 +60,6 @@ struct member {
 	struct member *next_in_bucket;
 };
 
-/* The IDs of send requests are below this, and those of receives are not. */
-#define HUB_SEND_IDS 16
-
 /* These two give the member its queue pair, in the RESET state, and take it away. */
 int hub_join(struct member *member, uint64_t patience_ns);
 void hub_part(struct member *member);
@@ -69,6 +71,3 @@ void hub_collect(void);
 
 /* A key for all of this process's memory, which no peer can use. */
 uint32_t hub_local_key(void);
-
-/* Lets peers read just these bytes, until region_destroy(). */
-int hub_expose(void *bytes, size_t length, struct region **region);

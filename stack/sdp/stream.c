@@ -1,429 +1,205 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/sdp/stream.h"
 
-#include <errno.h>
 #include <string.h>
 
-/* Credits that only control messages may use. */
-#define CONTROL_CREDITS 2
-/* The peer hears of new credits once it has spent this many, unless data tells it sooner. */
-#define UPDATE_STEP 4
-/* An advert and its first bytes fill one packet. */
-#define OFFER_MESSAGE_MAX MTU_MAX
+#define PAYLOAD_MAX (CHUNK_LARGE - CHUNK_HEADER)
+/* The peer hears of our progress this many times in each window, unless data tells it sooner. */
+#define REPORTS_PER_WINDOW 4
 
-static uint32_t credits(const struct stream *stream)
+_Static_assert(sizeof(struct bsdh) == CHUNK_HEADER, "a chunk aligns what follows the header");
+
+static void append(struct stream *stream, const uint8_t *bytes, uint32_t length)
 {
-	return stream->send_limit - stream->sent;
+	struct chunk *last = stream->chunks.last;
+
+	memcpy(last->bytes + last->end, bytes, length);
+	last->end += length;
+	stream->held += length;
 }
 
-static uint32_t peer_credits(const struct stream *stream)
+static bool make_room(struct stream *stream, uint32_t length)
 {
-	return stream->receive_limit - stream->received;
+	struct chunk *last = stream->chunks.last;
+
+	if (last && last->capacity - last->end >= length)
+		return true;
+	last = chunk_take(length);
+	if (last)
+		chunk_append(&stream->chunks, last);
+	return last;
 }
-
-/* How many more messages may leave now. */
-static uint32_t allowance(const struct stream *stream)
-{
-	return MIN(credits(stream), stream->slots);
-}
-
-static bool window_open(const struct stream *stream)
-{
-	return stream->unread < stream->window;
-}
-
-static struct bsdh *header_of(struct chunk *message)
-{
-	return (struct bsdh *)message->bytes;
-}
-
-static size_t move(struct mover *mover, void *bytes, size_t room)
-{
-	size_t wanted = MIN(room, mover->left);
-	ssize_t moved = mover->move(mover, bytes, wanted);
-
-	if (unlikely(moved != (ssize_t)wanted)) {
-		mover->stopped = true;
-		mover->error = (int)MIN(moved, 0);
-		moved = MAX(moved, 0);
-	}
-	mover->left -= (size_t)moved;
-	return (size_t)moved;
-}
-
-void stream_open(struct stream *stream, const struct greeting *peer)
-{
-	stream->send_limit = peer->buffers;
-	stream->message_max = MIN(peer->buffer_size, CHUNK_LARGE);
-	stream->slots = STREAM_SLOTS;
-	stream->receive_limit = STREAM_BUFFERS;
-}
-
-void stream_free(struct stream *stream)
-{
-	chunk_release(stream->pending);
-	stream->pending = NULL;
-	chunk_release_all(&stream->arrived);
-	stream->unread = 0;
-}
-
-/* Receiving. */
 
 /* Short messages are packed together, so that memory follows the bytes and not their number. */
 static enum stream_verdict keep_payload(struct stream *stream, struct chunk **message)
 {
-	uint32_t length = (*message)->end - (*message)->start;
-	struct chunk *last = stream->arrived.last;
+	struct chunk *chunk = *message;
+	struct chunk *last = stream->chunks.last;
+	uint32_t length;
 
-	if (stream->disconnect_received || stream->advert.length)
+	if (stream_heard(stream, NOTICE_END) || !stream_heard(stream, NOTICE_MOVE))
 		return STREAM_MALFORMED;
-	/* The second test stops a peer that draws out one spare credit after another. */
-	if (peer_credits(stream) < CONTROL_CREDITS ||
-	    stream->unread > stream->window + (size_t)4 * STREAM_BUFFERS * CHUNK_LARGE)
-		return STREAM_OVERRUN;
-	if (unlikely(stream->deaf))
-		return STREAM_UNWANTED;
-	if (!last || last->capacity - last->end < length) {
-		last = length <= CHUNK_SMALL ? chunk_take(length) : NULL;
-		if (!last) {
-			chunk_append(&stream->arrived, *message);
-			stream->unread += length;
-			*message = NULL;
-			return STREAM_GOOD;
-		}
-		chunk_append(&stream->arrived, last);
-	}
-	memcpy(last->bytes + last->end, (*message)->bytes + (*message)->start, length);
-	last->end += length;
-	stream->unread += length;
-	return STREAM_GOOD;
-}
-
-static enum stream_verdict hear_advert(struct stream *stream, struct chunk **message)
-{
-	struct source_header source;
-	enum stream_verdict verdict;
-	uint32_t carried;
-
-	if ((*message)->end - (*message)->start <= sizeof(source))
-		return STREAM_MALFORMED;
-	memcpy(&source, (*message)->bytes + (*message)->start, sizeof(source));
-	(*message)->start += sizeof(source);
-	carried = (*message)->end - (*message)->start;
-	if (be32toh(source.length) <= carried || be32toh(source.length) > MESSAGE_MAX ||
-	    stream->fetched)
-		return STREAM_MALFORMED;
-	verdict = keep_payload(stream, message);
-	if (verdict == STREAM_GOOD)
-		stream->advert =
-			(struct advert){be64toh(source.address) + carried, be32toh(source.key),
-					be32toh(source.length) - carried};
-	return verdict;
-}
-
-static void end_offer(struct stream *stream)
-{
-	stream->offering = false;
-	stream->due &= ~(unsigned int)DUE_CANCEL;
-}
-
-static enum stream_verdict hear_read_complete(struct stream *stream, const struct chunk *message)
-{
-	__be32 length;
-
-	if (message->end - message->start < sizeof(length))
-		return STREAM_MALFORMED;
-	memcpy(&length, message->bytes + message->start, sizeof(length));
-	if (!stream->offering || be32toh(length) > stream->offered)
-		return STREAM_MALFORMED;
-	stream->offered -= be32toh(length);
-	if (!stream->offered)
-		end_offer(stream);
-	return STREAM_GOOD;
-}
-
-static enum stream_verdict check_header(struct stream *stream, struct chunk *message)
-{
-	const struct bsdh *header = header_of(message);
-	uint32_t acknowledged;
-	uint32_t limit;
-
-	if (message->end < sizeof(*header) || be32toh(header->length) != message->end ||
-	    be32toh(header->sequence) != stream->received + 1)
-		return STREAM_MALFORMED;
-	acknowledged = be32toh(header->acknowledged);
-	if (stream->sent - acknowledged > UINT16_MAX)
-		return STREAM_MALFORMED;
-	if (!peer_credits(stream))
-		return STREAM_OVERRUN;
-	/* A posted buffer cannot be taken back, and a pending message counts on its credit. */
-	limit = acknowledged + be16toh(header->buffers);
-	if ((int32_t)(limit - stream->send_limit) > 0)
-		stream->send_limit = limit;
 	stream->received++;
-	message->start = sizeof(*header);
+	stream->arrived += chunk->end - chunk->start;
+	if (stream->arrived > stream->consumed + STREAM_RING)
+		return STREAM_OVERRUN;
+	if (unlikely(stream->arrived <= stream->held))
+		return STREAM_GOOD;
+	length = (uint32_t)(stream->arrived - stream->held);
+	chunk->start = chunk->end - length;
+	if ((length <= CHUNK_SMALL || (last && last->capacity - last->end >= length)) &&
+	    make_room(stream, length)) {
+		append(stream, chunk->bytes + chunk->start, length);
+	} else {
+		chunk_append(&stream->chunks, chunk);
+		stream->held += length;
+		*message = NULL;
+	}
+	return STREAM_GOOD;
+}
+
+static enum stream_verdict hear_notice(struct stream *stream, const struct chunk *message,
+				       unsigned int kind)
+{
+	if (kind >= NOTICE_KINDS || stream_heard(stream, kind) ||
+	    message->end - message->start != sizeof(struct notice))
+		return STREAM_MALFORMED;
+	memcpy(&stream->theirs[kind], message->bytes + message->start, sizeof(struct notice));
+	if (kind == NOTICE_END && be64toh(stream->theirs[kind].value) != stream->arrived)
+		return STREAM_MALFORMED;
+	stream->heard |= 1U << kind;
 	return STREAM_GOOD;
 }
 
 static enum stream_verdict hear(struct stream *stream, struct chunk **message)
 {
-	switch (header_of(*message)->id) {
-	case SDP_DATA:
-		return (*message)->end > (*message)->start ? keep_payload(stream, message)
-							   : STREAM_GOOD;
-	case SDP_SOURCE_AVAILABLE:
-		return hear_advert(stream, message);
-	case SDP_READ_COMPLETE:
-		return hear_read_complete(stream, *message);
-	case SDP_SEND_SMALL:
-		end_offer(stream);
-		return STREAM_GOOD;
-	case SDP_SOURCE_CANCEL:
-		stream_refuse_advert(stream);
-		return STREAM_GOOD;
-	case SDP_CHANGE_BUFFERS:
-		stream->due |= DUE_BUFFERS_ACK;
-		return STREAM_GOOD;
-	case SDP_DISCONNECT:
-		if (stream->disconnect_received || stream->advert.length)
-			return STREAM_MALFORMED;
-		stream->disconnect_received = true;
-		return STREAM_GOOD;
-	case SDP_ABORT:
-		stream->abort_received = true;
-		return STREAM_GOOD;
-	default:
+	const struct bsdh *header = (const struct bsdh *)(*message)->bytes;
+	uint32_t length = (*message)->end;
+	bool has_data;
+
+	if (length < sizeof(*header) || be32toh(header->length) != length)
 		return STREAM_MALFORMED;
-	}
+	has_data = header->id == SDP_DATA && length > sizeof(*header);
+	if (be32toh(header->sequence) != stream->received + has_data ||
+	    stream->sent - be32toh(header->acknowledged) > UINT16_MAX ||
+	    be64toh(header->consumed) > stream->written)
+		return STREAM_MALFORMED;
+	stream->send_limit = be32toh(header->acknowledged) + be16toh(header->buffers);
+	stream->released = MAX(stream->released, be64toh(header->consumed));
+	(*message)->start = sizeof(*header);
+	if (unlikely(header->id != SDP_DATA))
+		return hear_notice(stream, *message, (unsigned int)header->id - SDP_FIRST_NOTICE);
+	return has_data ? keep_payload(stream, message) : STREAM_GOOD;
 }
 
 enum stream_verdict stream_receive(struct stream *stream, struct chunk *message)
 {
-	enum stream_verdict verdict = check_header(stream, message);
+	enum stream_verdict verdict = hear(stream, &message);
 
-	if (likely(verdict == STREAM_GOOD))
-		verdict = hear(stream, &message);
 	chunk_release(message);
 	return verdict;
 }
 
-size_t stream_read(struct stream *stream, struct mover *mover)
+bool stream_take_from_ring(struct stream *stream, const uint8_t *ring, uint64_t origin,
+			   uint64_t end)
 {
-	size_t total = 0;
-
-	while (stream->arrived.first && mover->left && !mover->stopped) {
-		struct chunk *chunk = stream->arrived.first;
-		size_t moved = move(mover, chunk->bytes + chunk->start, chunk->end - chunk->start);
-
-		total += moved;
-		chunk->start += (uint32_t)moved;
-		if (chunk->start == chunk->end)
-			chunk_release_first(&stream->arrived);
-	}
-	stream->unread -= total;
-	return total;
-}
-
-size_t stream_peek(const struct stream *stream, struct mover *mover)
-{
-	size_t total = 0;
-
-	for (struct chunk *chunk = stream->arrived.first; chunk && mover->left && !mover->stopped;
-	     chunk = chunk->next)
-		total += move(mover, chunk->bytes + chunk->start, chunk->end - chunk->start);
-	return total;
-}
-
-void stream_fetched(struct stream *stream, uint32_t length)
-{
-	stream->fetching = false;
-	stream->advert.address += length;
-	stream->advert.length -= length;
-	stream->fetched += length;
-	if (!stream->advert.length)
-		stream->due = (stream->due & ~(unsigned int)DUE_SEND_SMALL) | DUE_READ_COMPLETE;
-	else if (stream->due & DUE_SEND_SMALL)
-		stream_refuse_advert(stream);
-}
-
-void stream_refuse_advert(struct stream *stream)
-{
-	if (stream->advert.length)
-		stream->due |= DUE_SEND_SMALL | (stream->fetched ? DUE_READ_COMPLETE : 0);
-}
-
-/* Sending. */
-
-static struct chunk *begin_message(enum sdp_message_id id, size_t size)
-{
-	struct chunk *message = chunk_take(size);
-
-	if (likely(message)) {
-		header_of(message)->id = id;
-		message->end = sizeof(struct bsdh);
-	}
-	return message;
-}
-
-static void add_field(struct chunk *message, const void *field, uint32_t length)
-{
-	memcpy(message->bytes + message->end, field, length);
-	message->end += length;
-}
-
-bool stream_writable(const struct stream *stream)
-{
-	return allowance(stream) > CONTROL_CREDITS + 1 && !stream->pending && !stream->offering;
-}
-
-size_t stream_write(struct stream *stream, struct mover *mover)
-{
-	struct chunk *message = stream->pending;
-	size_t moved;
-
-	if (allowance(stream) <= CONTROL_CREDITS || stream->offering ||
-	    (message && message->end == stream->message_max))
-		return 0;
-	if (!message)
-		message = begin_message(SDP_DATA, CHUNK_LARGE);
-	if (unlikely(!message)) {
-		mover->stopped = true;
-		mover->error = -ENOMEM;
-		return 0;
-	}
-	moved = move(mover, message->bytes + message->end, stream->message_max - message->end);
-	message->end += (uint32_t)moved;
-	if (message->end > sizeof(struct bsdh))
-		stream->pending = message;
-	else
-		chunk_release(message);
-	return moved;
-}
-
-bool stream_offer(struct stream *stream, const struct advert *advert, struct mover *mover)
-{
-	struct chunk *message = begin_message(SDP_SOURCE_AVAILABLE, OFFER_MESSAGE_MAX);
-	struct source_header source = {htobe32(advert->length), htobe32(advert->key),
-				       htobe64(advert->address)};
-	size_t carried;
-
-	if (!message)
+	if (end < stream->held || end - stream->consumed > STREAM_RING)
 		return false;
-	add_field(message, &source, sizeof(source));
-	carried = move(mover, message->bytes + message->end,
-		       MIN(stream->message_max, OFFER_MESSAGE_MAX) - message->end);
-	if (!carried) {
-		chunk_release(message);
-		return false;
+	while (stream->held < end) {
+		size_t index = ring_index(stream->held, origin);
+		uint32_t length =
+			(uint32_t)MIN(MIN(end - stream->held, STREAM_RING - index), PAYLOAD_MAX);
+
+		if (!make_room(stream, length))
+			return false;
+		append(stream, ring + index, length);
 	}
-	message->end += (uint32_t)carried;
-	stream->pending = message;
-	stream->offered = advert->length - (uint32_t)carried;
-	stream->offering = true;
-	stream->cancelled = false;
 	return true;
 }
 
-void stream_cancel_offer(struct stream *stream)
+size_t stream_peek(const struct stream *stream, struct buffers *sink)
 {
-	if (stream->offering && !stream->cancelled) {
-		stream->cancelled = true;
-		stream->due |= DUE_CANCEL;
+	size_t total = 0;
+
+	for (struct chunk *chunk = stream->chunks.first; chunk && sink->left && !sink->faulted;
+	     chunk = chunk->next)
+		total += buffers_copy(sink, chunk->bytes + chunk->start, chunk->end - chunk->start,
+				      false);
+	return total;
+}
+
+void stream_consume(struct stream *stream, size_t length)
+{
+	stream->consumed += length;
+	while (length) {
+		struct chunk *chunk = stream->chunks.first;
+		uint32_t step = (uint32_t)MIN(length, chunk->end - chunk->start);
+
+		length -= step;
+		chunk->start += step;
+		if (chunk->start == chunk->end)
+			chunk_release_first(&stream->chunks);
 	}
 }
 
-void stream_disconnect(struct stream *stream)
+size_t stream_stage(struct stream *stream, struct buffers *source, size_t room)
 {
-	if (!stream->disconnect_sent)
-		stream->due |= DUE_DISCONNECT;
-	stream_cancel_offer(stream);
+	size_t index;
+
+	/* A stream of short messages then keeps to one page, and to lines that are in the cache. */
+	if (stream->released == stream->written)
+		stream->origin = stream->written;
+	index = ring_index(stream->written, stream->origin);
+	return buffers_copy(source, stream->ring + index,
+			    MIN(MIN(room, STREAM_RING - index), PAYLOAD_MAX), true);
 }
 
-/* Before DisConn, the end of the connection says it all. After it, that would look orderly. */
-void stream_abort(struct stream *stream)
+static bool report_due(const struct stream *stream)
 {
-	if (stream->disconnect_sent || stream->due & DUE_DISCONNECT)
-		stream->due |= DUE_ABORT;
+	uint64_t step = stream_heard(stream, NOTICE_SOLICIT)
+				? 0
+				: be64toh(stream->theirs[NOTICE_MOVE].window) / REPORTS_PER_WINDOW;
+
+	return stream->consumed - stream->reported > step ||
+	       stream->received - stream->acknowledged >= STREAM_BUFFERS / 2;
 }
 
-static bool update_due(const struct stream *stream)
+bool stream_next(struct stream *stream, struct outgoing *message)
 {
-	if (stream->disconnect_sent && stream->disconnect_received)
+	bool has_data = stream->flowing && stream->posted < stream->written;
+	unsigned int due = has_data ? stream->due & ~(1U << NOTICE_END) : stream->due;
+	uint8_t id = SDP_DATA;
+
+	if (stream->in_flight == STREAM_SLOTS)
 		return false;
-	return !peer_credits(stream) ||
-	       (window_open(stream) && peer_credits(stream) <= STREAM_BUFFERS - UPDATE_STEP);
-}
+	message->header_length = sizeof(message->header);
+	message->payload_length = 0;
+	if (unlikely(due)) {
+		id = (uint8_t)(SDP_FIRST_NOTICE + __builtin_ctz(due));
+		message->notice = stream->ours[__builtin_ctz(due)];
+		message->header_length += sizeof(message->notice);
+		stream->due &= ~(due & -due);
+	} else if (has_data && (int32_t)(stream->send_limit - stream->sent) > 0) {
+		size_t index = ring_index(stream->posted, stream->origin);
 
-/* The controls that may go now. Each waits for the transfer that it speaks of, or follows. */
-static unsigned int controls_ready(const struct stream *stream)
-{
-	unsigned int due = stream->due;
-
-	if (stream->fetching)
-		due &= ~(unsigned int)(DUE_READ_COMPLETE | DUE_SEND_SMALL);
-	if (stream->offering)
-		due &= ~(unsigned int)(DUE_DISCONNECT | DUE_ABORT);
-	return due;
-}
-
-static struct chunk *build_control(struct stream *stream, unsigned int due)
-{
-	static const uint8_t ids[] = {SDP_READ_COMPLETE,      SDP_SEND_SMALL, SDP_SOURCE_CANCEL,
-				      SDP_CHANGE_BUFFERS_ACK, SDP_DISCONNECT, SDP_ABORT};
-	struct chunk *message = begin_message(due ? ids[__builtin_ctz(due)] : SDP_DATA, 0);
-	unsigned int first = due & -due;
-
-	if (!message)
-		return NULL;
-	stream->due &= ~first;
-	if (first == DUE_READ_COMPLETE) {
-		add_field(message, &(__be32){htobe32(stream->fetched)}, sizeof(__be32));
-		stream->fetched = 0;
-	} else if (first == DUE_SEND_SMALL) {
-		stream->advert.length = 0;
-	} else if (first == DUE_BUFFERS_ACK) {
-		add_field(message, &(__be32){htobe32(CHUNK_LARGE)}, sizeof(__be32));
-	} else if (first == DUE_DISCONNECT) {
-		stream->disconnect_sent = true;
+		message->payload = stream->ring + index;
+		message->payload_length = (uint32_t)MIN(
+			MIN(stream->written - stream->posted, STREAM_RING - index), PAYLOAD_MAX);
+		stream->posted += message->payload_length;
+		stream->sent++;
+	} else if (!report_due(stream)) {
+		return false;
 	}
-	return message;
-}
-
-static void seal(struct stream *stream, struct chunk *message)
-{
-	struct bsdh *header = header_of(message);
-	uint32_t buffers = window_open(stream) ? STREAM_BUFFERS : CONTROL_CREDITS;
-
-	/* The last credit always buys the peer one, or both sides could be left with none. */
-	buffers = MAX(buffers, peer_credits(stream) + (credits(stream) == 1));
-	stream->receive_limit = stream->received + buffers;
-	stream->slots--;
-	header->flags = 0;
-	header->buffers = htobe16((uint16_t)buffers);
-	header->length = htobe32(message->end);
-	header->sequence = htobe32(++stream->sent);
-	header->acknowledged = htobe32(stream->received);
-}
-
-struct chunk *stream_next(struct stream *stream)
-{
-	struct chunk *message = stream->pending;
-	unsigned int due = controls_ready(stream);
-	bool needed = due || update_due(stream);
-
-	if (message) {
-		/* The last credit for data is spent on a full message, or when it must be. */
-		if (allowance(stream) <= CONTROL_CREDITS + 1 && !needed &&
-		    message->end < stream->message_max)
-			return NULL;
-		stream->pending = NULL;
-	} else {
-		if (!needed || !allowance(stream))
-			return NULL;
-		message = build_control(stream, due);
-		if (!message)
-			return NULL;
-	}
-	seal(stream, message);
-	return message;
+	stream->in_flight++;
+	stream->acknowledged = stream->received;
+	stream->reported = stream->consumed;
+	message->header = (struct bsdh){
+		.id = id,
+		.buffers = htobe16(STREAM_BUFFERS),
+		.length = htobe32(message->header_length + message->payload_length),
+		.sequence = htobe32(stream->sent),
+		.acknowledged = htobe32(stream->received),
+		.consumed = htobe64(stream->consumed),
+	};
+	return true;
 }

@@ -1,136 +1,108 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * One end of an SDP byte stream: sequence numbers, credits, buffering and adverts. It does no I/O
- * and reads no clock. Messages come in through stream_receive() and go out through stream_next().
+ * One end of an SDP byte stream: offsets, credits, buffering and notices. It does no I/O and reads
+ * no clock. Messages come in through stream_receive() and go out through stream_next().
  *
- * A byte is accepted only when the peer has already granted the credit that will carry it. So
- * what was written can always be delivered, even if the peer's program does not read until this
- * one has exited.
+ * Offsets count from where a direction left TCP. A byte stays in its sender's ring until the
+ * peer's program has read it, so that TCP can carry it instead. Credits only bound the messages
+ * that have not reached the peer's stream, so that short writes are packed together under load.
  */
 #pragma once
 
-#include <sys/types.h>
-
+#include "stack/sdp/buffers.h"
 #include "stack/sdp/chunk.h"
 #include "stack/sdp/wire.h"
 
-/* The credits that a stream grants while its window is open. */
+#define STREAM_RING (512U << 10)
 #define STREAM_BUFFERS 12
 /* The most messages that may be handed out and not yet reported to stream_sent(). */
-#define STREAM_SLOTS 14
-/* Unread bytes at which a stream stops granting credits for data. */
-#define STREAM_WINDOW (1U << 20)
-
-/* Where a write's bytes come from, or a read's go. */
-struct mover {
-	/* Moves up to `length` bytes to or from `bytes`. Returns how many, or -errno. */
-	ssize_t (*move)(struct mover *mover, void *bytes, size_t length);
-	size_t left;
-	bool stopped; /* move() gave less than it was asked for */
-	int error;    /* and this is why, unless it is 0 */
-};
-
-/* Bytes that a source lets its sink fetch with RDMA READ. */
-struct advert {
-	uint64_t address;
-	uint32_t key;
-	uint32_t length;
-};
+#define STREAM_SLOTS 16
 
 enum stream_verdict {
 	STREAM_GOOD,
-	STREAM_UNWANTED, /* data for a deaf stream, which TCP answers with a reset */
 	STREAM_MALFORMED,
 	STREAM_OVERRUN,
 };
 
-/* Control messages that wait for their turn, in the order in which they go. */
-enum stream_due {
-	DUE_READ_COMPLETE = 1 << 0,
-	DUE_SEND_SMALL = 1 << 1,
-	DUE_CANCEL = 1 << 2,
-	DUE_BUFFERS_ACK = 1 << 3,
-	DUE_DISCONNECT = 1 << 4,
-	DUE_ABORT = 1 << 5,
+/* What stream_next() hands out: `header_length` bytes from `header`, and then the payload. */
+struct outgoing {
+	struct bsdh header;
+	struct notice notice;
+	uint32_t header_length;
+	uint32_t payload_length;
+	const uint8_t *payload;
 };
 
+/* Zeroed at first. */
 struct stream {
-	/* Sending. */
-	uint32_t sent;	     /* the sequence number of the last message */
-	uint32_t send_limit; /* and of the last that the peer has room for */
-	uint32_t message_max;
-	uint32_t slots;
-	struct chunk *pending; /* written, and still open to more */
-	unsigned int due;
-	uint32_t offered; /* what the sink has not fetched of our advert */
-	bool offering;
-	bool cancelled;
-	bool disconnect_sent;
+	/* Sending: released <= written and posted <= written. */
+	uint8_t *ring;
+	uint64_t origin; /* an offset that is at the start of the ring */
+	uint64_t written;
+	uint64_t posted;
+	uint64_t released; /* what the peer is known to have consumed */
+	uint32_t sent;	   /* messages of data */
+	uint32_t send_limit;
+	uint32_t in_flight;
+	bool flowing; /* what is written may be sent */
 
-	/* Receiving. */
+	/* Receiving: reported <= consumed <= held, and arrived <= held. */
+	struct chunk_queue chunks; /* the bytes from `consumed` to `held` */
+	uint64_t arrived;
+	uint64_t held;
+	uint64_t consumed;
+	uint64_t reported;
 	uint32_t received;
-	uint32_t receive_limit;
-	struct chunk_queue arrived;
-	size_t unread;
-	size_t window;
-	struct advert advert; /* what is left of the peer's */
-	uint32_t fetched;     /* of it, and not yet reported */
-	bool fetching;
-	bool deaf; /* nobody will read what comes */
-	bool disconnect_received;
-	bool abort_received;
+	uint32_t acknowledged;
+
+	unsigned int due; /* bits for enum notice_kind */
+	unsigned int heard;
+	struct notice ours[NOTICE_KINDS];
+	struct notice theirs[NOTICE_KINDS];
 };
 
-/* For a stream that is zero but for its `window`. */
-void stream_open(struct stream *stream, const struct greeting *peer);
-void stream_free(struct stream *stream);
+static inline size_t ring_index(uint64_t offset, uint64_t origin)
+{
+	return (offset - origin) % STREAM_RING;
+}
 
-/* Takes the chunk, whose message is hostile. After a bad verdict the stream must be reset. */
+static inline size_t stream_unread(const struct stream *stream)
+{
+	return stream->held - stream->consumed;
+}
+
+static inline bool stream_heard(const struct stream *stream, enum notice_kind kind)
+{
+	return stream->heard >> kind & 1;
+}
+
+static inline void stream_say(struct stream *stream, enum notice_kind kind, struct notice notice)
+{
+	stream->ours[kind] = notice;
+	stream->due |= 1U << kind;
+}
+
+/* Takes the chunk, whose message is hostile. After a bad verdict, no more may be given. */
 enum stream_verdict stream_receive(struct stream *stream, struct chunk *message);
 
-/* Returns the next message to send, which the caller then owns; or NULL. */
-struct chunk *stream_next(struct stream *stream);
+/* Fills in the next message to send. Its payload stays in the ring. */
+bool stream_next(struct stream *stream, struct outgoing *message);
 
 static inline void stream_sent(struct stream *stream)
 {
-	stream->slots++;
-}
-
-/* Whether a write of a whole message would be taken. A smaller one may be taken sooner. */
-bool stream_writable(const struct stream *stream);
-
-/* Takes at most one message's bytes, and returns how many. Follow it with stream_next(). */
-size_t stream_write(struct stream *stream, struct mover *mover);
-
-/* Returns how many bytes it gave. */
-size_t stream_read(struct stream *stream, struct mover *mover);
-size_t stream_peek(const struct stream *stream, struct mover *mover);
-
-/* No more will be written. An abort also tells the peer that nothing more will be read. */
-void stream_disconnect(struct stream *stream);
-void stream_abort(struct stream *stream);
-
-/* Whether everything that was written, or is owed, has been sent and acknowledged. */
-static inline bool stream_settled(const struct stream *stream)
-{
-	return !stream->pending && !stream->due && stream->slots == STREAM_SLOTS;
+	stream->in_flight--;
 }
 
 /*
- * The source of a zero-copy transfer. The stream must be writable, and the advert longer than a
- * page. `mover` gives its first bytes, which travel with it. The offer stands until `offering`
- * is false again, and `offered` then says what was left.
+ * Copies at most `room` bytes, and at most one message's, into the ring. They count as written
+ * once the caller adds them to `written`.
  */
-bool stream_offer(struct stream *stream, const struct advert *advert, struct mover *mover);
-void stream_cancel_offer(struct stream *stream);
+size_t stream_stage(struct stream *stream, struct buffers *source, size_t room);
 
-/* The sink. An open advert follows every unread byte. */
-static inline bool stream_advert_open(const struct stream *stream)
-{
-	return stream->advert.length && !stream->fetching && !(stream->due & DUE_SEND_SMALL);
-}
+/* Copies unread bytes, which stay unread until stream_consume(). */
+size_t stream_peek(const struct stream *stream, struct buffers *sink);
+void stream_consume(struct stream *stream, size_t length);
 
-/* Set `fetching` while the READ runs, and then report how much it brought. */
-void stream_fetched(struct stream *stream, uint32_t length);
-/* Asks for the rest of the advert, if there is one, as ordinary messages. */
-void stream_refuse_advert(struct stream *stream);
+/* Takes the bytes up to `end` from the peer's own ring. Their messages are then dropped. */
+bool stream_take_from_ring(struct stream *stream, const uint8_t *ring, uint64_t origin,
+			   uint64_t end);

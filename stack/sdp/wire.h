@@ -1,46 +1,60 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The messages of the Sockets Direct Protocol: IBTA volume 1, annex A4. */
+/*
+ * The messages of the Sockets Direct Protocol (IBTA volume 1, annex A4), with what it takes to move
+ * a TCP connection's bytes to it and back.
+ */
 #pragma once
 
 #include "stack/wire/envelope.h"
 
-/* TCP port P is the service ID `SDP_SPACE << 16 | P`. */
+/* A listener on TCP port P answers knocks at the service ID `SDP_SPACE << 16 | P`. */
 #define SDP_SPACE 1
 
 enum sdp_message_id {
 	SDP_HELLO = 0x00,
 	SDP_HELLO_ACK = 0x01,
-	SDP_DISCONNECT = 0x02,
-	SDP_ABORT = 0x03,
-	SDP_SEND_SMALL = 0x04,
-	SDP_READ_COMPLETE = 0x06,
-	SDP_SOURCE_CANCEL = 0x08,
-	SDP_CHANGE_BUFFERS = 0x0b,
-	SDP_CHANGE_BUFFERS_ACK = 0x0c,
-	SDP_SOURCE_AVAILABLE = 0xfe,
+	SDP_FIRST_NOTICE = 0x40, /* ours; the annex has no such messages */
 	SDP_DATA = 0xff,
 };
 
-/* The base header, which starts every message. */
+/* Each end says each at most once. */
+enum notice_kind {
+	NOTICE_MET,	/* the end that was called has all that it needs */
+	NOTICE_READY,	/* this end's reads are seen, so its peer may move */
+	NOTICE_MOVE,	/* after `value` bytes of TCP, what this end writes comes here */
+	NOTICE_REACHED, /* TCP has been read up to there; `token` is to start each mark */
+	NOTICE_ECHO,	/* `value` is the secret of the first mark */
+	NOTICE_SOLICIT, /* report every byte that is consumed */
+	NOTICE_RETURN,	/* go back to TCP */
+	NOTICE_END,	/* the bytes end at `value`, and TCP has what follows */
+	NOTICE_KINDS,
+};
+
+/* The annex's base header, and one more field. It starts every message. */
 struct bsdh {
 	uint8_t id;
 	uint8_t flags;
-	__be16 buffers; /* the sender can take this many messages after `acknowledged` */
-	__be32 length;	/* of the whole message */
-	__be32 sequence;
+	__be16 buffers;	 /* the sender can take this many messages of data after `acknowledged` */
+	__be32 length;	 /* of the whole message */
+	__be32 sequence; /* this and the next count only the messages that carry data */
 	__be32 acknowledged;
+	__be64 consumed; /* bytes that the sender's program has read */
 } WIRE;
 
-/* Follows the base header of SrcAvail. It covers the bytes that come with it too. */
-struct source_header {
-	__be32 length;
-	__be32 key;
-	__be64 address;
+struct notice {
+	__be64 value;
+	__be64 token;
+	__be64 window;
 } WIRE;
 
-/* What a peer must at least offer: one buffer more than is held back, and room for any header. */
-#define SDP_BUFFERS_MIN 4
-#define SDP_BUFFER_SIZE_MIN (sizeof(struct bsdh) + sizeof(struct source_header) + 1)
+/*
+ * Between hosts, the TCP stream has two of these where a direction's bytes are missing. The first
+ * has a secret, and the second the offset at which TCP takes over again.
+ */
+struct tcp_mark {
+	__be64 token;
+	__be64 value;
+} WIRE;
 
 /* An IPv4 address is held as an IPv4-mapped GID. */
 struct endpoint {
@@ -48,15 +62,25 @@ struct endpoint {
 	uint16_t port;
 };
 
-/* What a Hello says. A HelloAck says only the first two. */
+/* What a Hello or a HelloAck says. */
 struct greeting {
-	uint16_t buffers;
-	uint32_t buffer_size;
-	struct endpoint source;
-	union ibv_gid destination;
+	struct endpoint source; /* these two name the TCP connection */
+	struct endpoint destination;
+	uint8_t tos;
+	/* On one host: the sender's descriptor for the connection, and its Unix socket's name. */
+	uint32_t fd;
+	uint64_t rendezvous;
 };
+
+static inline bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
+{
+	return a->port == b->port && gid_equal(&a->address, &b->address);
+}
 
 /* `id` is SDP_HELLO or SDP_HELLO_ACK, and `bytes` a request's or a reply's private data. */
 size_t greeting_build(uint8_t *bytes, enum sdp_message_id id, const struct greeting *greeting);
 bool greeting_parse(struct greeting *greeting, enum sdp_message_id id, const uint8_t *bytes,
 		    size_t length);
+
+/* The service ID at which the end `called` of a connection waits for the other. */
+uint64_t service_of_end(const struct endpoint *called, const struct endpoint *caller);

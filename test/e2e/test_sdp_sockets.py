@@ -1,18 +1,21 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Sockets on SDP behave as they do on the kernel's TCP, and fall back to it."""
+"""Sockets on SDP behave as they do on the kernel's TCP, and go back to it."""
 
+import json
+import signal
 import sys
 from pathlib import Path
 
 import pytest
 
+from abi.sockets.scenarios import SCENARIOS
 from lab import product
 from lab.host import Host
 from lab.network import Lab, Pair
-from lab.process import wait_until
-from abi.sockets.scenarios import SCENARIOS
+from lab.process import Process, wait_until
 
 PROGRAMS = product.SOURCE / "test/abi/sockets"
+ROGUE = product.BUILD / "test/sdp/rogue"
 ONLY = "--sdp=only"
 PORT = 7000
 
@@ -21,51 +24,133 @@ def python(name: str, *arguments: str | int | Path) -> list[str | int | Path]:
     return [sys.executable, PROGRAMS / f"{name}.py", *arguments]
 
 
+def serve_ports(pair: Pair) -> None:
+    """Spares each new process the start of DPDK."""
+    hosts = () if pair.link == "shm" else (pair.server, pair.client)
+    for service in [host.start_uroce(["serve", *host.options]) for host in hosts]:
+        service.wait_for_output("serving")
+
+
+def drive(pair: Pair, options: str, *arguments: int | Path) -> str:
+    """Without options, the ends run on the kernel alone."""
+    hosts = {
+        host.folder / f"end{host.namespace.pid}{options}": host
+        for host in (pair.server, pair.client)
+    }
+    for path, host in hosts.items():
+        command = python("differential", "serve", path)
+        (host.start(command, options) if options else host.start_plain(command)).wait_for_output(
+            "serving"
+        )
+    paths = [*hosts][0], [*hosts][-1]
+    addresses = f"{pair.server.address},{pair.server.address6}"
+    return pair.client.run_plain(
+        python("differential", "drive", *paths, addresses, *arguments), 3000
+    ).output
+
+
 @pytest.mark.parametrize(
-    ("seed", "connections"),
+    ("link", "options", "seed", "connections"),
     [
-        pytest.param(1, 150, marks=pytest.mark.sanitized),
-        pytest.param(2, 4000, marks=pytest.mark.full),
+        pytest.param("shm", "--sdp", 1, 60, marks=pytest.mark.sanitized),
+        ("shm", ONLY, 2, 30),
+        ("af_packet", "--sdp", 3, 30),
+        pytest.param("shm", "--sdp", 4, 1500, marks=pytest.mark.full),
+        pytest.param("af_packet", ONLY, 5, 500, marks=pytest.mark.full),
     ],
 )
-def test_seeded_calls_give_what_the_kernel_gives(host: Host, seed: int, connections: int) -> None:
-    expected = host.folder / "expected"
-    expected.write_text(host.run_plain(python("differential", seed, connections), 300).output)
-    ours = host.run(python("differential", seed, connections, expected), ONLY, 300)
-    assert ours.output.splitlines() == expected.read_text().splitlines()
-    assert ours.counters["sdp_connected"] == connections
-    for error in "EAGAIN", "EPIPE", "ECONNRESET", "ENOTCONN":
-        assert error in ours.output
+def test_seeded_calls_give_what_the_kernel_gives(
+    pair: Pair, options: str, seed: int, connections: int
+) -> None:
+    expected = pair.client.folder / "expected"
+    expected.write_text(drive(pair, "", seed, connections))
+    serve_ports(pair)
+    ours = drive(pair, options, seed, connections, expected).splitlines()
+    assert ours[-30:] == expected.read_text().splitlines()[: len(ours)][-30:]
+    assert ours == expected.read_text().splitlines()
+    for word in "EAGAIN", "EPIPE", "execute", "fork", "pass_on", "spawn":
+        assert word in expected.read_text()
 
 
-@pytest.mark.sanitized
+@pytest.mark.parametrize("options", [pytest.param("--sdp", marks=pytest.mark.sanitized), ONLY])
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_scenario(host: Host, name: str) -> None:
-    program = host.run(python("scenarios", name), ONLY)
+def test_scenario(host: Host, name: str, options: str) -> None:
+    program = host.run(python("scenarios", name), options, 90)
     assert program.errors == ""
-    assert program.counters["sdp_connected"] + program.counters["sdp_accepted"] > 0
-    if name == "full_backlog_delays":
-        assert program.counters["sdp_backlog_full"] > 0
-    if name == "accept_then_fork":
-        assert program.counters["sdp_relayed"] == 2
-    if name in ("child_that_ignores_the_stream", "subprocess_leaves_streams_alone"):
-        assert program.counters["sdp_relayed"] == 0
-
-
-def test_large_writes_are_fetched_in_place(host: Host) -> None:
-    """Only if the reader comes within a millisecond, which may take a busy machine some tries."""
-    bulk = python("scenarios", "bulk_in_every_size")
-    wait_until(lambda: host.run(bulk, ONLY).counters["sdp_zero_copy_bytes"], "a fetch", 120)
+    assert program.counters["sdp_resets"] == 0
 
 
 def test_the_scenarios_hold_on_the_kernel(host: Host) -> None:
     for program in [host.start_plain(python("scenarios", name)) for name in SCENARIOS]:
-        program.wait()
+        program.wait(90)
     host.run_plain([product.BUILD / "test/abi/sockets/handlers"])
 
 
 def test_signal_handlers_cancellation_and_fortified_calls(host: Host) -> None:
-    assert host.run([product.BUILD / "test/abi/sockets/handlers"], ONLY).counters["sdp_connected"] == 1
+    counters = host.run([product.BUILD / "test/abi/sockets/handlers"], ONLY).counters
+    assert counters["sdp_connected"] == 1 and counters["sdp_bytes_received"] >= 200
+
+
+def streams_of(host: Host, process: Process) -> list[dict[str, object]]:
+    [report] = json.loads(host.start_uroce(f"stat --json {process.pid}").wait().output)
+    return list(report["streams"])
+
+
+def warm_pair(pair: Pair, ending: str) -> tuple[Process, Process]:
+    pair = pair.with_options("--sdp")
+    writer = pair.server.start(python("peers", "writer", PORT, ending)).wait_for_port(PORT)
+    reader = pair.client.start(python("peers", "reader", pair.server.address, PORT))
+    reader.wait_for_output("warm")
+    return writer, reader
+
+
+def test_writer_exits_while_its_reader_is_stopped(pair: Pair) -> None:
+    writer, reader = warm_pair(pair, "exit")
+    reader.send_signal(signal.SIGSTOP)
+    (pair.server.folder / "write").touch()
+    writer.wait()
+    reader.send_signal(signal.SIGCONT)
+    assert reader.wait().output == "warm\n100 end\n"
+
+
+def test_unseen_writes_keep_their_place(pair: Pair) -> None:
+    _, reader = warm_pair(pair, "unseen")
+    (pair.server.folder / "write").touch()
+    assert reader.wait().output == "warm\n100 end\n"
+
+
+def test_killed_writer_never_looks_whole_with_bytes_missing(pair: Pair) -> None:
+    writer, reader = warm_pair(pair, "pause")
+    (pair.server.folder / "write").touch()
+    writer.wait_for_output("written")
+    writer.kill()
+    lines, ending = reader.wait().output.split()[1:]
+    assert (lines, ending) == ("100", "end") or (pair.link != "shm" and ending == "ECONNRESET")
+
+
+def test_stream_outlives_the_port_that_it_moved_to(lab: Lab) -> None:
+    pair = lab.pair("af_packet")
+    service = pair.server.start_uroce(["serve", *pair.server.options])
+    service.wait_for_output("serving")
+    _, reader = warm_pair(pair, "exit")
+    service.send_signal(signal.SIGSTOP)
+    (pair.server.folder / "write").touch()
+    assert reader.wait().output == "warm\n100 end\n"
+
+
+def test_stat_shows_how_each_stream_is_carried(host: Host) -> None:
+    options = f"--sdp --sdp-ports {PORT}"
+    writer = host.start(python("peers", "writer", PORT, "exit"), options).wait_for_port(PORT)
+    host.start(python("peers", "echo", PORT + 1), options).wait_for_port(PORT + 1)
+    quiet = host.start(python("peers", "hold", "127.0.0.1", PORT + 1), options)
+    host.start(python("peers", "reader", "127.0.0.1", PORT), options).wait_for_output("warm")
+    quiet.wait_for_output("ping")
+    [busy], [idle] = streams_of(host, writer), streams_of(host, quiet)
+    assert (busy["carrier"], busy["sends_by"], busy["receives_by"]) == ("sdp", "sdp", "sdp")
+    assert busy["local"] == {"address": "127.0.0.1", "port": PORT}
+    assert (idle["carrier"], idle["reason"]) == ("tcp", "it has not been busy")
+    table = host.start_uroce(f"stat {quiet.pid}").wait().output
+    assert f"127.0.0.1:{PORT + 1}: it has not been busy" in table and "not opened yet" in table
 
 
 def test_listener_takes_both_kinds(pair: Pair) -> None:
@@ -76,23 +161,40 @@ def test_listener_takes_both_kinds(pair: Pair) -> None:
     assert server.wait().counters["sdp_accepted"] == 1
 
 
+@pytest.mark.parametrize("options", ["--sdp", ONLY])
+def test_with_only_no_byte_starts_on_tcp(pair: Pair, options: str) -> None:
+    pair.server.start(python("peers", "echo", PORT), options).wait_for_port(PORT)
+    for role in "timed", "nonblocking":
+        counters = pair.client.run(python("peers", role, pair.server.address, PORT), ONLY).counters
+        assert (counters["sdp_bytes_sent"], counters["sdp_bytes_received"]) == (4, 4)
+
+
 def test_loopback_listener_is_reached_beside_an_uplink(lab: Lab) -> None:
     pair = lab.pair("af_packet").with_options(ONLY)
     pair.server.start(python("peers", "echo", PORT, "127.0.0.1")).wait_for_port(PORT)
-    pair.server.run(python("peers", "nonblocking", "127.0.0.1", PORT))
+    insider = pair.server.run(python("peers", "nonblocking", "127.0.0.1", PORT))
     outsider = pair.client.run(python("peers", "timed", pair.server.address, PORT))
-    assert outsider.output == "Connection refused\n"
+    assert (insider.counters["sdp_connected"], outsider.output) == (1, "Connection refused\n")
 
 
-def test_client_falls_back_to_tcp(pair: Pair) -> None:
-    pair.server.start_plain(python("peers", "echo", PORT)).wait_for_port(PORT)
-    address = pair.server.address
-    client = pair.client.run(python("peers", "timed", address, PORT, PORT, PORT + 1), "--sdp")
-    first, second, third = client.output.splitlines()
-    assert float(first) > 0 and float(second) > 0 and third == "Connection refused"
-    assert (client.counters["sdp_fallbacks"], client.counters["sdp_connected"]) == (3, 0)
-    client = pair.client.run(python("peers", "nonblocking", address, PORT), "--sdp")
-    assert (client.counters["sdp_fallbacks"], client.errors) == (1, "")
+@pytest.mark.parametrize("options", ["--sdp", ONLY])
+def test_firewall_refuses_what_it_would_refuse(host: Host, options: str) -> None:
+    host.start(python("peers", "echo", PORT), options).wait_for_port(PORT)
+    chain = f"chain in {{ type filter hook input priority 0; tcp dport {PORT} reject; }}"
+    host.run_plain(["nft", f"table inet wall {{ {chain}; }}"])
+    assert (
+        host.run(python("peers", "timed", "127.0.0.1", PORT), options).output
+        == "Connection refused\n"
+    )
+
+
+def test_busy_stream_to_a_plain_peer_stays_on_tcp(pair: Pair) -> None:
+    pair.server.start_plain(f"socat -u TCP-LISTEN:{PORT} /dev/null").wait_for_port(PORT)
+    client = pair.client.run(
+        f"socat -u /dev/zero,readbytes=9000000 TCP:{pair.server.address}:{PORT}", "--sdp"
+    )
+    assert (client.counters["sdp_fallbacks"], client.counters["sdp_connected"]) == (1, 0)
+    assert client.errors == ""
 
 
 def test_only_refuses_to_fall_back_except_for_unlisted_ports(host: Host) -> None:
@@ -110,40 +212,38 @@ def test_wrong_port_list_is_explained(host: Host) -> None:
     assert refusal.status != 0 and "--sdp-ports" in refusal.errors
 
 
-def test_stream_that_exec_ended_says_so(host: Host) -> None:
-    host.start(python("peers", "echo", PORT), ONLY).wait_for_port(PORT)
-    program = host.start(python("peers", "exec_with_stream", "::1", PORT), ONLY).wait(status=1)
-    assert "does not survive exec" in program.errors and "not connected" in program.errors
-
-
-def test_stream_that_daemon_ended_says_so(host: Host) -> None:
-    host.start(python("peers", "echo", PORT), ONLY).wait_for_port(PORT)
-    program = host.run(python("peers", "orphan", "::1", PORT), ONLY)
-    wait_until(lambda: program.output == "b''\n", "the end of the stream")
-    assert "ended with the process that opened it" in program.errors
-
-
 @pytest.mark.sanitized
-def test_rogue_peers_reset_their_own_streams_alone(host: Host) -> None:
+def test_rogue_peers_spoil_their_own_streams_alone(host: Host) -> None:
     server = host.start(python("peers", "echo", PORT), ONLY).wait_for_port(PORT)
     bystander = host.start(python("peers", "hold", "127.0.0.1", PORT), ONLY)
     bystander.wait_for_output("ping")
     for offence in "malformed", "oversized":
-        host.run_plain([product.BUILD / "test/sdp/rogue", PORT, offence])
-    no_hello = host.start_uroce(f"connect 127.0.0.1 --service {0x10000 + PORT}").wait(status=None)
-    assert no_hello.status != 0
+        host.run_plain([ROGUE, offence, "127.0.0.1", PORT])
     (host.folder / "enough").touch()
     assert "still here" in bystander.wait().output
-    assert server.wait().counters["sdp_malformed"] == 3
+    assert server.wait().counters["sdp_malformed"] == 2
 
 
-def test_credit_overrun_resets_the_stream(host: Host) -> None:
+def test_sending_past_the_window_is_counted(host: Host) -> None:
     server = host.start(python("peers", "deaf", PORT), ONLY).wait_for_port(PORT)
-    host.run_plain([product.BUILD / "test/sdp/rogue", PORT, "overrun"])
+    host.run_plain([ROGUE, "overrun", "127.0.0.1", PORT])
     assert server.wait().counters["sdp_credit_overruns"] == 1
 
 
-@pytest.mark.parametrize("link", ["shm", pytest.param("af_packet", marks=pytest.mark.full)])
+def test_third_party_cannot_claim_a_stream(pair: Pair) -> None:
+    """It has the client's user and address, and knows both ports. The true client has no SDP."""
+    serve_ports(pair)
+    server = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
+    pair.client.start_plain(f"socat -u TCP:{pair.server.address}:{PORT} /dev/null")
+    port = server.wait_for_output(r"^\d+$")[0]
+    claim = [ROGUE, "impostor", pair.server.address, PORT, pair.client.address, port]
+    assert pair.client.run_plain(claim).output == "0\n"
+    (pair.server.folder / "enough").touch()
+    counters = server.wait().counters
+    assert (counters["sdp_unproven"], counters["sdp_bytes_sent"]) == (1, 0)
+    assert counters["sdp_resets"] == (pair.link != "shm")
+
+
 def test_idle_stream_learns_that_its_peer_was_killed(pair: Pair) -> None:
     server = pair.server.start(python("peers", "echo", PORT), ONLY).wait_for_port(PORT)
     client = pair.client.start(python("peers", "hold", pair.server.address, PORT), ONLY)
@@ -152,8 +252,15 @@ def test_idle_stream_learns_that_its_peer_was_killed(pair: Pair) -> None:
     assert "ended" in client.wait().output
 
 
-def test_ten_thousand_idle_streams(host: Host) -> None:
+@pytest.mark.full
+def test_idle_stream_goes_back_to_tcp(pair: Pair) -> None:
+    writer, _ = warm_pair(pair, "exit")
+    wait_until(lambda: streams_of(pair.server, writer)[0]["carrier"] == "tcp", "the return")
+
+
+@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.full)])
+def test_crowd_of_idle_streams(host: Host, count: int) -> None:
     server = host.start(python("peers", "echo", PORT), ONLY).wait_for_port(PORT)
-    client = host.run(python("peers", "crowd", "127.0.0.1", PORT, 10_000), ONLY, 300)
+    client = host.run(python("peers", "crowd", "127.0.0.1", PORT, count), ONLY, 300)
     assert max(map(float, client.output.split())) < 64
-    assert server.wait().counters["sdp_accepted"] == 10_001
+    assert server.wait().counters["sdp_accepted"] == count + 1

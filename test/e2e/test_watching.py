@@ -193,6 +193,7 @@ def test_a_false_answer_is_refused(host: Host) -> None:
         b"[" * 60000 + b"\n",
         answer(program="x" * 70000),
         answer(program=7),
+        answer(streams=[{"fd": 3}]),
         answer(counters={"sent_pkts": -1}),
         answer(lcores=[{"cpu": cpu, "busy_ns": 0} for cpu in range(65)]),
         answer(port=port | {"gids": [{"index": 0, "address": ""}] * 33}),

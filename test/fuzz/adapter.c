@@ -13,7 +13,7 @@
 #include "stack/cm/message.h"
 #include "stack/engine/engines.h"
 #include "stack/ipc/socket.h"
-#include "stack/sdp/listener.h"
+#include "stack/sdp/knock.h"
 #include "test/fuzz/exposed.h"
 #include "test/fuzz/forgery.h"
 
@@ -30,7 +30,6 @@ static struct xrcd *xrcd;
 static struct pd *pd;
 static struct cq *cq;
 static struct link_tx *ring;
-static struct listener *sdp_listener;
 static union ibv_gid loopback;
 static union ibv_gid group;
 
@@ -49,27 +48,16 @@ static void answer_request(struct cm_id *id, const struct cm_event *event, void 
 	cm_destroy(id);
 }
 
-static void hear_nothing(struct owner *owner UNUSED, unsigned int events UNUSED)
-{
-}
-
-static bool always(struct owner *owner UNUSED)
-{
-	return true;
-}
-
 static void start_listeners(void)
 {
-	static struct owner owner = {hear_nothing};
 	union cm_address any = {.ipv4 = {.sin_family = AF_INET, .sin_port = htobe16(PORT)}};
-	struct listener model = {
-		.local.port = PORT, .backlog = 2, .owner = &owner, .willing = always};
 	struct cm_id *id;
 
 	demand(!cm_create(RDMA_CM_TCP, IBV_QPT_RC, answer_request, NULL, &id));
 	demand(!cm_bind(id, &any) && !cm_listen(id, 4));
 	hub_lock();
-	demand(!sdp_listener_open(&model, &sdp_listener));
+	knocks_prepare();
+	demand(!knocks_listen(PORT, &id));
 	hub_unlock();
 }
 
@@ -116,20 +104,12 @@ static void begin(void)
 
 static void end(void)
 {
-	struct connection *accepted;
-
 	for (size_t i = 0; i < ARRAY_SIZE(qps); i++) {
 		demand(types[i] != IBV_QPT_UD || !qp_detach_multicast(qps[i], &group));
 		demand(!qp_destroy(qps[i]));
 	}
 	demand(!srq_destroy(srq) && (!xrc_srq || !srq_destroy(xrc_srq)) && !cq_destroy(cq));
 	arena_close(&arena);
-	hub_lock();
-	while ((accepted = sdp_listener_take(sdp_listener))) {
-		connection_end(accepted, ECONNRESET);
-		connection_release(accepted, true);
-	}
-	hub_unlock();
 }
 
 static void send_frame(const struct packet *packet, const void *payload, bool bare)
@@ -176,14 +156,14 @@ static void request_connection(void)
 				.payload_length = MAD_LENGTH,
 				.qpn = QPN_GSI,
 				.qkey = QKEY_GSI};
-	struct cm_message message = {.kind = rarely() ? CM_SIDR_REQ : CM_REQ,
+	bool sdp = draw(2);
+	struct cm_message message = {.kind = rarely() != sdp ? CM_SIDR_REQ : CM_REQ,
 				     .sender_id = ++requests,
 				     .way = {.local = loopback, .remote = loopback},
 				     .type = IBV_QPT_RC,
 				     .mtu = IBV_MTU_1024};
 	struct cm_parameters *offer = &message.parameters;
-	struct greeting hello = {STREAM_BUFFERS, CHUNK_LARGE, {loopback, 1}, loopback};
-	bool sdp = draw(2);
+	struct greeting hello = {.source.port = 1, .destination.port = PORT};
 	uint8_t mad[MAD_LENGTH];
 
 	message.service = (sdp ? SDP_SPACE : RDMA_CM_TCP) << PORT_BITS | PORT;

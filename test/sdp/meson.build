@@ -1,3 +1,4 @@
-test('sdp', executable('test_sdp', files('ports.c', 'stream.c', 'wire.c'), dependencies: unit),
+test('sdp', executable('test_sdp', files('ledger.c', 'ports.c', 'stream.c', 'wire.c'),
+                       dependencies: unit),
      kwargs: unit_test)
 executable('rogue', 'rogue.c', dependencies: whole_stack)

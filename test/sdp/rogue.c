@@ -1,13 +1,26 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A peer that opens a stream to a port on loopback, breaks one rule, and waits to be reset:
- * `rogue PORT malformed|overrun|oversized`.
+ * A peer that breaks the rules, against a server that the test has started.
+ *
+ *   rogue malformed|oversized|overrun ADDRESS PORT   as a stream's true end, sends a bad message
+ *   rogue impostor ADDRESS PORT OWN_ADDRESS OWN_PORT claims to be the end of another's stream
+ *
+ * It prints how many bytes it got by SDP.
  */
-#include <netinet/in.h>
+#include <err.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "stack/sdp/connection.h"
+#include "stack/net/address.h"
+#include "stack/net/port.h"
+#include "stack/sdp/detour.h"
+
+static struct detour *detour;
+
+static void ignore(struct owner *owner UNUSED, unsigned int events UNUSED)
+{
+}
 
 static void let_others_run(void)
 {
@@ -16,54 +29,106 @@ static void let_others_run(void)
 	hub_lock();
 }
 
-static void wait_while(const struct connection *connection, enum connection_state state)
+static struct endpoint parse(char **words)
 {
-	while (connection->state == state)
-		let_others_run();
+	struct endpoint endpoint = {.port = (uint16_t)strtoul(words[1], NULL, 10)};
+
+	if (!gid_parse(&endpoint.address, words[0]))
+		errx(1, "%s is no address", words[0]);
+	return endpoint;
 }
 
-static void send_data(struct connection *connection, uint32_t length, uint32_t claimed_length)
+static void open_detour(const struct endpoint *server)
+{
+	static struct owner owner = {.changed = ignore};
+	union cm_address address = address_from_endpoint(server, 0);
+	int fd = socket(AF_INET6, SOCK_STREAM, 0);
+
+	if (connect(fd, &address.any, sizeof(address)) ||
+	    detour_open(fd, TCP_ROLE_CLIENT, HASTE_NONE, &owner, &detour))
+		errx(1, "cannot connect");
+}
+
+static void meet(void)
+{
+	while (detour->state < DETOUR_OPEN) {
+		detour_call(detour);
+		let_others_run();
+	}
+}
+
+static void send_data(uint32_t length, uint32_t claimed_length)
 {
 	static uint8_t message[CHUNK_LARGE + 1];
 	struct ibv_sge sge = {(uintptr_t)message, length, hub_local_key()};
+	struct ibv_send_wr request = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
 
 	*(struct bsdh *)message = (struct bsdh){.id = SDP_DATA,
-						.buffers = htobe16(STREAM_BUFFERS),
 						.length = htobe32(claimed_length),
-						.sequence = htobe32(++connection->stream.sent)};
-	connection->probing = true;
-	connection_post(connection, &(struct ibv_send_wr){.wr_id = SEND_ID_PROBE,
-							  .sg_list = &sge,
-							  .num_sge = 1,
-							  .opcode = IBV_WR_SEND});
-	while (connection->probing && connection->member.qp)
+						.sequence = htobe32(++detour->stream.sent)};
+	detour->stream.in_flight++;
+	qp_post_send(detour->member.qp, &request, &(struct ibv_send_wr *){NULL});
+	while (detour->stream.in_flight && detour->linked)
+		let_others_run();
+}
+
+static void offend(const char *offence)
+{
+	meet();
+	stream_say(&detour->stream, NOTICE_MOVE, (struct notice){0});
+	detour_transmit(detour);
+	if (!strcmp(offence, "malformed"))
+		send_data(100, 101);
+	else if (!strcmp(offence, "oversized"))
+		send_data(CHUNK_LARGE + 1, CHUNK_LARGE + 1);
+	else
+		while (detour->linked)
+			send_data(CHUNK_LARGE, CHUNK_LARGE);
+	while (detour->state != DETOUR_OVER)
+		let_others_run();
+}
+
+/* Its own connection, to a listener of its own, only serves to make a detour. */
+static void impose(const struct endpoint *server, const struct endpoint *claimed)
+{
+	union cm_address decoy = {.any.sa_family = AF_INET6};
+	int listener = socket(AF_INET6, SOCK_STREAM, 0);
+
+	if (listen(listener, 1) || getsockname(listener, &decoy.any, &(socklen_t){sizeof(decoy)}))
+		err(1, "cannot listen");
+	open_detour(&(struct endpoint){claimed->address, be16toh(decoy.ipv6.sin6_port)});
+	while (detour->id)
+		let_others_run();
+	detour->ends = (struct tcp_ends){*claimed, *server, 0};
+	detour->near = gid_is_loopback(&server->address) || port_owns(&server->address);
+	meet();
+	detour_ready(detour);
+	while (detour->linked && !stream_heard(&detour->stream, NOTICE_MOVE))
+		let_others_run();
+	stream_say(&detour->stream, NOTICE_REACHED, (struct notice){0});
+	stream_say(&detour->stream, NOTICE_ECHO, (struct notice){0});
+	detour_transmit(detour);
+	while (detour->linked)
 		let_others_run();
 }
 
 int main(int count, char **arguments)
 {
-	struct endpoint local = {gid_from_ipv4(htobe32(INADDR_LOOPBACK)), 1};
-	struct endpoint remote = local;
-	struct connection *connection;
+	struct endpoint server;
+	struct endpoint claimed;
 
-	if (count != 3)
-		return EXIT_FAILURE;
-	remote.port = (uint16_t)strtoul(arguments[1], NULL, 10);
+	if (count != 4 && count != 6)
+		errx(1, "see the source for the arguments");
+	server = parse(arguments + 2);
 	hub_lock();
-	if (connection_dial(&local, &remote, &(struct dial){.timeout_ns = 10000000000},
-			    &connection))
-		return EXIT_FAILURE;
-	wait_while(connection, CONNECTION_DIALING);
-	if (connection->state != CONNECTION_OPEN)
-		return EXIT_FAILURE;
-	if (!strcmp(arguments[2], "malformed"))
-		send_data(connection, 100, 101);
-	else if (!strcmp(arguments[2], "oversized"))
-		send_data(connection, CHUNK_LARGE + 1, CHUNK_LARGE + 1);
-	else
-		for (int i = 0; i < 100 && connection->member.qp; i++)
-			send_data(connection, CHUNK_LARGE, CHUNK_LARGE);
-	wait_while(connection, CONNECTION_OPEN);
+	if (count == 6) {
+		claimed = parse(arguments + 4);
+		impose(&server, &claimed);
+	} else {
+		open_detour(&server);
+		offend(arguments[1]);
+	}
+	printf("%ju\n", (uintmax_t)detour->stream.arrived);
 	hub_unlock();
 	return EXIT_SUCCESS;
 }

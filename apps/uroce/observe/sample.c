@@ -13,7 +13,9 @@
 #include "stack/base/log.h"
 #include "stack/cm/explain.h"
 
-#define LINE_MAX_BYTES 65536
+/* Room for a stream on every descriptor. */
+#define LINE_MAX_BYTES (256U << 20)
+#define PROGRAM_MAX_BYTES 4096
 
 const char *qp_type_name(const struct qp_record *qp)
 {
@@ -68,30 +70,62 @@ static bool read_lcores(struct process *process, const json_t *lcores)
 	return true;
 }
 
+static bool read_streams(struct process *process, const json_t *streams)
+{
+	process->stream_count = json_array_size(streams);
+	process->streams = calloc(process->stream_count + 1, sizeof(*process->streams));
+	for (size_t i = 0; process->streams && i < process->stream_count; i++) {
+		struct stream_sample *stream = &process->streams[i];
+
+		if (json_unpack(json_array_get(streams, i), "{si s{ss si} s{ss si} ss ss s?s}",
+				"fd", &stream->fd, "local", "address", &stream->local.address,
+				"port", &stream->local.port, "peer", "address",
+				&stream->peer.address, "port", &stream->peer.port, "sends_by",
+				&stream->sends_by, "receives_by", &stream->receives_by, "reason",
+				&stream->reason))
+			return false;
+		process->streams_on_sdp += !stream->reason;
+	}
+	return process->streams;
+}
+
+/* Returns the length of the first line, with its end; or 0. */
+static size_t load_line(json_t **report, int file)
+{
+	struct stat status;
+	size_t room = fstat(file, &status) ? 0 : MIN((size_t)status.st_size, LINE_MAX_BYTES);
+	char *line = malloc(room + 1);
+	ssize_t got = line ? pread(file, line, room, 0) : 0;
+	const char *end = got > 0 ? memchr(line, '\n', (size_t)got) : NULL;
+	size_t length = end ? (size_t)(end - line) + 1 : 0;
+
+	*report = length ? json_loadb(line, length - 1, 0, NULL) : NULL;
+	free(line);
+	return length;
+}
+
 /* Returns the length of the line, or 0 if it is no report. */
 static size_t read_line(struct process *process, int file)
 {
-	static char line[LINE_MAX_BYTES];
-	ssize_t length = pread(file, line, sizeof(line), 0);
-	const char *end = length > 0 ? memchr(line, '\n', (size_t)length) : NULL;
+	size_t length = load_line(&process->report, file);
 	json_t *counters;
 	json_t *lcores;
 	json_t *gids;
 	json_int_t time_ns;
 
-	process->report = end ? json_loadb(line, (size_t)(end - line), 0, NULL) : NULL;
 	if (json_unpack(process->report, "{ss sI so so s{ss sb sb si si so}}", "program",
 			&process->program, "time_ns", &time_ns, "counters", &counters, "lcores",
 			&lcores, "port", "interface", &process->port.interface, "uplink",
 			&process->port.uplink, "up", &process->port.up, "mtu", &process->port.mtu,
 			"speed_mbps", &process->port.speed_mbps, "gids", &gids) ||
-	    !read_counters(process, counters) || !read_gids(process, gids) ||
-	    !read_lcores(process, lcores))
+	    strlen(process->program) > PROGRAM_MAX_BYTES || !read_counters(process, counters) ||
+	    !read_gids(process, gids) || !read_lcores(process, lcores) ||
+	    !read_streams(process, json_object_get(process->report, "streams")))
 		return 0;
 	process->time_ns = (uint64_t)time_ns;
 	json_object_set_new(process->report, "pid", json_integer(process->pid));
 	json_object_del(process->report, "queue_pairs");
-	return (size_t)(end - line) + 1;
+	return length;
 }
 
 static int compare_qpns(const void *a, const void *b)
@@ -128,6 +162,7 @@ static bool read_qps(struct process *process, int file, size_t start)
 static void forget(struct process *process)
 {
 	json_decref(process->report);
+	free(process->streams);
 	free(process->qps);
 }
 

@@ -11,6 +11,18 @@
 
 #define QP_STATES (IBV_QPS_ERR + 1)
 
+/* A TCP stream under --sdp. The texts belong to its process's report. */
+struct stream_sample {
+	int fd;
+	struct {
+		const char *address;
+		int port;
+	} local, peer;
+	const char *sends_by;
+	const char *receives_by;
+	const char *reason; /* why it is on TCP; or NULL */
+};
+
 struct process {
 	pid_t pid;
 	const char *trouble; /* why there is no more than `pid`, `report` and `program`; or NULL */
@@ -35,6 +47,9 @@ struct process {
 		int cpu;
 		json_int_t busy_ns;
 	} lcores[LIMIT_ENGINES];
+	size_t stream_count;
+	size_t streams_on_sdp;
+	struct stream_sample *streams;
 	size_t qp_count;
 	struct qp_record *qps; /* in the order of their QPNs */
 	size_t qps_in_state[QP_STATES];

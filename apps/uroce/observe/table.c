@@ -10,6 +10,7 @@
 #include "stack/transport/qp.h"
 
 #define QPS_SHOWN 10
+#define STREAMS_SHOWN 10
 
 /* A process twice. One that is new is compared with itself, so its rates are 0. */
 struct change {
@@ -43,6 +44,11 @@ static double rate(const struct change *change, uint64_t now, uint64_t before)
 static void print_port(const struct process *process)
 {
 	fputs("  port: ", stdout);
+	/* Under --sdp, the adapter starts only once a stream needs it. */
+	if (process->port.mtu < 256) {
+		puts("not opened yet");
+		return;
+	}
 	print_text(process->port.uplink ? process->port.interface : "shared memory");
 	printf(", %s, MTU %d", process->port.up ? "up" : "down", process->port.mtu);
 	if (process->port.uplink && process->port.speed_mbps)
@@ -149,6 +155,44 @@ static void print_qps(const struct change *change, bool all)
 		print_busiest(change);
 }
 
+static void print_endpoint(const char *address, int port)
+{
+	bool ipv6 = strchr(address, ':');
+
+	fputs(ipv6 ? "[" : "", stdout);
+	print_text(address);
+	printf("%s:%d", ipv6 ? "]" : "", port);
+}
+
+static void print_stream(const struct stream_sample *stream)
+{
+	printf("  %-5d ", stream->fd);
+	print_text(stream->sends_by);
+	fputs("   ", stdout);
+	print_text(stream->receives_by);
+	fputs("      ", stdout);
+	print_endpoint(stream->local.address, stream->local.port);
+	fputs(" to ", stdout);
+	print_endpoint(stream->peer.address, stream->peer.port);
+	fputs(stream->reason ? ": " : "", stdout);
+	print_text(stream->reason ?: "");
+	putchar('\n');
+}
+
+static void print_streams(const struct process *process, bool all)
+{
+	size_t shown = all ? process->stream_count : MIN(process->stream_count, STREAMS_SHOWN);
+
+	if (!process->stream_count)
+		return;
+	printf("  streams: %zu, %zu on SDP\n", process->stream_count, process->streams_on_sdp);
+	puts("  FD    SENDS RECEIVES ENDS, AND WHY ON TCP");
+	for (size_t i = 0; i < shown; i++)
+		print_stream(&process->streams[i]);
+	if (shown < process->stream_count)
+		printf("  and %zu more, which --all shows\n", process->stream_count - shown);
+}
+
 static void print_process(const struct process *now, const struct process *before, bool all)
 {
 	struct change change = {now, before && !before->trouble ? before : now, 0};
@@ -165,6 +209,7 @@ static void print_process(const struct process *now, const struct process *befor
 	print_lcores(&change);
 	print_counters(&change);
 	print_qps(&change, all);
+	print_streams(now, all);
 }
 
 void print_table(const struct sample *sample, const struct sample *before, bool all)

@@ -65,14 +65,10 @@ EXPORT void closefrom(int first)
 		NEXT(closefrom)(first);
 }
 
-/* Standard input and output are read and written by stdio, and by programs yet to be executed. */
 static int copied(int from, int to)
 {
-	if (likely(!is_tracked(from)) || to < 0 || sockets_memory_is_borrowed())
-		return to;
-	sockets_copied(from, to);
-	if (to <= STDERR_FILENO)
-		sockets_hand_to_kernel(to);
+	if (unlikely(is_tracked(from)) && to >= 0)
+		sockets_copied(from, to);
 	return to;
 }
 
@@ -119,11 +115,9 @@ EXPORT int fcntl(int fd, int command, ...)
 	va_start(arguments, command);
 	argument = va_arg(arguments, void *);
 	va_end(arguments);
+	if (unlikely(is_stream(fd)) && command == F_SETFL && (intptr_t)argument & O_ASYNC)
+		sockets_pin(fd, "it has O_ASYNC");
 	result = NEXT(fcntl)(fd, command, argument);
-	if (likely(!is_tracked(fd)) || result < 0)
-		return result;
-	if (command == F_SETFL)
-		sockets_set_flags(fd, (int)(intptr_t)argument);
 	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? copied(fd, result) : result;
 }
 ALSO_NAMED(fcntl64, fcntl);
@@ -132,14 +126,12 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 {
 	va_list arguments;
 	void *argument;
-	int result;
 
 	va_start(arguments, request);
 	argument = va_arg(arguments, void *);
 	va_end(arguments);
+	if (unlikely(is_stream(fd)) && request == FIOASYNC && argument && *(int *)argument)
+		sockets_pin(fd, "it has O_ASYNC");
 	SERVE_IF(is_stream(fd), sockets_ioctl(fd, request, argument));
-	result = NEXT(ioctl)(fd, request, argument);
-	if (unlikely(is_tracked(fd)) && !result && (request == FIONBIO || request == FIOASYNC))
-		sockets_set_flags(fd, NEXT(fcntl)(fd, F_GETFL));
-	return result;
+	return NEXT(ioctl)(fd, request, argument);
 }

@@ -1,29 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The C library's calls that end or replace a program. exit() needs none: it runs destructors. */
+/* The C library's calls that start, end or replace a program. exit() needs none: it runs
+ * destructors. */
 #include "stack/abi/libc/wrapper.h"
 
 #include <alloca.h>
+#include <linux/seccomp.h>
+#include <sched.h>
 #include <spawn.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "stack/abi/libc/process.h"
 #include "stack/adapter/adapter.h"
 #include "stack/base/fork.h"
+#include "stack/mem/fault_mask.h"
 
 void process_before_exit(void)
 {
 	if (sockets_in_use())
-		sockets_exit(false);
+		sockets_pause(false);
 	adapter_flush();
 }
 
 void process_before_exec(void)
 {
 	if (sockets_in_use())
-		sockets_flush();
+		sockets_pause(true);
 	adapter_flush();
+}
+
+long process_goes_on(long result)
+{
+	if (sockets_in_use())
+		sockets_resume();
+	return result;
 }
 
 EXPORT void _exit(int status)
@@ -48,32 +61,33 @@ CONSTRUCTOR(RANK_ABI) static void follow_quick_exit(void)
 EXPORT int daemon(int keep_folder, int keep_stdio)
 {
 	process_before_exec();
-	return NEXT(daemon)(keep_folder, keep_stdio);
+	sockets_before_spawn(true);
+	return (int)process_goes_on(NEXT(daemon)(keep_folder, keep_stdio));
 }
 
 EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
 {
 	process_before_exec();
-	return NEXT(execve)(path, arguments, environment);
+	return (int)process_goes_on(NEXT(execve)(path, arguments, environment));
 }
 
 EXPORT int execvpe(const char *file, char *const arguments[], char *const environment[])
 {
 	process_before_exec();
-	return NEXT(execvpe)(file, arguments, environment);
+	return (int)process_goes_on(NEXT(execvpe)(file, arguments, environment));
 }
 
 EXPORT int fexecve(int fd, char *const arguments[], char *const environment[])
 {
 	process_before_exec();
-	return NEXT(fexecve)(fd, arguments, environment);
+	return (int)process_goes_on(NEXT(fexecve)(fd, arguments, environment));
 }
 
 EXPORT int execveat(int folder, const char *path, char *const arguments[],
 		    char *const environment[], int flags)
 {
 	process_before_exec();
-	return NEXT(execveat)(folder, path, arguments, environment, flags);
+	return (int)process_goes_on(NEXT(execveat)(folder, path, arguments, environment, flags));
 }
 
 EXPORT int execv(const char *path, char *const arguments[])
@@ -121,9 +135,80 @@ EXEC_LIST(execl, execve, false)
 EXEC_LIST(execle, execve, true)
 EXEC_LIST(execlp, execvpe, false)
 
+/* The children of the next four run no wrapper before they execute. */
+static void before_spawn(void)
+{
+	sockets_before_spawn(false);
+	fault_mask_restore();
+}
+
+EXPORT int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,
+		       const posix_spawnattr_t *attributes, char *const arguments[],
+		       char *const environment[])
+{
+	before_spawn();
+	return NEXT(posix_spawn)(child, path, actions, attributes, arguments, environment);
+}
+
+EXPORT int posix_spawnp(pid_t *child, const char *file, const posix_spawn_file_actions_t *actions,
+			const posix_spawnattr_t *attributes, char *const arguments[],
+			char *const environment[])
+{
+	before_spawn();
+	return NEXT(posix_spawnp)(child, file, actions, attributes, arguments, environment);
+}
+
+EXPORT int system(const char *command)
+{
+	before_spawn();
+	return NEXT(system)(command);
+}
+
+EXPORT FILE *popen(const char *command, const char *mode)
+{
+	before_spawn();
+	return NEXT(popen)(command, mode);
+}
+
 EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int from, int to)
 {
-	int error = is_tracked(from) ? sockets_hand_to_process(from) : 0;
+	if (is_stream(from))
+		sockets_promise(from);
+	return NEXT(posix_spawn_file_actions_adddup2)(actions, from, to);
+}
 
-	return error ? -error : NEXT(posix_spawn_file_actions_adddup2)(actions, from, to);
+/* The next two run no handlers of pthread_atfork(). */
+EXPORT pid_t _Fork(void)
+{
+	sockets_before_spawn(true);
+	return NEXT(_Fork)();
+}
+
+/* Like the C library, these two take their further arguments whether or not there are any. */
+EXPORT int clone(int (*run)(void *argument), void *stack, int flags, void *argument, ...)
+{
+	va_list rest;
+	void *words[3];
+
+	va_start(rest, argument);
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		words[i] = va_arg(rest, void *);
+	va_end(rest);
+	if (!(flags & (CLONE_VM | CLONE_FILES)))
+		sockets_before_spawn(true);
+	return NEXT(clone)(run, stack, flags, argument, words[0], words[1], words[2]);
+}
+
+EXPORT int prctl(int option, ...)
+{
+	unsigned long words[4];
+	va_list rest;
+
+	va_start(rest, option);
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		words[i] = va_arg(rest, unsigned long);
+	va_end(rest);
+	if (option == PR_SET_SECCOMP && (words[0] == SECCOMP_MODE_STRICT || words[1]))
+		sockets_stop();
+	return NEXT(prctl)(option, words[0], words[1], words[2], words[3]);
 }

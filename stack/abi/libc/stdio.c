@@ -11,16 +11,16 @@
 int __dprintf_chk(int fd, int level, const char *format, ...) PRINTF(3, 4);
 int __vdprintf_chk(int fd, int level, const char *format, va_list arguments) PRINTF(3, 0);
 
-static bool hand_over(int fd)
+static void leave_to_kernel(int fd)
 {
-	return likely(!is_stream(fd)) || !result_of(sockets_hand_to_kernel(fd));
+	if (unlikely(is_stream(fd)))
+		sockets_pin(fd, "stdio uses it");
 }
 
 EXPORT FILE *fdopen(int fd, const char *mode)
 {
-	if (unlikely(sockets_kind(fd) == FILE_FRESH))
-		sockets_hand_to_kernel(fd);
-	return hand_over(fd) ? NEXT(fdopen)(fd, mode) : NULL;
+	leave_to_kernel(fd);
+	return NEXT(fdopen)(fd, mode);
 }
 
 EXPORT int fclose(FILE *stream)
@@ -35,12 +35,14 @@ EXPORT int fclose(FILE *stream)
 
 EXPORT int vdprintf(int fd, const char *format, va_list arguments)
 {
-	return hand_over(fd) ? NEXT(vdprintf)(fd, format, arguments) : -1;
+	leave_to_kernel(fd);
+	return NEXT(vdprintf)(fd, format, arguments);
 }
 
 EXPORT int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
 {
-	return hand_over(fd) ? NEXT(__vdprintf_chk)(fd, level, format, arguments) : -1;
+	leave_to_kernel(fd);
+	return NEXT(__vdprintf_chk)(fd, level, format, arguments);
 }
 
 EXPORT int dprintf(int fd, const char *format, ...)

@@ -2,6 +2,9 @@
 /* syscall(), by which a program gets past the other wrappers. */
 #include "stack/abi/libc/wrapper.h"
 
+#include <fcntl.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,15 +19,64 @@ static void before_signal(long process, long number)
 		adapter_flush();
 }
 
-long program_syscall(long number, const long words[6])
+static void pin(long fd)
+{
+	if (is_stream((int)fd))
+		sockets_pin((int)fd, "the program uses it through syscall()");
+}
+
+static void pin_polled(const struct pollfd *entries, long count)
+{
+	for (long i = 0; entries && i < count; i++)
+		pin(entries[i].fd);
+}
+
+/* What no wrapper sees must be on TCP. */
+static void before_socket_call(long number, const long words[6])
+{
+	switch (number) {
+	case SYS_sendfile:
+		pin(words[1]);
+		pin(words[0]);
+		break;
+	case SYS_splice:
+		pin(words[0]);
+		pin(words[2]);
+		break;
+	case SYS_epoll_ctl:
+		pin(words[2]);
+		break;
+#if defined(SYS_poll)
+	case SYS_poll:
+#endif
+	case SYS_ppoll:
+		pin_polled((const struct pollfd *)words[0], words[1]);
+		break;
+	case SYS_read:
+	case SYS_write:
+	case SYS_readv:
+	case SYS_writev:
+	case SYS_preadv2:
+	case SYS_pwritev2:
+	case SYS_recvfrom:
+	case SYS_sendto:
+	case SYS_recvmmsg:
+	case SYS_sendmmsg:
+	case SYS_setsockopt:
+	case SYS_shutdown:
+	case SYS_ioctl:
+		pin(words[0]);
+		break;
+	default:
+		break;
+	}
+}
+
+static void before_process_call(long number, const long words[6])
 {
 	switch (number) {
 	case SYS_exit_group:
 		process_before_exit();
-		break;
-	case SYS_execve:
-	case SYS_execveat:
-		process_before_exec();
 		break;
 	case SYS_kill:
 		before_signal(words[0], (int)words[1]);
@@ -35,8 +87,87 @@ long program_syscall(long number, const long words[6])
 	case SYS_tkill:
 		before_signal((pid_t)words[0] == gettid() ? 0 : words[0], (int)words[1]);
 		break;
+#if defined(SYS_fork)
+	case SYS_fork:
+#endif
+	case SYS_clone3:
+	case SYS_clone:
+		sockets_before_spawn(true);
+		break;
+	case SYS_seccomp:
+		if (words[0] == SECCOMP_SET_MODE_FILTER ? words[2] : !words[0] && !words[1])
+			sockets_stop();
+		break;
+	case SYS_io_uring_setup:
+		sockets_expect_io_uring();
+		break;
 	default:
 		break;
 	}
-	return NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+}
+
+/* These go to their wrappers, which take the same arguments. Returns false for any other. */
+static bool redirect(long number, const long words[6], long *result)
+{
+	int fd = (int)words[0];
+	void *pointer = (void *)words[1];
+
+	if (number == SYS_close)
+		*result = close(fd);
+	else if (number == SYS_close_range)
+		*result = close_range((unsigned int)fd, (unsigned int)words[1], (int)words[2]);
+	else if (number == SYS_dup)
+		*result = dup(fd);
+#if defined(SYS_dup2)
+	else if (number == SYS_dup2)
+		*result = dup2(fd, (int)words[1]);
+#endif
+	else if (number == SYS_dup3)
+		*result = dup3(fd, (int)words[1], (int)words[2]);
+	else if (number == SYS_fcntl && is_tracked(fd))
+		*result = fcntl(fd, (int)words[1], words[2]);
+	else if (number == SYS_accept4)
+		*result = accept4(fd, pointer, (socklen_t *)words[2], (int)words[3]);
+	else if (number == SYS_recvmsg)
+		*result = recvmsg(fd, pointer, (int)words[2]);
+	else if (number == SYS_sendmsg)
+		*result = sendmsg(fd, pointer, (int)words[2]);
+	else if (number == SYS_epoll_pwait && (!words[4] || words[5] == sizeof(uint64_t)))
+		*result = epoll_pwait(fd, pointer, (int)words[2], (int)words[3], (void *)words[4]);
+#if defined(SYS_epoll_wait)
+	else if (number == SYS_epoll_wait)
+		*result = epoll_wait(fd, pointer, (int)words[2], (int)words[3]);
+#endif
+	else
+		return false;
+	return true;
+}
+
+/* A program may have chosen syscall() because it is no cancellation point, as its wrappers are. */
+static bool redirect_uncancelled(long number, const long words[6], long *result)
+{
+	int cancel_state;
+	bool done;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	done = redirect(number, words, result);
+	pthread_setcancelstate(cancel_state, NULL);
+	return done;
+}
+
+long program_syscall(long number, const long words[6])
+{
+	bool executes = number == SYS_execve || number == SYS_execveat;
+	long result;
+
+	if (sockets_in_use() && number != SYS_futex) {
+		if (redirect_uncancelled(number, words, &result))
+			return result;
+		before_socket_call(number, words);
+	}
+	before_process_call(number, words);
+	if (executes)
+		process_before_exec();
+	result = NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+	return executes ? process_goes_on(result) : result;
 }

@@ -106,7 +106,8 @@ EXPORT int epoll_create(int size)
 {
 	int fd = NEXT(epoll_create)(size);
 
-	SERVE_IF(fd >= 0 && CALLED_BY_PROGRAM() && sockets_enabled(), sockets_add_epoll(fd));
+	if (fd >= 0 && CALLED_BY_PROGRAM() && sockets_enabled())
+		sockets_add_epoll(fd);
 	return fd;
 }
 
@@ -114,7 +115,8 @@ EXPORT int epoll_create1(int flags)
 {
 	int fd = NEXT(epoll_create1)(flags);
 
-	SERVE_IF(fd >= 0 && CALLED_BY_PROGRAM() && sockets_enabled(), sockets_add_epoll(fd));
+	if (fd >= 0 && CALLED_BY_PROGRAM() && sockets_enabled())
+		sockets_add_epoll(fd);
 	return fd;
 }
 
@@ -126,7 +128,7 @@ EXPORT int epoll_ctl(int epoll_fd, int operation, int fd, struct epoll_event *ev
 
 EXPORT int epoll_wait(int fd, struct epoll_event *events, int capacity, int timeout_ms)
 {
-	SERVE_IF(is_tracked(fd),
+	SERVE_IF(sockets_kind(fd) == FILE_EPOLL,
 		 sockets_epoll_wait(fd, events, capacity, from_milliseconds(timeout_ms), NULL));
 	return NEXT(epoll_wait)(fd, events, capacity, timeout_ms);
 }
@@ -134,7 +136,7 @@ EXPORT int epoll_wait(int fd, struct epoll_event *events, int capacity, int time
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int capacity, int timeout_ms,
 		       const sigset_t *signals)
 {
-	SERVE_IF(is_tracked(fd),
+	SERVE_IF(sockets_kind(fd) == FILE_EPOLL,
 		 sockets_epoll_wait(fd, events, capacity, from_milliseconds(timeout_ms), signals));
 	return NEXT(epoll_pwait)(fd, events, capacity, timeout_ms, signals);
 }
@@ -142,7 +144,7 @@ EXPORT int epoll_pwait(int fd, struct epoll_event *events, int capacity, int tim
 EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int capacity,
 			const struct timespec *timeout, const sigset_t *signals)
 {
-	SERVE_IF(is_tracked(fd) && is_valid(timeout),
+	SERVE_IF(sockets_kind(fd) == FILE_EPOLL && is_valid(timeout),
 		 sockets_epoll_wait(fd, events, capacity, from_timespec(timeout), signals));
 	return NEXT(epoll_pwait2)(fd, events, capacity, timeout, signals);
 }

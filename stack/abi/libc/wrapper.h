@@ -34,7 +34,7 @@ static inline ssize_t result_of(ssize_t value_or_error)
 
 static inline bool is_stream(int fd)
 {
-	return sockets_kind(fd) >= FILE_STREAM;
+	return sockets_kind(fd) == FILE_STREAM;
 }
 
 static inline bool is_tracked(int fd)

@@ -6,7 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "stack/abi/sockets/listening.h"
+#include "stack/abi/sockets/moving.h"
 #include "stack/abi/sockets/signals.h"
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
@@ -17,6 +17,8 @@
 #define SPIN (100 * MICROSECOND)
 #define SPIN_MAX MILLISECOND
 #define ROUNDS_PER_LOOK 16
+/* Enough for a message and its answer between two streams of this process. */
+#define PROGRESS_ROUNDS 4
 
 /* A waiting thread. They are kept for reuse, so that a late wake-up never finds one closed. */
 struct waiter {
@@ -38,11 +40,10 @@ static struct list waiters = LIST_INITIALIZER(waiters);
 static struct list spare_waiters = LIST_INITIALIZER(spare_waiters);
 /* One thread polls for all, and the rest sleep. */
 static bool somebody_spins;
-static _Atomic pid_t exiting_thread;
 
 bool call_begin(void)
 {
-	if (unlikely(thread_is_ours() || !signals_hold()))
+	if (unlikely(thread_is_ours() || !sockets_are_live() || !signals_hold()))
 		return false;
 	call.error = errno;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call.cancel_state);
@@ -55,6 +56,7 @@ void call_end(void)
 {
 	int error = call.error;
 
+	hub_serve();
 	if (call.file)
 		file_release(call.file);
 	call.file = NULL;
@@ -63,6 +65,7 @@ void call_end(void)
 	call.scratch = NULL;
 	hub_unlock();
 	hub_leave();
+	hub_gives_way = false;
 	pthread_setcancelstate(call.cancel_state, NULL);
 	signals_release();
 	errno = error;
@@ -84,33 +87,15 @@ struct file *call_begin_on(int fd)
 	return file;
 }
 
-struct socket *call_begin_on_socket(int fd)
+struct socket *call_begin_on_stream(int fd)
 {
 	struct file *file = call_begin_on(fd);
 
-	if (unlikely(file && file->kind == FILE_EPOLL)) {
+	if (likely(file && file->kind == FILE_STREAM && socket_check(socket_of(file), fd)))
+		return socket_of(file);
+	if (file)
 		call_end();
-		return NULL;
-	}
-	return file ? socket_of(file) : NULL;
-}
-
-int call_with_restarts(int fd, int (*attempt)(struct socket *socket, const void *arguments),
-		       const void *arguments)
-{
-	int result;
-
-	do {
-		struct socket *socket;
-
-		pthread_testcancel();
-		socket = call_begin_on_socket(fd);
-		if (!socket)
-			return SOCKETS_PASS;
-		result = attempt(socket, arguments);
-		call_end();
-	} while (result == -ERESTART);
-	return result;
+	return NULL;
 }
 
 void *call_scratch(size_t size)
@@ -120,8 +105,12 @@ void *call_scratch(size_t size)
 
 void call_progress(void)
 {
-	hub_poll();
-	hub_serve();
+	bool busy = true;
+
+	for (int round = 0; busy && round < PROGRESS_ROUNDS; round++) {
+		busy = hub_poll();
+		hub_serve();
+	}
 }
 
 static struct waiter *waiter_at(struct list *node)
@@ -314,29 +303,13 @@ int call_wait(struct wait *wait)
 	return error;
 }
 
-int call_block(struct wait *wait, const struct socket *socket, uint64_t timeout_ns)
+void call_pause(const struct file *file, uint64_t duration_ns)
 {
-	int error;
+	struct wait wait = {.files = file ? file->bit : 0, .timeout_ns = duration_ns, .firm = true};
 
-	wait->files = socket->file.bit;
-	wait->timeout_ns = timeout_ns ? timeout_ns : NEVER;
-	wait->spin = socket->connection || listening_is_claimed(socket);
-	error = call_wait(wait);
-	if (error == -EINTR && !timeout_ns && signals_allow_restart())
-		return -ERESTART;
-	return error == -ETIMEDOUT ? -EAGAIN : error;
-}
-
-void call_begin_exit(void)
-{
-	store_relaxed(&exiting_thread, gettid());
-}
-
-/* Not for ever: a later destructor may wait for this thread. */
-void call_yield_to_exit(void)
-{
-	if (unlikely(load_relaxed(&exiting_thread)) && load_relaxed(&exiting_thread) != gettid())
-		nanosleep(&(struct timespec){.tv_sec = 2}, NULL);
+	/* Whatever is awaited comes through the links, which nobody else may be polling. */
+	wait.spin = adapter_is_running();
+	call_wait(&wait);
 }
 
 void call_forget_others(void)

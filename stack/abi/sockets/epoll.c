@@ -8,26 +8,14 @@
 #include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
-#include "stack/abi/sockets/listening.h"
-#include "stack/abi/sockets/loan.h"
+#include "stack/abi/sockets/moving.h"
+#include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 
 /* The bell's events are known by this, and kept from the program. */
 #define BELL_DATA UINT64_C(0x75726f6365be11ed)
 #define ALWAYS_REPORTED (EPOLLERR | EPOLLHUP)
-#define EXCLUSIVE_ALLOWS                                                                           \
-	(EPOLLIN | EPOLLOUT | ALWAYS_REPORTED | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE)
-
-struct poller {
-	struct file file;
-	struct list ready; /* items that may have events */
-	unsigned int ours; /* items that are not in the kernel's set */
-	bool kernel_first; /* ours filled the last call's array */
-	bool forked;	   /* its sockets have not been claimed or engaged in this process */
-	bool rung;
-	int bell; /* an eventfd in the kernel's set; or -1 */
-};
 
 struct item {
 	struct poller *poller;
@@ -41,60 +29,54 @@ struct item {
 	struct list in_ready;
 };
 
-static struct poller *poller_of(struct file *file)
+static struct item *item_in_socket(const struct list *node)
 {
-	return container_of(file, struct poller, file);
+	return container_of(node, struct item, in_socket);
 }
 
-static struct poller *open_poller(int fd)
+void poller_init(struct poller *poller)
 {
-	struct poller *poller = calloc(1, sizeof(*poller));
-
-	if (!poller)
-		return NULL;
+	poller->file.needs = 0;
 	list_init(&poller->ready);
 	poller->bell = -1;
-	file_open(&poller->file, FILE_EPOLL, fd);
-	return poller;
 }
 
-int sockets_add_epoll(int fd)
-{
-	bool added = true;
-
-	if (fd < SOCKETS_MAX && !sockets_memory_is_borrowed() && call_begin()) {
-		added = open_poller(fd);
-		call_end();
-	}
-	if (!added)
-		NEXT(close)(fd);
-	return added ? fd : -ENOMEM;
-}
-
-void poller_free(struct file *file)
-{
-	descriptor_close(poller_of(file)->bell);
-	free(poller_of(file));
-}
-
+/* The bell is for those who wait in the kernel: on the set itself, or since before it had ours. */
 static void set_bell(struct poller *poller)
 {
-	bool ready = !list_empty(&poller->ready);
+	bool rings = !list_empty(&poller->ready) &&
+		     (poller->exposed || poller->file.in_kernel[DIRECTION_IN]);
 	eventfd_t ignored;
 
-	if (likely(poller->bell < 0) || (!ready && !poller->rung))
+	if (likely(!rings && !poller->rung))
 		return;
-	poller->rung = ready;
-	if (ready)
+	poller->rung = rings;
+	if (rings)
 		eventfd_write(poller->bell, 1);
 	else
 		eventfd_read(poller->bell, &ignored);
 }
 
+static bool hang_bell(struct poller *poller)
+{
+	struct epoll_event event = {.events = EPOLLIN, .data.u64 = BELL_DATA};
+
+	if (poller->bell >= 0)
+		return true;
+	poller->bell = descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (!NEXT(epoll_ctl)(poller->file.fd, EPOLL_CTL_ADD, poller->bell, &event))
+		return true;
+	descriptor_close(poller->bell);
+	poller->bell = -1;
+	return false;
+}
+
 static unsigned int events_of(struct item *item)
 {
+	unsigned int asked = item->event.events & (EVENTS_ALL | POLLRDBAND | POLLWRBAND);
+
 	return item->spent ? 0
-			   : socket_events(item->socket) & (item->event.events | ALWAYS_REPORTED);
+			   : detour_events(item->socket->detour, asked) & (asked | ALWAYS_REPORTED);
 }
 
 static void mark_ready(struct item *item)
@@ -104,167 +86,202 @@ static void mark_ready(struct item *item)
 	if (list_linked(&item->in_ready) || item->in_kernel || item->spent)
 		return;
 	/* Whoever waits on the set itself takes its readiness at its word. */
-	if (unlikely(poller->bell >= 0) && item->socket->connection && !events_of(item))
+	if (unlikely(poller->exposed) && !events_of(item))
 		return;
 	list_append(&poller->ready, &item->in_ready);
 	call_wake(poller->file.bit);
 	set_bell(poller);
 }
 
-void poller_expose(struct file *file)
+void poller_expose(struct poller *poller)
 {
-	struct epoll_event event = {.events = EPOLLIN, .data.u64 = BELL_DATA};
-	struct poller *poller = poller_of(file);
-
-	if (poller->bell < 0) {
-		poller->bell = descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-		NEXT(epoll_ctl)(file->fd, EPOLL_CTL_ADD, poller->bell, &event);
-	}
+	poller->exposed = true;
 	list_for_each(node, &poller->ready)
 		if (!events_of(container_of(node, struct item, in_ready)))
 			list_remove(node);
 	set_bell(poller);
 }
 
-void pollers_after_fork_in_child(void)
+static void place(struct item *item, bool in_kernel)
+{
+	struct poller *poller = item->poller;
+
+	poller->ours += (unsigned int)(item->in_kernel - in_kernel);
+	poller->file.needs = poller->ours ? NEED_SERVICE : 0;
+	item->in_kernel = in_kernel;
+	list_remove(&item->in_ready);
+	mark_ready(item);
+	set_bell(poller);
+}
+
+/* The set is the parent's too, who gives it back whatever is still ours. */
+void pollers_forget(void)
 {
 	list_for_each(node, &all_files) {
 		struct file *file = container_of(node, struct file, node);
 
-		if (file->kind == FILE_EPOLL) {
-			poller_of(file)->bell = -1;
-			poller_of(file)->forked = true;
-		}
+		if (file->kind != FILE_EPOLL)
+			continue;
+		poller_of(file)->bell = -1;
+		poller_of(file)->rung = false;
+		list_for_each(entry, &file->items)
+			if (!container_of(entry, struct item, in_poller)->in_kernel)
+				place(container_of(entry, struct item, in_poller), true);
 	}
 }
 
 static void drop(struct item *item)
 {
-	item->poller->ours -= !item->in_kernel;
+	place(item, true);
 	list_remove(&item->in_poller);
 	list_remove(&item->in_socket);
-	list_remove(&item->in_ready);
-	set_bell(item->poller);
 	free(item);
 }
 
-void items_drop(struct file *file)
+static int tell_kernel(const struct item *item, int operation)
 {
-	list_for_each(node, &file->items)
-		drop(file->kind == FILE_EPOLL ? container_of(node, struct item, in_poller)
-					      : container_of(node, struct item, in_socket));
+	struct epoll_event event = {item->spent ? EPOLLONESHOT : item->event.events,
+				    item->event.data};
+
+	return NEXT(epoll_ctl)(item->poller->file.fd, operation, item->fd, &event);
 }
 
+void items_forget_descriptor(struct file *file, int fd, bool still_open)
+{
+	list_for_each(node, &file->items) {
+		struct item *item = file->kind == FILE_EPOLL
+					    ? container_of(node, struct item, in_poller)
+					    : item_in_socket(node);
+
+		/* A copy that we or the peer still hold would keep it in the kernel's set. */
+		if (file->kind != FILE_EPOLL && file->fd < 0 && item->fd == fd && still_open &&
+		    (item->socket->has_met || item->socket->detour))
+			tell_kernel(item, EPOLL_CTL_DEL);
+		if (file->fd < 0 ||
+		    (file->kind != FILE_EPOLL && item->fd == fd && !item->in_kernel))
+			drop(item);
+	}
+}
+
+/* What is no longer true, or never was, makes no edge. */
 void items_tell(struct socket *socket, unsigned int events)
 {
 	list_for_each(node, &socket->file.items) {
-		struct item *item = container_of(node, struct item, in_socket);
+		struct item *item = item_in_socket(node);
 
-		if (events & (item->event.events | ALWAYS_REPORTED))
+		if (!item->in_kernel && !list_linked(&item->in_ready) &&
+		    events & (item->event.events | ALWAYS_REPORTED) && events & events_of(item))
 			mark_ready(item);
 	}
 }
 
-void items_follow(struct socket *socket)
+static void take_from_kernel(struct item *item)
 {
-	bool in_kernel = socket->file.kind < FILE_LISTENER;
+	if (file_at(item->fd) != &item->socket->file || !hang_bell(item->poller))
+		return;
+	if (tell_kernel(item, EPOLL_CTL_DEL))
+		drop(item);
+	else
+		place(item, false);
+}
 
+/* Only the kernel knows whether a one-shot item has fired, so that is taken when it is armed. */
+void items_follow(struct socket *socket, bool attended)
+{
 	list_for_each(node, &socket->file.items) {
-		struct item *item = container_of(node, struct item, in_socket);
-		struct epoll_event event = {item->spent ? EPOLLONESHOT : item->event.events,
-					    item->event.data};
-		int operation = in_kernel ? EPOLL_CTL_ADD : EPOLL_CTL_DEL;
+		struct item *item = item_in_socket(node);
 
-		if (in_kernel != item->in_kernel || socket->file.kind == FILE_BRIDGED)
-			NEXT(epoll_ctl)(item->poller->file.fd, operation, item->fd, &event);
-		item->poller->ours += item->in_kernel - in_kernel;
-		item->in_kernel = in_kernel;
-		list_remove(&item->in_ready);
-		if (in_kernel && socket->file.kind != FILE_FRESH)
-			drop(item);
-		else if (socket->file.kind != FILE_INHERITED)
-			mark_ready(item);
+		if (attended && item->in_kernel && !(item->event.events & EPOLLONESHOT)) {
+			take_from_kernel(item);
+		} else if (!attended && !item->in_kernel) {
+			tell_kernel(item, EPOLL_CTL_ADD);
+			place(item, true);
+		}
 	}
 }
 
-static struct item *find_item(const struct poller *poller, struct socket *socket, int fd)
+bool items_in_kernel(const struct socket *socket)
 {
-	list_for_each(node, &socket->file.items) {
-		struct item *item = container_of(node, struct item, in_socket);
+	list_for_each(node, &socket->file.items)
+		if (item_in_socket(node)->in_kernel)
+			return true;
+	return false;
+}
 
-		if (item->poller == poller && item->fd == fd)
-			return item;
-	}
+static struct item *find_item(const struct file *set, struct socket *socket, int fd)
+{
+	list_for_each(node, &socket->file.items)
+		if (&item_in_socket(node)->poller->file == set && item_in_socket(node)->fd == fd)
+			return item_in_socket(node);
 	return NULL;
 }
 
-static struct item *add_item(struct poller *poller, struct socket *socket, int fd)
+/* A set that was inherited across exec, or made past the C library, is new to us. */
+static struct item *add_item(int epoll_fd, struct socket *socket, int fd)
 {
-	struct item *item = malloc(sizeof(*item));
+	struct file *set = sockets_kind(epoll_fd) == FILE_EPOLL ? file_at(epoll_fd)
+								: file_open(FILE_EPOLL, epoll_fd);
+	struct item *item = set ? malloc(sizeof(*item)) : NULL;
 
 	if (!item)
 		return NULL;
-	*item = (struct item){.poller = poller,
-			      .socket = socket,
-			      .fd = fd,
-			      .in_kernel = socket->file.kind == FILE_FRESH};
-	poller->ours += !item->in_kernel;
-	list_append(&poller->file.items, &item->in_poller);
+	*item = (struct item){
+		.poller = poller_of(set), .socket = socket, .fd = fd, .in_kernel = true};
+	list_append(&set->items, &item->in_poller);
 	list_append(&socket->file.items, &item->in_socket);
 	return item;
 }
 
-static int check_control(const struct item *item, int operation, const struct epoll_event *event)
+static int control_ours(struct item *item, int operation, const struct epoll_event *event)
 {
-	if (operation != EPOLL_CTL_DEL && !event)
-		return -EFAULT;
-	if (operation == EPOLL_CTL_ADD) {
-		if (event->events & EPOLLEXCLUSIVE && event->events & ~EXCLUSIVE_ALLOWS)
-			return -EINVAL;
-		return item ? -EEXIST : 0;
+	if (operation == EPOLL_CTL_DEL) {
+		drop(item);
+		return 0;
 	}
-	if (operation != EPOLL_CTL_DEL && operation != EPOLL_CTL_MOD)
+	if (!event)
+		return -EFAULT;
+	if (operation == EPOLL_CTL_ADD)
+		return -EEXIST;
+	if (operation != EPOLL_CTL_MOD || (event->events | item->event.events) & EPOLLEXCLUSIVE)
 		return -EINVAL;
-	if (operation == EPOLL_CTL_MOD &&
-	    (event->events | (item ? item->event.events : 0)) & EPOLLEXCLUSIVE)
-		return -EINVAL;
-	return item ? 0 : -ENOENT;
+	item->event = *event;
+	item->spent = false;
+	mark_ready(item);
+	return 0;
 }
 
 static int control(int epoll_fd, int operation, struct socket *socket, int fd,
 		   struct epoll_event *event)
 {
-	struct file *file = file_at(epoll_fd);
-	struct poller *poller = file && file->kind == FILE_EPOLL ? poller_of(file) : NULL;
-	struct item *item;
-	int error;
+	struct item *item = find_item(file_at(epoll_fd), socket, fd);
+	struct epoll_event disarmed = {.events = EPOLLONESHOT};
+	/* No event of the kernel's may slip out before a one-shot item is taken. */
+	bool disarms = socket->file.needs & NEED_SERVICE && event && event->events & EPOLLONESHOT &&
+		       !(event->events & EPOLLEXCLUSIVE);
 
-	/* A set that was inherited across exec is new to us. The kernel says whether it is one. */
-	if (!poller) {
-		if (NEXT(epoll_ctl)(epoll_fd, EPOLL_CTL_DEL, fd, NULL) && errno != ENOENT)
-			return -errno;
-		poller = epoll_fd < SOCKETS_MAX ? open_poller(epoll_fd) : NULL;
-		if (!poller)
-			return -ENOMEM;
-	}
-	item = find_item(poller, socket, fd);
-	error = check_control(item, operation, event);
-	if (!error && socket->file.kind == FILE_FRESH &&
-	    NEXT(epoll_ctl)(epoll_fd, operation, fd, event))
-		error = -errno;
-	if (error)
-		return error;
+	if (item && !item->in_kernel)
+		return control_ours(item, operation, event);
+	disarmed.data = disarms ? event->data : disarmed.data;
+	if (NEXT(epoll_ctl)(epoll_fd, operation, fd, disarms ? &disarmed : event))
+		return -errno;
 	if (operation == EPOLL_CTL_DEL) {
-		drop(item);
+		if (item)
+			drop(item);
 		return 0;
 	}
-	if (!item && !(item = add_item(poller, socket, fd)))
-		return -ENOMEM;
-	item->event = *event;
-	item->spent = false;
-	if (socket->listening)
-		listening_engage(socket);
-	mark_ready(item);
+	item = item ?: add_item(epoll_fd, socket, fd);
+	if (item) {
+		item->event = *event;
+		item->spent = false;
+		if (socket->file.needs & NEED_SERVICE)
+			take_from_kernel(item);
+	} else {
+		socket->pinned = true;
+		socket_settle(socket, socket->reason = "memory is short");
+	}
+	item = find_item(file_at(epoll_fd), socket, fd);
+	if (disarms && (!item || item->in_kernel))
+		NEXT(epoll_ctl)(epoll_fd, EPOLL_CTL_MOD, fd, event);
 	return 0;
 }
 
@@ -272,40 +289,25 @@ int sockets_epoll_control(int epoll_fd, int operation, int fd, struct epoll_even
 {
 	struct file *file = call_begin_on(fd);
 	int result = SOCKETS_PASS;
+	struct socket *socket;
 
 	if (!file)
 		return result;
-	if (file->kind == FILE_EPOLL)
-		poller_expose(file);
-	else if (operation != EPOLL_CTL_DEL)
-		loan_claim(socket_of(file));
-	if (file->kind == FILE_FRESH || file->kind >= FILE_LISTENER)
-		result = control(epoll_fd, operation, socket_of(file), fd, event);
+	socket = socket_of(file);
+	if (file->kind == FILE_EPOLL) {
+		poller_expose(poller_of(file));
+	} else if (socket_check(socket, fd)) {
+		socket->waited |= operation != EPOLL_CTL_DEL;
+		if (operation != EPOLL_CTL_DEL)
+			socket_engage(socket);
+		if (file->kind == FILE_STREAM && file_at(fd) == file)
+			result = control(epoll_fd, operation, socket, fd, event);
+	}
+	/* A direction that had to wait for this item can now move. */
+	if (!result && file->needs & NEED_SERVICE)
+		detour_tell(socket->detour, POLLMSG);
 	call_end();
 	return result;
-}
-
-/* Claiming a socket drops all of its items, so the walk starts from a list of those not yet seen.
- */
-static void take_up_after_fork(struct poller *poller)
-{
-	struct list *items = &poller->file.items;
-	struct list seen;
-
-	poller->forked = false;
-	list_init(&seen);
-	while (!list_empty(items)) {
-		struct item *item = container_of(items->next, struct item, in_poller);
-
-		list_remove(&item->in_poller);
-		list_append(&seen, &item->in_poller);
-		mark_ready(item);
-		loan_claim(item->socket);
-	}
-	list_for_each(node, &seen) {
-		list_remove(node);
-		list_append(items, node);
-	}
 }
 
 static int collect_ours(struct poller *poller, struct epoll_event *events, int capacity)
@@ -331,17 +333,17 @@ static int collect_ours(struct poller *poller, struct epoll_event *events, int c
 	return count;
 }
 
+static int without_bell(struct epoll_event *events, int count)
+{
+	for (int i = 0; i < count; i++)
+		if (unlikely(events[i].data.u64 == BELL_DATA))
+			events[i--] = events[--count];
+	return count < 0 ? -errno : count;
+}
+
 static int collect_kernels(int epoll_fd, struct epoll_event *events, int capacity)
 {
-	int count = capacity ? NEXT(epoll_wait)(epoll_fd, events, capacity, 0) : 0;
-
-	for (int i = 0; i < count; i++) {
-		if (unlikely(events[i].data.u64 == BELL_DATA)) {
-			events[i] = events[--count];
-			break;
-		}
-	}
-	return count < 0 ? -errno : count;
+	return capacity ? without_bell(events, NEXT(epoll_wait)(epoll_fd, events, capacity, 0)) : 0;
 }
 
 static int collect(struct poller *poller, int epoll_fd, struct epoll_event *events, int capacity)
@@ -358,8 +360,8 @@ static int collect(struct poller *poller, int epoll_fd, struct epoll_event *even
 	return count;
 }
 
-int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, uint64_t timeout_ns,
-		       const sigset_t *signals)
+static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity,
+			  uint64_t timeout_ns, const sigset_t *signals)
 {
 	struct pollfd kernel[2] = {{.fd = epoll_fd, .events = POLLIN}};
 	struct wait wait = {
@@ -368,21 +370,65 @@ int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, u
 	int result;
 
 	pthread_testcancel();
-	if (!events || capacity <= 0 || (size_t)capacity > INT_MAX / sizeof(*events) ||
-	    !(file = call_begin_on(epoll_fd)))
+	file = call_begin_on(epoll_fd);
+	if (!file)
 		return SOCKETS_PASS;
 	result = file->kind == FILE_EPOLL ? 0 : SOCKETS_PASS;
-	if (!result && unlikely(poller_of(file)->forked))
-		take_up_after_fork(poller_of(file));
-	if (!result && poller_of(file)->ours)
-		call_progress();
+	call_progress();
 	while (!result) {
 		result = collect(poller_of(file), epoll_fd, events, capacity);
 		wait.files = file->bit;
 		wait.spin = poller_of(file)->ours;
-		if (!result)
+		if (!result && hub_has_work())
+			hub_serve();
+		else if (!result)
 			result = timeout_ns ? call_wait(&wait) : -ETIMEDOUT;
 	}
 	call_end();
 	return result == -ETIMEDOUT ? 0 : result;
+}
+
+/* Returns -EAGAIN if only the bell ended it, or if the set has items of ours. */
+static int wait_in_kernel(struct file *set, int epoll_fd, struct epoll_event *events, int capacity,
+			  uint64_t timeout_ns, const sigset_t *signals)
+{
+	struct timespec timeout = timespec_from_ns(timeout_ns);
+	int count;
+
+	/* Sequentially consistent, with place(): one of the two sees what the other wrote. */
+	set->in_kernel[DIRECTION_IN]++;
+	if (set->needs) {
+		set->in_kernel[DIRECTION_IN]--;
+		return -EAGAIN;
+	}
+	if (timeout_ns == NEVER ||
+	    (timeout_ns % MILLISECOND == 0 && timeout.tv_sec < INT_MAX / 1000))
+		count = NEXT(epoll_pwait)(
+			epoll_fd, events, capacity,
+			timeout_ns == NEVER ? -1 : (int)(timeout_ns / MILLISECOND), signals);
+	else
+		count = NEXT(epoll_pwait2)(epoll_fd, events, capacity, &timeout, signals);
+	set->in_kernel[DIRECTION_IN]--;
+	return count ? without_bell(events, count) ?: -EAGAIN : 0;
+}
+
+int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, uint64_t timeout_ns,
+		       const sigset_t *signals)
+{
+	struct file *set = file_at(epoll_fd);
+	bool counts_down = timeout_ns && timeout_ns != NEVER;
+	uint64_t start_ns;
+	int result;
+
+	if (!set || !events || capacity <= 0 || (size_t)capacity > INT_MAX / sizeof(*events))
+		return SOCKETS_PASS;
+	if (!load_relaxed(&set->needs)) {
+		start_ns = counts_down ? clock_now_ns() : 0;
+		result = wait_in_kernel(set, epoll_fd, events, capacity, timeout_ns, signals);
+		if (result != -EAGAIN)
+			return result;
+		if (counts_down)
+			timeout_ns -= MIN(timeout_ns, clock_now_ns() - start_ns);
+	}
+	return wait_with_ours(epoll_fd, events, capacity, timeout_ns, signals);
 }

@@ -1,19 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* An epoll set's streams and listeners are kept here, beside the kernel's set for all the rest. */
+/*
+ * epoll. Each stream's place in each set is noted, as an item. While the stream's detour is
+ * attended, its items are taken out of the kernel's sets, and we report their events instead.
+ * Every call needs the hub's lock.
+ */
 #pragma once
 
 #include "stack/abi/sockets/file.h"
 
-void poller_free(struct file *file);
+void poller_init(struct poller *poller);
+/* For a set that is itself waited for: makes the kernel's readiness true of our items too. */
+void poller_expose(struct poller *poller);
+/* In a forked child. */
+void pollers_forget(void);
 
-/* The set is itself being waited on, so the kernel must show it readable when ours are ready. */
-void poller_expose(struct file *file);
-
-void pollers_after_fork_in_child(void);
-
-/* An item is one socket's place in one set. */
+/* These poll events may have come true. */
 void items_tell(struct socket *socket, unsigned int events);
-/* Moves a socket's items to or from the kernel, after its kind has changed. */
-void items_follow(struct socket *socket);
-/* A socket's, or a set's. */
-void items_drop(struct file *file);
+/* Takes the stream's items from the kernel, or gives them back. */
+void items_follow(struct socket *socket, bool attended);
+bool items_in_kernel(const struct socket *socket);
+/* The file, a stream or a set, has just lost that descriptor. */
+void items_forget_descriptor(struct file *file, int fd, bool still_open);

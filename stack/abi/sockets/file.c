@@ -1,38 +1,37 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/abi/sockets/file.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include "stack/abi/sockets/bridge.h"
 #include "stack/abi/sockets/call.h"
-#include "stack/abi/sockets/connect.h"
 #include "stack/abi/sockets/epoll.h"
-#include "stack/abi/sockets/listening.h"
-#include "stack/abi/sockets/loan.h"
-#include "stack/abi/sockets/options.h"
+#include "stack/abi/sockets/moving.h"
+#include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 #include "stack/base/settings.h"
 
-/*
- * Marks the kernel's socket behind a stream, so that a later program can tell what it was left
- * with. F_SETSIG does nothing without O_ASYNC, and stays with the socket across exec.
- */
-#define STREAM_MARK 61
+#define FILES_PER_SLAB 256
+
+union any_file {
+	struct file file;
+	struct socket socket;
+	struct poller poller;
+};
 
 atomic_int sockets_highest = -1;
 _Atomic uint8_t sockets_kinds[SOCKETS_MAX];
 struct list all_files = LIST_INITIALIZER(all_files);
 
+static struct list spare_files = LIST_INITIALIZER(spare_files);
 static struct {
-	struct file *file;
+	struct file *_Atomic file;
 	int next; /* descriptor of the same file */
 } table[SOCKETS_MAX];
 
 struct file *file_at(int fd)
 {
-	return sockets_kind(fd) != FILE_NONE ? table[fd].file : NULL;
+	return sockets_kind(fd) != FILE_NONE ? load_acquire(&table[fd].file) : NULL;
 }
 
 int file_next_descriptor(int fd)
@@ -40,53 +39,94 @@ int file_next_descriptor(int fd)
 	return table[fd].next;
 }
 
+static struct file *file_of(struct list *node)
+{
+	return container_of(node, struct file, node);
+}
+
 static void attach(struct file *file, int fd)
 {
-	file_detach(fd);
-	table[fd].file = file;
+	file->references++;
+	file_detach(fd, false);
+	store_release(&table[fd].file, file);
 	table[fd].next = file->fd;
 	file->fd = fd;
-	file->references++;
 	store_relaxed(&sockets_kinds[fd], (uint8_t)file->kind);
 	if (fd > load_relaxed(&sockets_highest))
 		store_relaxed(&sockets_highest, fd);
 }
 
-void file_open(struct file *file, enum file_kind kind, int fd)
+/* Not from malloc(), since signal handlers accept and close. */
+static struct file *take_spare(void)
+{
+	const size_t kept = offsetof(struct file, kind);
+	struct file *file;
+
+	if (list_empty(&spare_files)) {
+		union any_file *slab =
+			mmap(NULL, FILES_PER_SLAB * sizeof(*slab), PROT_READ | PROT_WRITE,
+			     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+		if (slab == MAP_FAILED)
+			return NULL;
+		for (size_t i = 0; i < FILES_PER_SLAB; i++)
+			list_append(&spare_files, &slab[i].file.node);
+	}
+	file = file_of(spare_files.previous);
+	list_remove(&file->node);
+	memset((char *)file + kept, 0, sizeof(union any_file) - kept);
+	return file;
+}
+
+struct file *file_open(enum file_kind kind, int fd)
 {
 	static unsigned int serial;
+	struct file *file;
 
+	file_detach(fd, false);
+	file = fd < SOCKETS_MAX ? take_spare() : NULL;
+	if (!file)
+		return NULL;
 	file->kind = kind;
 	file->fd = -1;
 	file->bit = UINT64_C(1) << serial++ % 64;
 	list_init(&file->items);
 	list_append(&all_files, &file->node);
+	if (kind == FILE_EPOLL)
+		poller_init(poller_of(file));
+	else
+		socket_init(socket_of(file));
 	attach(file, fd);
+	return file;
 }
 
-static void free_socket(struct socket *socket)
+void file_set_kind(struct file *file, enum file_kind kind)
 {
-	if (socket->connection)
-		connection_release(socket->connection, socket->abort_on_close);
-	listening_stop(socket);
-	bridge_disown(socket);
-	loan_return(socket);
-	options_free(socket);
-	free(socket);
+	file->kind = kind;
+	for (int fd = file->fd; fd >= 0; fd = table[fd].next)
+		store_relaxed(&sockets_kinds[fd], (uint8_t)kind);
 }
 
+/* A thread that is in the kernel will still count itself out, so the file rests until then. */
 void file_release(struct file *file)
 {
 	if (--file->references)
 		return;
 	list_remove(&file->node);
-	if (file->kind == FILE_EPOLL)
-		poller_free(file);
-	else
-		free_socket(socket_of(file));
+	if (file->kind == FILE_EPOLL) {
+		descriptor_close(poller_of(file)->bell);
+	} else {
+		descriptor_close(socket_of(file)->kept_fd);
+		if (socket_of(file)->knocks)
+			cm_destroy(socket_of(file)->knocks);
+	}
+	list_append(file->in_kernel[DIRECTION_IN] || file->in_kernel[DIRECTION_OUT]
+			    ? spare_files.next
+			    : &spare_files,
+		    &file->node);
 }
 
-void file_detach(int fd)
+void file_detach(int fd, bool still_open)
 {
 	struct file *file = file_at(fd);
 	int *link;
@@ -97,18 +137,34 @@ void file_detach(int fd)
 		link = &table[*link].next;
 	*link = table[fd].next;
 	store_relaxed(&sockets_kinds[fd], FILE_NONE);
-	if (file->fd < 0)
-		items_drop(file);
-	if (file->fd < 0 && file->kind == FILE_LISTENER)
-		listening_closed(socket_of(file));
+	items_forget_descriptor(file, fd, still_open);
+	if (file->kind == FILE_STREAM)
+		socket_lose_descriptor(socket_of(file), fd, still_open);
 	file_release(file);
+}
+
+void streams_each(void (*visit)(struct socket *socket))
+{
+	struct file *held = NULL;
+
+	for (struct list *node = all_files.next; node != &all_files; node = node->next) {
+		file_of(node)->references++;
+		if (held)
+			file_release(held);
+		held = file_of(node);
+		if (held->kind == FILE_STREAM)
+			visit(socket_of(held));
+	}
+	if (held)
+		file_release(held);
 }
 
 void files_recount(void)
 {
 	list_for_each(node, &all_files) {
-		struct file *file = container_of(node, struct file, node);
+		struct file *file = file_of(node);
 
+		file->in_kernel[DIRECTION_IN] = file->in_kernel[DIRECTION_OUT] = 0;
 		file->references = 1;
 		for (int fd = file->fd; fd >= 0; fd = table[fd].next)
 			file->references++;
@@ -116,133 +172,131 @@ void files_recount(void)
 	}
 }
 
-void socket_tell(struct socket *socket, unsigned int events)
+static bool begin_change(void)
 {
-	call_wake(socket->file.bit);
-	if (!list_empty(&socket->file.items))
-		items_tell(socket, events);
+	return !sockets_memory_is_borrowed() && call_begin();
 }
 
-static void on_change(struct owner *owner, unsigned int events)
+static void add(enum file_kind kind, int fd, enum tcp_role role)
 {
-	struct socket *socket = container_of(owner, struct socket, owner);
+	struct file *file;
 
-	if (socket->listening)
-		listening_changed(socket);
-	else if (unlikely(socket->connection->state == CONNECTION_FAILED) &&
-		 connect_fall_back(socket))
+	if (!begin_change())
 		return;
-	socket_tell(socket, events);
-}
-
-struct socket *socket_open(int fd, int family, bool nonblocking)
-{
-	struct socket *socket = calloc(1, sizeof(*socket));
-
-	if (!socket)
-		return NULL;
-	socket->owner.changed = on_change;
-	socket->family = family;
-	socket->nonblocking = nonblocking;
-	file_open(&socket->file, FILE_FRESH, fd);
-	return socket;
-}
-
-void socket_become(struct socket *socket, enum file_kind kind)
-{
-	struct file *file = &socket->file;
-
-	if (kind == FILE_STREAM || (file->kind == FILE_STREAM && kind <= FILE_FRESH))
-		NEXT(fcntl)(file->fd, F_SETSIG, kind == FILE_STREAM ? STREAM_MARK : 0);
-	file->kind = kind;
-	items_follow(socket);
-	call_wake(file->bit);
-	file->references++;
-	while (kind == FILE_NONE && file->fd >= 0)
-		file_detach(file->fd);
-	for (int fd = file->fd; fd >= 0; fd = table[fd].next)
-		store_relaxed(&sockets_kinds[fd], (uint8_t)kind);
-	file_release(file);
-}
-
-void socket_attach(struct socket *socket, struct connection *connection)
-{
-	socket->connection = connection;
-	socket->local = connection->local;
-	socket->remote = connection->remote;
-	connection->owner = &socket->owner;
-	options_apply(socket);
-	socket_become(socket, FILE_STREAM);
-}
-
-unsigned int socket_events(struct socket *socket)
-{
-	if (socket->connection)
-		return connection_events(socket->connection);
-	return socket->listening ? listening_events(socket) : 0;
-}
-
-int sockets_add_socket(int fd, int family, bool nonblocking)
-{
-	int error = settings_get() ? 0 : settings_error();
-
-	if (!error && fd < SOCKETS_MAX && !sockets_memory_is_borrowed() && call_begin()) {
-		error = socket_open(fd, family, nonblocking) ? 0 : -ENOMEM;
-		call_end();
+	file = file_open(kind, fd);
+	if (file && role) {
+		socket_of(file)->role = role;
+		count_shared(COUNTER_SDP_STREAMS, 1);
 	}
-	if (error)
+	if (kind == FILE_STREAM)
+		detours_make_room(fd);
+	call_end();
+}
+
+int sockets_add_socket(int fd)
+{
+	if (!settings_get()) {
 		NEXT(close)(fd);
-	return error ? error : fd;
+		return settings_error();
+	}
+	add(FILE_STREAM, fd, TCP_ROLE_UNKNOWN);
+	return fd;
+}
+
+void sockets_add_epoll(int fd)
+{
+	add(FILE_EPOLL, fd, TCP_ROLE_UNKNOWN);
+}
+
+static bool is_tcp(int fd)
+{
+	return tcp_option(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
+	       tcp_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_STREAM;
+}
+
+void sockets_accepted(int listener, int fd)
+{
+	int error = errno;
+
+	if (sockets_kind(listener) == FILE_LISTENER || (settings_get() && is_tcp(fd)))
+		add(FILE_STREAM, fd, TCP_ROLE_SERVER);
+	errno = error;
+}
+
+static struct file *find_socket(uint64_t identity)
+{
+	list_for_each(node, &all_files) {
+		struct file *file = file_of(node);
+
+		if (file->kind == FILE_EPOLL || file->fd < 0)
+			continue;
+		if (!socket_of(file)->identity)
+			socket_of(file)->identity = tcp_identity(file->fd);
+		if (socket_of(file)->identity == identity)
+			return file;
+	}
+	return NULL;
+}
+
+static void adopt(int fd)
+{
+	struct file *file = find_socket(tcp_identity(fd));
+	bool listens = tcp_option(fd, SOL_SOCKET, SO_ACCEPTCONN);
+
+	if (file) {
+		attach(file, fd);
+	} else {
+		file = file_open(listens ? FILE_LISTENER : FILE_STREAM, fd);
+		count_shared(COUNTER_SDP_STREAMS, file && !listens);
+	}
+	if (!file || listens)
+		return;
+	socket_share(socket_of(file));
+	if (fd <= STDERR_FILENO)
+		socket_join(socket_of(file));
+}
+
+void sockets_adopt(int fd)
+{
+	if (!settings_get() || !begin_change())
+		return;
+	file_detach(fd, false);
+	if (fd < SOCKETS_MAX && is_tcp(fd))
+		adopt(fd);
+	call_end();
 }
 
 void sockets_copied(int from, int to)
 {
 	struct file *file;
 
-	if (!call_begin())
+	if (sockets_memory_is_borrowed()) {
+		sockets_hand_over(from);
 		return;
-	file = file_at(from);
-	if (file && to < SOCKETS_MAX)
+	}
+	file = call_begin_on(from);
+	if (!file)
+		return;
+	if (to < SOCKETS_MAX)
 		attach(file, to);
-	else
-		file_detach(to);
+	/* stdio reads and writes these where no wrapper sees it. */
+	if (file->kind == FILE_STREAM && (to <= STDERR_FILENO || to >= SOCKETS_MAX))
+		socket_decline(socket_of(file), "it is standard input or output");
 	call_end();
 }
 
 void sockets_forget(int fd)
 {
+	struct file *file;
+
 	if (!call_begin())
 		return;
-	/* Whether a close is orderly depends on what has arrived by now. */
-	if (sockets_kind(fd) == FILE_STREAM)
-		call_progress();
-	file_detach(fd);
+	file = file_at(fd);
+	if (file && file->kind == FILE_STREAM && file->fd == fd && table[fd].next < 0) {
+		file->references++;
+		socket_linger(socket_of(file));
+		file_release(file);
+	}
+	file_detach(fd, true);
 	call_end();
-}
-
-void sockets_set_flags(int fd, int flags)
-{
-	struct socket *socket = call_begin_on_socket(fd);
-
-	if (socket) {
-		socket->nonblocking = flags & O_NONBLOCK;
-		call_end();
-	}
-	/* Only the kernel sends SIGIO. */
-	if (flags & O_ASYNC)
-		sockets_hand_to_kernel(fd);
-}
-
-void sockets_explain_failure(int fd)
-{
-	int error = errno;
-
-	if (sockets_kind(fd) == FILE_NONE && sockets_enabled() &&
-	    NEXT(fcntl)(fd, F_GETSIG) == STREAM_MARK) {
-		NEXT(fcntl)(fd, F_SETSIG, 0);
-		log_error("descriptor %d was an SDP stream, which does not survive exec: fork and "
-			  "pass it as descriptor 0, 1 or 2, or leave its port out of --sdp-ports",
-			  fd);
-	}
-	errno = error;
 }

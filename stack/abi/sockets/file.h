@@ -1,15 +1,27 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the program's descriptors stand for. Everything here needs the hub's lock. */
+/* What the program's descriptors stand for. It needs the hub's lock, unless it says otherwise. */
 #pragma once
 
 #include "stack/abi/sockets/sockets.h"
-#include "stack/sdp/connection.h"
+#include "stack/sdp/detour.h"
 
-/* Like the kernel's open file description, it is shared by a descriptor's copies. */
+/* Why a call on a file cannot go straight to the kernel. */
+enum file_need {
+	NEED_FIRST_USE = 1 << 0, /* in this process, or since another may have used it */
+	NEED_LOOK = 1 << 1,	 /* it has been busy */
+	NEED_SERVICE = 1 << 2,	 /* its detour is attended; for an epoll set, an item's is */
+};
+
+/*
+ * Like the kernel's open file description, it is shared by a descriptor's copies. Its memory is
+ * only ever used for files, so a call that races with close() may touch the atomic fields.
+ */
 struct file {
+	atomic_uint in_kernel[2]; /* calls that the kernel is serving, by direction */
+	atomic_uint needs;
 	enum file_kind kind;
 	int fd;			 /* one of its descriptors, or -1 once all are closed */
-	unsigned int references; /* descriptors, calls in progress and loans to children */
+	unsigned int references; /* descriptors, calls in progress and a detour */
 	uint64_t bit;		 /* one of 64, by which waiting threads are found */
 	struct list items;	 /* epoll's: those that watch a socket, or that an epoll set has */
 	struct list node;
@@ -18,23 +30,40 @@ struct file {
 struct socket {
 	struct file file;
 	struct owner owner;
-	int family;
-	bool nonblocking;
-	bool connect_unreported; /* connect() has said EINPROGRESS, and not yet 0 */
-	bool abort_on_close;
-	bool for_kernel;	     /* to be bridged as soon as it is connected */
-	uint64_t receive_timeout_ns; /* 0 for none */
-	uint64_t send_timeout_ns;
-	struct endpoint local;
-	struct endpoint remote;
-	unsigned int scope;
-	struct option_record *options;
+	struct detour *detour;
+	struct cm_id *knocks; /* a listener's */
+	enum tcp_role role;
+	uint64_t identity; /* 0 until it is needed */
+	int kept_fd;	   /* a private copy, for what outlasts the program's last close(); or -1 */
+	int watched_fd;	   /* the descriptor by which the control thread hears of it; or -1 */
 
-	struct connection *connection; /* FILE_STREAM */
-	struct listening *listening;   /* FILE_LISTENER */
-	struct bridge *bridge;	       /* FILE_BRIDGED, in the process that relays */
-	struct lender *lender;	       /* FILE_INHERITED, and a FILE_LISTENER until it is engaged */
-	uint32_t loan_index;
+	/* Whether to move it. */
+	const char *reason;   /* why it is on TCP */
+	atomic_uint activity; /* since `counted_from_ns` */
+	atomic_uint returns;
+	uint64_t counted_from_ns;
+	atomic_bool waited;   /* for, through a wrapper */
+	atomic_bool hopeless; /* it is unlikely to move */
+	bool pinned;
+	bool used;
+	bool sought;
+	bool has_met;
+
+	/* Other processes. */
+	atomic_bool shared;
+	atomic_bool wanted; /* by a child of vfork() */
+	bool joined;	    /* see tenure.h */
+	bool promised;
+};
+
+struct poller {
+	struct file file;
+	struct list ready;   /* items that may have events */
+	unsigned int ours;   /* items that are not in the kernel's set */
+	bool kernel_first;   /* ours filled the last call's array */
+	atomic_bool exposed; /* the set itself is waited for */
+	bool rung;
+	int bell; /* an eventfd in the kernel's set; or -1 */
 };
 
 static inline struct socket *socket_of(struct file *file)
@@ -42,34 +71,37 @@ static inline struct socket *socket_of(struct file *file)
 	return container_of(file, struct socket, file);
 }
 
+static inline struct poller *poller_of(struct file *file)
+{
+	return container_of(file, struct poller, file);
+}
+
+static inline int socket_fd(const struct socket *socket)
+{
+	return socket->file.fd >= 0 ? socket->file.fd : socket->kept_fd;
+}
+
+/* False in a child that fork() did not make, and after sockets_stop(). Needs no lock. */
+bool sockets_are_live(void);
+
 /* Through `node`. */
 extern struct list all_files;
 
+/* Needs no lock. */
 struct file *file_at(int fd);
 
-/* Gives a zeroed file its first descriptor, which is below SOCKETS_MAX. */
-void file_open(struct file *file, enum file_kind kind, int fd);
+/* A zeroed file with its first descriptor; or NULL. */
+struct file *file_open(enum file_kind kind, int fd);
+void file_set_kind(struct file *file, enum file_kind kind);
 void file_release(struct file *file);
-/* Forgets whatever the descriptor stood for. */
-void file_detach(int fd);
+/* Forgets a descriptor that is about to be closed, or that stands for another file already. */
+void file_detach(int fd, bool still_open);
 
 /* Walks a file's descriptors, from `file->fd` to -1. */
 int file_next_descriptor(int fd);
 
-/* A new FILE_FRESH; or NULL. */
-struct socket *socket_open(int fd, int family, bool nonblocking);
-
-/* FILE_NONE leaves its descriptors to the kernel. Waiters and epoll sets follow the change. */
-void socket_become(struct socket *socket, enum file_kind kind);
-
-/* Makes it a FILE_STREAM. */
-void socket_attach(struct socket *socket, struct connection *connection);
-
-/* Tells waiters and epoll sets that these poll events may have come true. */
-void socket_tell(struct socket *socket, unsigned int events);
-
-/* What poll() would say of a FILE_STREAM or a FILE_LISTENER. */
-unsigned int socket_events(struct socket *socket);
+/* Calls it for each stream. It may wait. */
+void streams_each(void (*visit)(struct socket *socket));
 
 /* In a forked child, where other threads' references are gone. */
 void files_recount(void);

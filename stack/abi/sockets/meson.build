@@ -1,3 +1,2 @@
-abi_sources += files('address.c', 'bridge.c', 'call.c', 'connect.c', 'edge.c', 'epoll.c', 'file.c',
-                     'listening.c', 'loan.c', 'options.c', 'poll.c', 'process.c', 'signals.c',
-                     'splice.c', 'transfer.c')
+abi_sources += files('call.c', 'connect.c', 'epoll.c', 'file.c', 'moving.c', 'options.c', 'poll.c',
+                     'process.c', 'signals.c', 'transfer.c', 'watching.c')

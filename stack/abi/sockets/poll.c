@@ -1,18 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* poll() and select() over streams, listeners and the kernel's descriptors together. */
+/* poll() and select() over streams that have a detour, and the kernel's descriptors together. */
 #include <pthread.h>
 #include <sys/select.h>
 #include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
 #include "stack/abi/sockets/epoll.h"
-#include "stack/abi/sockets/loan.h"
+#include "stack/abi/sockets/moving.h"
 #include "stack/base/next.h"
 
 /* Up to this many descriptors need no allocation. */
 #define FEW 32
 
-/* Fills in the events of ours, and lists the others in `wait`. Returns how many of ours are ready.
+static struct detour *detour_at(int fd)
+{
+	struct file *file = sockets_kind(fd) == FILE_STREAM ? file_at(fd) : NULL;
+
+	return file && file->needs & NEED_SERVICE ? socket_of(file)->detour : NULL;
+}
+
+/* A call that will not wait must see all that has been done by now. */
+static void prepare(const struct pollfd *entries, nfds_t count, bool waits)
+{
+	for (const struct pollfd *entry = entries; entry < entries + count; entry++) {
+		struct file *file = file_at(entry->fd);
+
+		if (!file || file->kind == FILE_EPOLL)
+			continue;
+		file->references++;
+		socket_engage(socket_of(file));
+		if (!waits && socket_check(socket_of(file), entry->fd) && detour_at(entry->fd))
+			detour_catch_up(detour_at(entry->fd));
+		file_release(file);
+	}
+	call_progress();
+}
+
+/* Fills in the events of ours, and lists the others in `wait`. Returns how many of ours have any.
  */
 static int sort_out(struct pollfd *entries, nfds_t count, struct wait *wait)
 {
@@ -21,23 +45,20 @@ static int sort_out(struct pollfd *entries, nfds_t count, struct wait *wait)
 	wait->kernel_count = 0;
 	for (struct pollfd *entry = entries; entry < entries + count; entry++) {
 		struct file *file = file_at(entry->fd);
+		struct detour *detour = detour_at(entry->fd);
+		unsigned int asked = (unsigned short)entry->events;
 
-		if (unlikely(file && file->kind == FILE_INHERITED)) {
-			loan_claim(socket_of(file));
-			file = file_at(entry->fd);
-		}
 		entry->revents = 0;
 		if (file)
 			wait->files |= file->bit;
-		if (file && file->kind >= FILE_LISTENER) {
-			entry->revents =
-				(short)(socket_events(socket_of(file)) &
-					((unsigned short)entry->events | POLLERR | POLLHUP));
+		if (detour) {
+			entry->revents = (short)(detour_events(detour, asked) &
+						 (asked | POLLERR | POLLHUP | POLLNVAL));
 			ready += entry->revents != 0;
 			wait->spin = true;
 		} else if (entry->fd >= 0) {
 			if (unlikely(file && file->kind == FILE_EPOLL))
-				poller_expose(file);
+				poller_expose(poller_of(file));
 			wait->kernel[wait->kernel_count++] = *entry;
 		}
 	}
@@ -52,7 +73,7 @@ static int ask_kernel(struct pollfd *entries, nfds_t count, const struct wait *w
 	if (ready <= 0)
 		return ready && errno != EINTR ? -errno : 0;
 	for (struct pollfd *entry = entries; entry < entries + count; entry++)
-		if (entry->fd >= 0 && sockets_kind(entry->fd) < FILE_LISTENER)
+		if (entry->fd >= 0 && !detour_at(entry->fd))
 			entry->revents = answer++->revents;
 	return ready;
 }
@@ -68,34 +89,45 @@ static int poll_until_ready(struct pollfd *entries, nfds_t count, struct wait *w
 		result = ask_kernel(entries, count, wait);
 		if (result >= 0)
 			result += ours;
-		if (!result)
+		if (!result && hub_has_work())
+			hub_serve();
+		else if (!result)
 			result = call_wait(wait);
 	} while (!result);
 	return result == -ETIMEDOUT ? 0 : result;
 }
 
+/* It also notes that the program's waits for this descriptor are seen. */
 static bool concerns_us(int fd)
 {
-	return sockets_kind(fd) >= FILE_EPOLL;
+	struct file *file = file_at(fd);
+
+	if (!file)
+		return false;
+	if (sockets_kind(fd) == FILE_EPOLL)
+		poller_of(file)->exposed = true;
+	else
+		store_relaxed(&socket_of(file)->waited, true);
+	return file->needs & (NEED_FIRST_USE | NEED_SERVICE);
 }
 
 int sockets_poll(struct pollfd *entries, nfds_t count, uint64_t timeout_ns, const sigset_t *signals)
 {
 	struct wait wait = {.timeout_ns = timeout_ns, .signals = signals};
 	struct pollfd few[FEW + 1];
-	nfds_t first = 0;
+	bool ours = false;
 	int result;
 
 	if (count > SOCKETS_MAX || !entries)
 		return SOCKETS_PASS;
-	while (first < count && !concerns_us(entries[first].fd))
-		first++;
-	if (first == count)
+	for (nfds_t i = 0; i < count; i++)
+		ours |= concerns_us(entries[i].fd);
+	if (!ours)
 		return SOCKETS_PASS;
 	pthread_testcancel();
 	if (!call_begin())
 		return SOCKETS_PASS;
-	call_progress();
+	prepare(entries, count, timeout_ns);
 	wait.kernel = count <= FEW ? few : call_scratch((count + 1) * sizeof(*entries));
 	result = wait.kernel ? poll_until_ready(entries, count, &wait) : -ENOMEM;
 	call_end();
@@ -194,9 +226,9 @@ int sockets_select(int limit, fd_set *sets[3], uint64_t timeout_ns, const sigset
 	pthread_testcancel();
 	if (!call_begin())
 		return SOCKETS_PASS;
-	call_progress();
 	if (count > FEW && (entries = call_scratch((2 * count + 1) * sizeof(*entries))))
 		list_sets(limit, sets, entries, count, &ours);
+	prepare(entries, entries ? count : 0, timeout_ns);
 	wait.kernel = entries ? entries + count : NULL;
 	do {
 		result = entries ? poll_until_ready(entries, count, &wait) : -ENOMEM;

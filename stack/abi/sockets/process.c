@@ -1,28 +1,30 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The sockets through the life of a process: its start, its forks, and its end. */
+/* The sockets through the life of a process: its start, its children, and its end. */
+#include <dirent.h>
+#include <fcntl.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include "stack/abi/sockets/bridge.h"
 #include "stack/abi/sockets/call.h"
-#include "stack/abi/sockets/edge.h"
 #include "stack/abi/sockets/epoll.h"
-#include "stack/abi/sockets/listening.h"
-#include "stack/abi/sockets/loan.h"
+#include "stack/abi/sockets/moving.h"
+#include "stack/abi/sockets/watching.h"
 #include "stack/base/clock.h"
 #include "stack/base/fork.h"
 #include "stack/base/next.h"
 #include "stack/base/settings.h"
 
-/* How long an exiting parent waits for a child to claim a stream, which it may never want. */
-#define CLAIM_GRACE (2 * SECOND)
-/* How long it waits for a stopped peer to acknowledge. */
-#define LINGER (30 * SECOND)
+/* How long the end of a program waits for peers on other hosts to take their streams back. */
+#define EXIT_PATIENCE (2 * SECOND)
+#define HANDED_OVER "another process was given it"
 
 static pid_t owner_of_memory;
+/* On a page that every child finds wiped. Only the handler of fork() knows enough to set it. */
+static atomic_bool *live;
 static THREAD_LOCAL bool fork_is_a_call;
+static uint64_t exit_limit_ns;
 
 bool sockets_enabled(void)
 {
@@ -39,33 +41,171 @@ bool sockets_enabled(void)
 	return state == 2;
 }
 
+bool sockets_are_live(void)
+{
+	return live && load_relaxed(live);
+}
+
 bool sockets_memory_is_borrowed(void)
 {
 	return owner_of_memory && owner_of_memory != getpid();
 }
 
-static void before_fork(void)
+static void hand_over(struct socket *socket)
 {
-	fork_is_a_call = sockets_enabled() && call_begin();
-	if (fork_is_a_call) {
-		loans_before_fork();
-		listening_before_fork();
+	/* One that has not been used here is left as it is, so that its next owner can hurry. */
+	socket_settle(socket, socket->used ? HANDED_OVER : socket->reason);
+	socket_share(socket);
+}
+
+static void give_up_if_wanted(struct socket *socket)
+{
+	if (!atomic_exchange(&socket->wanted, false))
+		return;
+	socket->joined = false;
+	socket_evict(socket, HANDED_OVER);
+	if (socket->detour && socket->detour->input == INPUT_LEFTOVER)
+		detour_abandon(socket->detour, HANDED_OVER);
+}
+
+static void give_up_wanted(struct task *task UNUSED)
+{
+	hub_lock();
+	streams_each(give_up_if_wanted);
+	hub_unlock();
+}
+
+/* A child of vfork() has other descriptors and locks, so its parent's control thread does it. */
+static void ask_parent_for(struct socket *socket)
+{
+	static struct task giving = {.run = give_up_wanted};
+	int error = errno;
+
+	socket->shared = true;
+	socket->file.needs |= NEED_FIRST_USE;
+	if (socket->file.needs & NEED_SERVICE) {
+		socket->wanted = true;
+		reactor_schedule(&giving, 0);
+	}
+	for (unsigned int returns = socket->returns; socket->file.needs & NEED_SERVICE &&
+						     socket->returns == returns &&
+						     getppid() == owner_of_memory;)
+		usleep(200);
+	errno = error;
+}
+
+void sockets_hand_over(int fd)
+{
+	struct file *file = sockets_kind(fd) == FILE_STREAM ? file_at(fd) : NULL;
+	struct socket *socket;
+
+	if (!file || !sockets_are_live())
+		return;
+	if (sockets_memory_is_borrowed()) {
+		ask_parent_for(socket_of(file));
+	} else if ((socket = call_begin_on_stream(fd))) {
+		hand_over(socket);
+		call_end();
 	}
 }
 
-static void after_fork(bool in_child)
+void sockets_promise(int fd)
 {
-	bridges_after_fork(in_child);
-	loans_after_fork(in_child);
-	listening_after_fork(in_child);
+	struct socket *socket = call_begin_on_stream(fd);
+
+	if (socket) {
+		socket->promised = true;
+		call_end();
+	}
+}
+
+void sockets_before_spawn(bool copies_all)
+{
+	int error = errno;
+
+	for (int fd = 0; fd <= load_relaxed(&sockets_highest); fd++) {
+		struct file *file = sockets_kind(fd) == FILE_STREAM ? file_at(fd) : NULL;
+
+		if (file && (copies_all || socket_of(file)->promised || !NEXT(fcntl)(fd, F_GETFD)))
+			sockets_hand_over(fd);
+	}
+	errno = error;
+}
+
+static void evict_for_end(struct socket *socket)
+{
+	socket_evict(socket, "the program was about to end");
+}
+
+static void await_end(struct socket *socket)
+{
+	if (socket->detour && socket->detour->input == INPUT_LEFTOVER)
+		detour_abandon(socket->detour, NULL);
+	hub_serve();
+	while (socket->detour && clock_now_ns() < exit_limit_ns)
+		call_pause(&socket->file, 10 * MILLISECOND);
+	socket_conclude(socket);
+}
+
+static void linger_for_end(struct socket *socket)
+{
+	if (clock_now_ns() < exit_limit_ns)
+		socket_linger(socket);
+}
+
+void sockets_pause(bool executes)
+{
+	if (!sockets_memory_is_borrowed() && call_begin()) {
+		moving_paused++;
+		exit_limit_ns = clock_now_ns() + EXIT_PATIENCE / 2;
+		streams_each(linger_for_end);
+		streams_each(evict_for_end);
+		call_end();
+	}
+	if (executes)
+		sockets_before_spawn(false);
+	if (!sockets_memory_is_borrowed() && call_begin()) {
+		exit_limit_ns = clock_now_ns() + EXIT_PATIENCE;
+		streams_each(await_end);
+		call_end();
+	}
+}
+
+void sockets_resume(void)
+{
+	if (!sockets_memory_is_borrowed() && call_begin()) {
+		moving_paused -= moving_paused > 0;
+		call_end();
+	}
+}
+
+void sockets_stop(void)
+{
+	if (sockets_memory_is_borrowed() || !sockets_are_live())
+		return;
+	sockets_pause(false);
+	sockets_before_spawn(true);
+	*live = false;
+}
+
+/* A peer on another host may not have answered by the fork. A child then waits at its first use. */
+static void share_with_child(struct socket *socket)
+{
+	socket_evict(socket, "the program forked");
+	socket_share(socket);
+}
+
+static void before_fork(void)
+{
+	fork_is_a_call = call_begin();
+	if (fork_is_a_call)
+		streams_each(share_with_child);
 }
 
 static void in_parent(void)
 {
-	if (fork_is_a_call) {
-		after_fork(false);
+	if (fork_is_a_call)
 		call_end();
-	}
 }
 
 static void in_child(void)
@@ -73,119 +213,51 @@ static void in_child(void)
 	owner_of_memory = getpid();
 	if (!fork_is_a_call)
 		return;
+	*live = true;
 	hub_forget();
-	connections_forget();
+	detours_forget();
 	call_forget_others();
-	edges_forget();
-	pollers_after_fork_in_child();
-	after_fork(true);
+	watching_forget();
+	moving_forget();
+	pollers_forget();
 	files_recount();
 	call_end();
 }
 
+static void adopt_inherited(void)
+{
+	DIR *folder = NEXT(opendir)("/proc/self/fd");
+	const struct dirent *entry;
+
+	while (folder && (entry = NEXT(readdir)(folder)))
+		if (entry->d_name[0] != '.')
+			sockets_adopt((int)strtol(entry->d_name, NULL, 10));
+	if (folder)
+		NEXT(closedir)(folder);
+}
+
 /* The environment is read now, since a program may clear it. */
-CONSTRUCTOR(RANK_SDP) static void follow_forks(void)
+CONSTRUCTOR(RANK_SDP) static void start(void)
 {
+	int error = errno;
+	void *page;
+
 	owner_of_memory = getpid();
-	sockets_enabled();
 	pthread_atfork(before_fork, in_parent, in_child);
-}
-
-/* Each round is a call of its own, so that the program's signal handlers still run. */
-static void linger(bool (*done)(void), uint64_t timeout_ns)
-{
-	uint64_t start_ns = clock_now_ns();
-	uint64_t waited_ns = 0;
-	bool finished = false;
-
-	while (!finished && waited_ns <= timeout_ns && call_begin()) {
-		struct wait wait = {
-			.timeout_ns = MIN(50 * MICROSECOND + waited_ns / 4, 50 * MILLISECOND),
-			.spin = adapter_is_running(),
-			.firm = true,
-		};
-
-		call_progress();
-		finished = done();
-		if (!finished)
-			call_wait(&wait);
-		call_end();
-		waited_ns = clock_now_ns() - start_ns;
-	}
-}
-
-void sockets_flush(void)
-{
-	if (!sockets_memory_is_borrowed())
-		linger(connections_settled, LINGER);
-}
-
-static bool no_loans(void)
-{
-	return !loans_remain();
-}
-
-static bool no_bridges(void)
-{
-	return !bridges_remain();
-}
-
-/* Other threads may be using the descriptors still, so each is left open on a dead socket. */
-static void close_sockets(void)
-{
-	int dead = -1;
-
-	for (int fd = 0; fd <= load_relaxed(&sockets_highest); fd++) {
-		enum file_kind kind = sockets_kind(fd);
-
-		if (kind == FILE_STREAM) {
-			socket_of(file_at(fd))->connection->owner = NULL;
-			connection_shutdown(socket_of(file_at(fd))->connection, SHUT_WR);
-		} else if (kind == FILE_BRIDGED) {
-			dead = dead < 0 ? NEXT(socket)(AF_UNIX, SOCK_STREAM, 0) : dead;
-			NEXT(dup2)(dead, fd);
-		}
-		if (kind == FILE_BRIDGED || kind == FILE_LISTENER || kind == FILE_INHERITED)
-			file_detach(fd);
-	}
-}
-
-static void step(void (*action)(void))
-{
-	if (call_begin()) {
-		action();
-		call_end();
-	}
-}
-
-static bool has_bridged_socket(void)
-{
-	for (int fd = 0; fd <= load_relaxed(&sockets_highest); fd++)
-		if (sockets_kind(fd) == FILE_BRIDGED)
-			return true;
-	return false;
-}
-
-void sockets_exit(bool flush_stdio)
-{
-	if (sockets_memory_is_borrowed())
+	if (!sockets_enabled())
 		return;
-	/* This is the flush that exit() makes after destructors. It takes no lock and closes
-	 * nothing. */
-	if (flush_stdio && has_bridged_socket())
-		fcloseall();
-	linger(no_loans, CLAIM_GRACE);
-	step(loans_recall);
-	call_begin_exit();
-	step(close_sockets);
-	step(bridges_finish);
-	linger(no_bridges, NEVER);
-	step(connections_finish);
-	linger(connections_finished, LINGER);
+	page = mmap(NULL, sizeof(*live), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+		    0);
+	if (page != MAP_FAILED && !madvise(page, sizeof(*live), MADV_WIPEONFORK)) {
+		live = page;
+		*live = true;
+		adopt_inherited();
+	}
+	errno = error;
 }
 
 DESTRUCTOR(RANK_SDP) static void finish(void)
 {
 	if (sockets_in_use())
-		sockets_exit(true);
+		sockets_pause(false);
 }

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * TCP sockets as SDP streams: the calls by which the C library's wrappers reach them. Each returns
- * its result, -errno, or SOCKETS_PASS when the kernel should serve the call after all. All are safe
- * from any thread and from signal handlers.
- *
- * Every descriptor is a real one. Behind a stream's stands an unconnected TCP socket, which holds
- * its port, flags and options.
+ * TCP sockets under --sdp: the calls by which the C library's wrappers reach them. Every descriptor
+ * is the kernel's own socket, so most calls only watch. Those that may serve one return its result,
+ * -errno, or SOCKETS_PASS for the kernel to serve it. All are safe from any thread, from signal
+ * handlers, and after vfork().
  */
 #pragma once
 
@@ -22,14 +20,9 @@
 
 enum file_kind {
 	FILE_NONE,
-	FILE_FRESH,   /* a TCP socket that neither listens nor connects yet */
-	FILE_BRIDGED, /* a stream that is relayed through the Unix socket behind the descriptor */
 	FILE_EPOLL,
-	/* From here on, readiness is ours to tell, */
 	FILE_LISTENER,
-	/* and from here on, the bytes are ours to move. */
-	FILE_STREAM,
-	FILE_INHERITED, /* a stream that still lives in an ancestor */
+	FILE_STREAM, /* any other TCP socket */
 };
 
 extern atomic_int sockets_highest; /* -1 for ever, without --sdp */
@@ -53,36 +46,53 @@ bool sockets_enabled(void);
 /* Whether this is a child of vfork(), whose memory describes its parent's descriptors. */
 bool sockets_memory_is_borrowed(void);
 
-/* Descriptors. The first two return `fd`, or close it and return -errno. */
-int sockets_add_socket(int fd, int family, bool nonblocking);
-int sockets_add_epoll(int fd);
+/* New descriptors. The first returns `fd`, or closes it and returns -errno for wrong settings. */
+int sockets_add_socket(int fd);
+void sockets_add_epoll(int fd);
+void sockets_accepted(int listener, int fd);
+/* One from another process, which may be anything. */
+void sockets_adopt(int fd);
 void sockets_copied(int from, int to);
+/* Before it is closed or replaced. */
 void sockets_forget(int fd);
-void sockets_set_flags(int fd, int flags); /* those of F_SETFL */
-
-/* These make a stream usable by code that no wrapper sees: stdio, and another process. */
-int sockets_hand_to_kernel(int fd);
-int sockets_hand_to_process(int fd);
-
-/* Says why a call failed, if the descriptor is what exec or vfork left of a stream. */
-void sockets_explain_failure(int fd);
 
 /* Connections. */
 int sockets_connect(int fd, const struct sockaddr *address, socklen_t length);
-int sockets_listen(int fd, int backlog);
-int sockets_accept(int fd, struct sockaddr *address, socklen_t *length, int flags);
+void sockets_listening(int fd);
+/* Before a call on a listener that this process may have inherited. */
+void sockets_touch(int fd);
 int sockets_shutdown(int fd, int how);
-int sockets_name(int fd, bool peer, struct sockaddr *address, socklen_t *length);
 int sockets_set_option(int fd, int level, int name, const void *value, socklen_t length);
 int sockets_get_option(int fd, int level, int name, void *value, socklen_t *length);
 int sockets_ioctl(int fd, unsigned long request, void *argument);
 
-/* Bytes. `flags` are those of send() and recv(). */
-ssize_t sockets_send(int fd, const struct iovec *vector, size_t count, int flags);
-ssize_t sockets_receive(int fd, const struct iovec *vector, size_t count, int flags);
-ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length);
-ssize_t sockets_splice(int from, const off_t *from_offset, int to, const off_t *to_offset,
-		       size_t length, unsigned int flags);
+/* Bytes. */
+enum direction {
+	DIRECTION_IN,
+	DIRECTION_OUT,
+};
+
+/* A call that the kernel serves. Its direction stays on TCP until sockets_passed(). Zero it. */
+struct passage {
+	struct socket *socket;
+	enum direction direction;
+};
+
+/* `flags` are those of send() and recv(). */
+ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *vector, size_t count,
+			 int flags, struct passage *passage);
+ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length, struct passage *passage);
+/* Brings the stream back to TCP, for a call that only the kernel can serve. */
+void sockets_bypass(int fd, enum direction direction, const char *reason, struct passage *passage);
+/* Before a read that has room for control messages. */
+void sockets_expect_control(int fd);
+/* Returns `result`, and leaves errno alone. */
+ssize_t sockets_passed(const struct passage *passage, ssize_t result);
+
+/* These bring it back to TCP: for good; for another process; and for one yet to be spawned. */
+void sockets_pin(int fd, const char *reason);
+void sockets_hand_over(int fd);
+void sockets_promise(int fd);
 
 /* Waiting. A timeout is in nanoseconds, or NEVER; `signals` may be NULL. */
 int sockets_poll(struct pollfd *entries, nfds_t count, uint64_t timeout_ns,
@@ -94,7 +104,12 @@ int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, u
 
 /* The process. */
 int sockets_sigaction(int number, const struct sigaction *action, struct sigaction *previous);
-/* Waits until what was written has reached its peers. */
-void sockets_flush(void);
-/* Does that, closes every stream, and relays for as long as a child still uses one. */
-void sockets_exit(bool flush_stdio);
+/* Hands over the streams that a new program would inherit; or all, for a copy of this one. */
+void sockets_before_spawn(bool copies_all);
+/* Brings every stream back to TCP. None moves until sockets_resume(), should the program go on. */
+void sockets_pause(bool executes);
+void sockets_resume(void);
+/* Leaves all to the kernel for good, since a sandbox may forbid the calls that we make. */
+void sockets_stop(void);
+/* Says that the program can read, write and wait where no wrapper sees it. */
+void sockets_expect_io_uring(void);

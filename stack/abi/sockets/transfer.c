@@ -1,305 +1,385 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "stack/abi/sockets/transfer.h"
-
+/* Reading and writing. A stream may leave TCP, or go back to it, in the middle of a call. */
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdlib.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
-#include "stack/abi/sockets/loan.h"
+#include "stack/abi/sockets/moving.h"
 #include "stack/abi/sockets/signals.h"
 #include "stack/base/clock.h"
-#include "stack/mem/guard.h"
+#include "stack/base/next.h"
 
-/* How long a sink may take to come for an offer, before the bytes are sent to its buffers. */
-#define OFFER_PATIENCE MILLISECOND
-/* How long a signal's handler waits for a silent peer to let go of the buffer. */
-#define LOAN_PATIENCE (10 * SECOND)
+/* The most that Linux moves in one call. */
+#define TRANSFER_MAX 0x7ffff000U
+/* A longer call is made in steps, or its stream could not move until it was over. */
+#define LONG_CALL (1U << 20)
+#define STEP_MAX (256U << 10)
+#define BULK (16U << 10)
+#define STEP_PARTS 64
+#define FILE_STEP (64U << 10)
 
-/* A place in the program's buffers. */
-struct vector {
-	struct mover mover;
-	const struct iovec *part;
-	size_t offset;
-};
+#define SEND_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR)
+#define RECEIVE_FLAGS                                                                              \
+	(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_PEEK | MSG_WAITALL | MSG_TRUNC | MSG_CMSG_CLOEXEC)
 
 struct progress {
 	struct socket *socket;
-	struct mover *mover;
+	enum direction direction;
+	struct buffers buffers;
 	int flags;
-	bool blocking;
-	bool polled; /* the links have been looked at, so EAGAIN would be true */
-	uint64_t timeout_ns;
 	size_t done;
+	bool on_tcp; /* the last step was */
+	bool stalled;
+	bool blocking;
 	struct wait wait;
 };
 
-/* The bytes that lie together from here on. Some must be left. */
-static struct iovec next_run(struct vector *vector)
+static int enter_kernel(struct socket *socket, enum direction direction, struct passage *passage)
 {
-	while (vector->offset == vector->part->iov_len) {
-		vector->part++;
-		vector->offset = 0;
-	}
-	return (struct iovec){(uint8_t *)vector->part->iov_base + vector->offset,
-			      MIN(vector->part->iov_len - vector->offset, vector->mover.left)};
-}
-
-static ALWAYS_INLINE ssize_t copy(struct mover *mover, uint8_t *bytes, size_t length, bool gathers)
-{
-	struct vector *vector = container_of(mover, struct vector, mover);
-
-	for (size_t done = 0; done < length;) {
-		struct iovec run = next_run(vector);
-		size_t step = MIN(run.iov_len, length - done);
-
-		if (unlikely(gathers ? !guarded_copy(bytes + done, run.iov_base, step)
-				     : !guarded_copy(run.iov_base, bytes + done, step)))
-			return done ? (ssize_t)done : -EFAULT;
-		vector->offset += step;
-		done += step;
-	}
-	return (ssize_t)length;
-}
-
-static ssize_t gather(struct mover *mover, void *bytes, size_t length)
-{
-	return copy(mover, bytes, length, true);
-}
-
-static ssize_t scatter(struct mover *mover, void *bytes, size_t length)
-{
-	return copy(mover, bytes, length, false);
-}
-
-static ssize_t discard(struct mover *mover UNUSED, void *bytes UNUSED, size_t length)
-{
-	return (ssize_t)length;
-}
-
-/* The run that the adapter could use in place. Only a call that may wait for ever lends it. */
-static struct iovec run_to_lend(const struct progress *transfer)
-{
-	struct mover *mover = transfer->mover;
-
-	if (!transfer->blocking || transfer->timeout_ns || !mover->left ||
-	    transfer->flags & MSG_PEEK || (mover->move != gather && mover->move != scatter))
-		return (struct iovec){0};
-	return next_run(container_of(mover, struct vector, mover));
-}
-
-static void skip(struct progress *transfer, size_t length)
-{
-	container_of(transfer->mover, struct vector, mover)->offset += length;
-	transfer->mover->left -= length;
-	transfer->done += length;
-}
-
-/*
- * Waits a moment while the adapter uses the program's buffer, which nothing but the end of the
- * connection can cut short. Returns false once that moment is over.
- */
-static bool wait_on_loan(struct progress *transfer, struct connection *connection,
-			 struct wait *wait, uint64_t *waited_ns)
-{
-	if (!wait->deadline_ns)
-		*wait = (struct wait){.files = transfer->socket->file.bit,
-				      .timeout_ns = OFFER_PATIENCE + *waited_ns / 8,
-				      .spin = true,
-				      .firm = true};
-	if (call_wait(wait) != -ETIMEDOUT)
-		return true;
-	*waited_ns += wait->timeout_ns;
-	wait->deadline_ns = 0;
-	if (*waited_ns > LOAN_PATIENCE && signals_arrived())
-		connection_end(connection, ETIMEDOUT);
-	return false;
-}
-
-static bool offer(struct progress *transfer, struct connection *connection)
-{
-	struct iovec run = run_to_lend(transfer);
-	uint32_t length = (uint32_t)MIN(run.iov_len, OFFER_MAX);
-	struct wait wait = {0};
-	uint64_t waited_ns = 0;
-
-	if (length < OFFER_MIN || signals_arrived() ||
-	    !connection_offer(connection, run.iov_base, length))
-		return false;
-	while (connection->stream.offering)
-		if (!wait_on_loan(transfer, connection, &wait, &waited_ns))
-			connection_cancel_offer(connection);
-	skip(transfer, connection_end_offer(connection, length));
-	return true;
-}
-
-/* Fetches from the peer's advert if the buffer is worth a round trip. Returns whether it did. */
-static bool fetch(struct progress *transfer, struct connection *connection)
-{
-	struct iovec run = run_to_lend(transfer);
-	struct wait wait = {0};
-	uint64_t waited_ns = 0;
-	ssize_t length;
-
-	if (run.iov_len < FETCH_MIN &&
-	    (run.iov_len < transfer->mover->left || transfer->done < FETCH_MIN ||
-	     !transfer->blocking || transfer->timeout_ns))
-		connection_refuse_advert(connection);
-	if (!run.iov_len || !stream_advert_open(&connection->stream) || connection->stream.unread ||
-	    connection->fetch_length)
-		return false;
-	connection_fetch(connection, run.iov_base, run.iov_len);
-	while ((length = connection_end_fetch(connection)) == -EAGAIN)
-		wait_on_loan(transfer, connection, &wait, &waited_ns);
-	skip(transfer, (size_t)length);
-	return true;
-}
-
-/* Returns 0 when the caller should try again. */
-static int stall(struct progress *transfer)
-{
-	if (transfer->blocking)
-		return call_block(&transfer->wait, transfer->socket, transfer->timeout_ns);
-	if (transfer->polled)
-		return -EAGAIN;
-	transfer->polled = true;
-	call_progress();
-	return 0;
-}
-
-static ssize_t send_all(struct progress *transfer)
-{
-	struct mover *mover = transfer->mover;
-	struct connection *connection;
-
-	transfer->timeout_ns = transfer->socket->send_timeout_ns;
-	while ((connection = transfer->socket->connection)) {
-		ssize_t result;
-
-		if (transfer->done && (connection->write_shut || !mover->left))
-			return 0;
-		if (unlikely(mover->left >= OFFER_MIN) && offer(transfer, connection))
-			continue;
-		result = connection_write(connection, mover);
-		if (result > 0)
-			transfer->done += (size_t)result;
-		/* What is held back for want of credits must not wait for the next call. */
-		if (result > 0 && !mover->left && connection->stream.pending)
-			call_progress();
-		if ((result <= 0 && result != -EAGAIN) || !mover->left || mover->stopped)
-			return result;
-		result = stall(transfer);
-		if (result)
-			return result;
-	}
+	socket->file.in_kernel[direction]++;
+	*passage = (struct passage){socket, direction};
 	return SOCKETS_PASS;
 }
 
-static bool has_ended(const struct connection *connection)
+ssize_t sockets_passed(const struct passage *passage, ssize_t result)
 {
-	return connection->stream.disconnect_received || connection->read_shut;
-}
-
-static ssize_t receive_enough(struct progress *transfer)
-{
-	struct mover *mover = transfer->mover;
-	bool peek = transfer->flags & MSG_PEEK;
-	struct connection *connection;
-	size_t length = mover->left;
-
-	transfer->timeout_ns = transfer->socket->receive_timeout_ns;
-	while ((connection = transfer->socket->connection)) {
-		size_t enough =
-			transfer->flags & MSG_WAITALL ? length : MIN(length, connection->low_water);
-		size_t unread = connection->stream.unread;
-		ssize_t result = -EAGAIN;
-
-		/* An error that follows some bytes is for the next call. */
-		if (transfer->done && !unread && has_ended(connection))
-			return 0;
-		if (!peek || unread >= enough || has_ended(connection) || transfer->polled)
-			result = connection_read(connection, mover, peek);
-		if (result <= 0 && result != -EAGAIN)
-			return result;
-		transfer->done += (size_t)MAX(result, 0);
-		if (unlikely(stream_advert_open(&connection->stream)) && !mover->stopped &&
-		    fetch(transfer, connection) && transfer->done < MAX(enough, 1))
-			continue;
-		if (transfer->done && (transfer->done >= enough || peek || mover->stopped))
-			return 0;
-		if (result > 0 && has_ended(connection))
-			return 0;
-		result = stall(transfer);
-		if (result)
-			return result;
-	}
-	return SOCKETS_PASS;
-}
-
-static ALWAYS_INLINE ssize_t run(int fd, struct mover *mover, int flags,
-				 ssize_t (*step)(struct progress *transfer))
-{
-	ssize_t result;
-
-	do {
-		struct progress transfer = {.mover = mover, .flags = flags};
-
-		pthread_testcancel();
-		transfer.socket = call_begin_on_socket(fd);
-		if (unlikely(!transfer.socket))
-			return SOCKETS_PASS;
-		if (unlikely(transfer.socket->lender))
-			loan_claim(transfer.socket);
-		transfer.blocking = !transfer.socket->nonblocking && !(flags & MSG_DONTWAIT);
-		hub_serve();
-		result = step(&transfer);
-		call_end();
-		if (transfer.done)
-			return (ssize_t)transfer.done;
-	} while (unlikely(result == -ERESTART));
-	call_yield_to_exit();
+	if (!passage->socket)
+		return result;
+	if (result > 0)
+		socket_count(passage->socket, (size_t)result);
+	passage->socket->file.in_kernel[passage->direction]--;
 	return result;
 }
 
-ssize_t transfer_send(int fd, struct mover *mover, int flags)
+static ssize_t step_on_tcp(struct progress *transfer, size_t limit)
 {
-	ssize_t result = run(fd, mover, flags, send_all);
+	int fd = socket_fd(transfer->socket);
+	int flags = (transfer->flags & ~MSG_WAITALL) | MSG_DONTWAIT | MSG_NOSIGNAL;
+	struct buffers ahead = transfer->buffers;
+	struct iovec parts[STEP_PARTS];
+	struct msghdr message = {.msg_iov = parts};
+	ssize_t moved;
 
-	if (unlikely(result == -EPIPE) && !(flags & MSG_NOSIGNAL))
+	/* An error that follows some bytes is for the next call. */
+	if (transfer->done && tcp_events(fd, 0) & POLLERR)
+		return 0;
+	ahead.left = MIN(MIN(ahead.left, limit), flags & MSG_PEEK ? SIZE_MAX : STEP_MAX);
+	while (ahead.left && message.msg_iovlen < STEP_PARTS) {
+		parts[message.msg_iovlen] = buffers_run(&ahead);
+		buffers_skip(&ahead, parts[message.msg_iovlen++].iov_len);
+	}
+	moved = transfer->direction == DIRECTION_OUT ? NEXT(sendmsg)(fd, &message, flags)
+						     : NEXT(recvmsg)(fd, &message, flags);
+	if (moved <= 0)
+		return moved ? -errno : 0;
+	buffers_skip(&transfer->buffers, (size_t)moved);
+	socket_count(transfer->socket, (size_t)moved);
+	if (transfer->direction == DIRECTION_IN && !(flags & MSG_PEEK) && transfer->socket->detour)
+		detour_drained(transfer->socket->detour, (size_t)moved);
+	return moved;
+}
+
+/* Returns a count, which is 0 if the call must end; or -errno. */
+static ssize_t step(struct progress *transfer)
+{
+	struct socket *socket = transfer->socket;
+	ssize_t result = DETOUR_USE_TCP;
+	size_t limit = SIZE_MAX;
+
+	if (likely(load_relaxed(&socket->file.needs) & NEED_SERVICE)) {
+		struct detour *detour = socket->detour;
+
+		if (transfer->direction == DIRECTION_OUT) {
+			result = detour_write(detour, &transfer->buffers,
+					      detour->output == OUTPUT_TCP &&
+						      socket_may_move(socket, DIRECTION_OUT));
+			/* What waits for a credit must not wait for the next call too. */
+			if (detour->stream.posted < detour->stream.written)
+				call_progress();
+		} else {
+			if (unlikely(detour->input == INPUT_TCP) &&
+			    socket_may_move(socket, DIRECTION_IN))
+				detour_ready(detour);
+			result = detour_read(detour, &transfer->buffers, transfer->flags & MSG_PEEK,
+					     &limit);
+		}
+	}
+	transfer->on_tcp = result == DETOUR_USE_TCP;
+	return transfer->on_tcp ? step_on_tcp(transfer, limit) : result;
+}
+
+/* Another process may change the flags and the timeouts, so the kernel is asked each time. */
+static void learn_how_to_wait(struct progress *transfer)
+{
+	int name = transfer->direction == DIRECTION_OUT ? SO_SNDTIMEO : SO_RCVTIMEO;
+	int fd = socket_fd(transfer->socket);
+	struct timeval timeout = {0};
+
+	transfer->blocking =
+		!(transfer->flags & MSG_DONTWAIT) && !(NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK);
+	if (transfer->blocking)
+		NEXT(getsockopt)(fd, SOL_SOCKET, name, &timeout, &(socklen_t){sizeof(timeout)});
+	transfer->wait.files = transfer->socket->file.bit;
+	transfer->wait.timeout_ns = (uint64_t)MIN(timeout.tv_sec, INT32_MAX) * SECOND +
+						    (uint64_t)timeout.tv_usec * MICROSECOND
+					    ?: NEVER;
+}
+
+/* Returns 0 to try again, -errno, or -ERESTART to make the call again once handlers have run. */
+static int stall(struct progress *transfer)
+{
+	struct pollfd kernel[2] = {
+		{.fd = socket_fd(transfer->socket),
+		 .events = transfer->direction == DIRECTION_OUT ? POLLOUT : POLLIN}};
+	struct wait *wait = &transfer->wait;
+	int error;
+
+	if (!transfer->stalled) {
+		transfer->stalled = true;
+		learn_how_to_wait(transfer);
+		call_progress();
+		return 0;
+	}
+	if (!transfer->blocking)
+		return -EAGAIN;
+	/* What the last step set going may have ended the detour, and woken nobody. */
+	if (hub_has_work()) {
+		hub_serve();
+		return 0;
+	}
+	wait->kernel = kernel;
+	wait->kernel_count = transfer->on_tcp;
+	wait->spin = transfer->socket->file.needs & NEED_SERVICE;
+	error = call_wait(wait);
+	wait->kernel = NULL;
+	if (error == -EINTR && wait->timeout_ns == NEVER && signals_allow_restart())
+		return -ERESTART;
+	return error == -ETIMEDOUT ? -EAGAIN : error;
+}
+
+static ssize_t transfer_all(struct progress *transfer)
+{
+	bool wants_all = transfer->direction == DIRECTION_OUT || transfer->flags & MSG_WAITALL;
+
+	for (;;) {
+		ssize_t result = step(transfer);
+
+		if (result > 0) {
+			transfer->done += (size_t)result;
+			if (!transfer->buffers.left || transfer->flags & MSG_PEEK)
+				return 0;
+		} else if (result != -EAGAIN || (transfer->done && !wants_all) ||
+			   (result = stall(transfer))) {
+			return result;
+		}
+		/* The handshake needs the lock too. */
+		if (unlikely(transfer->on_tcp)) {
+			hub_unlock();
+			hub_lock();
+		}
+		hub_serve();
+		socket_engage(transfer->socket);
+	}
+}
+
+/* Returns false for a call that the kernel refuses, or ends at once. */
+static bool measure(struct buffers *buffers, size_t count)
+{
+	for (size_t i = 0; buffers->part && count <= IOV_MAX && i < count; i++) {
+		if (unlikely(buffers->part[i].iov_len > SSIZE_MAX))
+			return false;
+		buffers->left = MIN(buffers->left + buffers->part[i].iov_len, TRANSFER_MAX);
+	}
+	return buffers->left;
+}
+
+static ssize_t serve(int fd, enum direction direction, struct buffers buffers, int flags,
+		     struct passage *passage)
+{
+	struct progress transfer = {.direction = direction, .buffers = buffers, .flags = flags};
+	struct socket *socket;
+	ssize_t result;
+
+	pthread_testcancel();
+	hub_gives_way = buffers.left >= BULK;
+	socket = transfer.socket = call_begin_on_stream(fd);
+	if (unlikely(!socket))
+		return SOCKETS_PASS;
+	hub_serve();
+	socket_engage(socket);
+	if (likely(load_relaxed(&socket->file.needs) & NEED_SERVICE) ||
+	    (buffers.left > LONG_CALL && !socket->hopeless && tcp_identity(fd) &&
+	     !tcp_obstacle(fd)))
+		result = transfer_all(&transfer);
+	else
+		result = enter_kernel(socket, direction, passage);
+	call_end();
+	return transfer.done ? (ssize_t)transfer.done : result;
+}
+
+static bool is_plain(enum direction direction, int flags)
+{
+	return !(flags & ~(direction == DIRECTION_OUT ? SEND_FLAGS : RECEIVE_FLAGS));
+}
+
+/* Sequentially consistent, with socket_may_move(): one of the two sees what the other wrote. */
+static bool passes(struct file *file, enum direction direction, struct passage *passage)
+{
+	if (load_relaxed(&file->needs))
+		return false;
+	enter_kernel(socket_of(file), direction, passage);
+	if (likely(!file->needs))
+		return true;
+	sockets_passed(passage, 0);
+	passage->socket = NULL;
+	return false;
+}
+
+ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *vector, size_t count,
+			 int flags, struct passage *passage)
+{
+	struct buffers buffers = {.part = vector, .discards = flags & MSG_TRUNC};
+	struct file *file = file_at(fd);
+	ssize_t result;
+
+	if (unlikely(!file || (direction == DIRECTION_IN && flags & MSG_ERRQUEUE)))
+		return SOCKETS_PASS;
+	if (unlikely(!is_plain(direction, flags))) {
+		if (flags & MSG_OOB)
+			sockets_pin(fd, "it carries urgent data");
+		sockets_bypass(fd, direction, "a call had flags that only TCP knows", passage);
+		return SOCKETS_PASS;
+	}
+	if ((count != 1 || !vector || vector->iov_len <= LONG_CALL ||
+	     (direction == DIRECTION_IN && !(flags & MSG_WAITALL)) || socket_of(file)->hopeless) &&
+	    passes(file, direction, passage))
+		return SOCKETS_PASS;
+	if (unlikely(!measure(&buffers, count)))
+		return SOCKETS_PASS;
+	do
+		result = serve(fd, direction, buffers, flags, passage);
+	while (unlikely(result == -ERESTART));
+	/* Only the kernel can wait for more than it has already shown. */
+	if (unlikely(flags & MSG_PEEK && flags & MSG_WAITALL) && result > 0 &&
+	    (size_t)result < buffers.left) {
+		sockets_bypass(fd, direction, "a call peeked at more than had come", passage);
+		return SOCKETS_PASS;
+	}
+	if (unlikely(result == -EPIPE) && direction == DIRECTION_OUT && !(flags & MSG_NOSIGNAL))
 		raise(SIGPIPE);
 	return result;
 }
 
-ssize_t transfer_receive(int fd, struct mover *mover, int flags)
+void sockets_bypass(int fd, enum direction direction, const char *reason, struct passage *passage)
 {
-	return run(fd, mover, flags, receive_enough);
+	struct socket *socket = sockets_memory_is_borrowed() ? NULL : call_begin_on_stream(fd);
+
+	if (!socket)
+		return;
+	socket_decline(socket, reason);
+	socket->returns = MAX(socket->returns, UINT8_MAX);
+	enter_kernel(socket, direction, passage);
+	call_end();
 }
 
-static int measure(struct vector *vector, size_t count)
+void sockets_pin(int fd, const char *reason)
 {
-	for (size_t i = 0; i < count; i++) {
-		if (unlikely(vector->part[i].iov_len > SSIZE_MAX))
-			return -EINVAL;
-		vector->mover.left =
-			MIN(vector->mover.left + vector->part[i].iov_len, TRANSFER_MAX);
+	struct socket *socket = sockets_memory_is_borrowed() ? NULL : call_begin_on_stream(fd);
+
+	if (!socket)
+		return;
+	socket_decline(socket, reason);
+	socket->pinned = socket->hopeless = true;
+	socket->reason = reason;
+	call_end();
+}
+
+void sockets_expect_control(int fd)
+{
+	struct file *file = file_at(fd);
+	int error = errno;
+
+	if (file && file->needs && tcp_gives_control_messages(fd))
+		sockets_pin(fd, "the program reads its control messages");
+	errno = error;
+}
+
+/* Returns 0 at the end of the file. `*whole` says whether all that was read has been sent. */
+static ssize_t send_from_file(int fd, int source, off_t offset, size_t length, bool *whole)
+{
+	struct iovec part = {malloc(FILE_STEP), 0};
+	struct passage passage = {0};
+	volatile ssize_t result = -ENOMEM;
+
+	pthread_cleanup_push(free, part.iov_base);
+	if (part.iov_base &&
+	    (result = pread(source, part.iov_base, MIN(length, FILE_STEP), offset)) < 0)
+		result = -errno;
+	part.iov_len = (size_t)MAX(result, 0);
+	if (result > 0)
+		result = sockets_transfer(fd, DIRECTION_OUT, &part, 1, 0, &passage);
+	if (result == SOCKETS_PASS &&
+	    (result = sockets_passed(&passage, NEXT(write)(fd, part.iov_base, part.iov_len))) < 0)
+		result = -errno;
+	*whole = result == (ssize_t)part.iov_len;
+	pthread_cleanup_pop(true);
+	return result;
+}
+
+/* While the stream is on TCP, the kernel sends a part at a time, so that it can move meanwhile. */
+static ssize_t send_part(int fd, int source, off_t *offset, size_t length, bool *whole)
+{
+	struct file *file = file_at(fd);
+	struct passage passage = {0};
+	ssize_t result;
+
+	if (file && !passes(file, DIRECTION_OUT, &passage)) {
+		result = send_from_file(fd, source, *offset, length, whole);
+		*offset += MAX(result, 0);
+		return result;
 	}
-	return 0;
+	if (file && !socket_of(file)->hopeless)
+		length = MIN(length, LONG_CALL);
+	result = sockets_passed(&passage, NEXT(sendfile)(fd, source, offset, length));
+	*whole = result == (ssize_t)length;
+	return result < 0 ? -errno : result;
 }
 
-ssize_t sockets_send(int fd, const struct iovec *vector, size_t count, int flags)
+ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length, struct passage *passage)
 {
-	struct vector source = {.mover.move = gather, .part = vector};
+	struct file *file = file_at(fd);
+	struct stat status;
+	bool whole = true;
+	ssize_t result = 0;
+	size_t done = 0;
+	off_t position;
 
-	if (unlikely(flags & MSG_OOB))
-		return refuse(EOPNOTSUPP, "send: an SDP stream has no urgent data");
-	return measure(&source, count) ? -EINVAL : transfer_send(fd, &source.mover, flags);
-}
-
-ssize_t sockets_receive(int fd, const struct iovec *vector, size_t count, int flags)
-{
-	struct vector sink = {.mover.move = flags & MSG_TRUNC ? discard : scatter, .part = vector};
-
-	/* Urgent data and queued errors never come, and the kernel's socket says just that. */
-	if (unlikely(flags & (MSG_OOB | MSG_ERRQUEUE)))
+	if (!file || !length ||
+	    ((length <= LONG_CALL || socket_of(file)->hopeless) &&
+	     passes(file, DIRECTION_OUT, passage)))
 		return SOCKETS_PASS;
-	return measure(&sink, count) ? -EINVAL : transfer_receive(fd, &sink.mover, flags);
+	if (fstat(source, &status) || !S_ISREG(status.st_mode) || length > SSIZE_MAX ||
+	    (offset ? !guarded_copy(&position, offset, sizeof(position))
+		    : (position = lseek(source, 0, SEEK_CUR)) < 0) ||
+	    NEXT(fcntl)(source, F_GETFL) & O_DIRECT) {
+		sockets_bypass(fd, DIRECTION_OUT, "sendfile() had no plain file", passage);
+		return SOCKETS_PASS;
+	}
+	for (length = MIN(length, TRANSFER_MAX); whole && done < length; done += (size_t)result) {
+		if (done && tcp_events(fd, 0) & POLLERR)
+			break;
+		result = send_part(fd, source, &position, length - done, &whole);
+		if (result <= 0)
+			break;
+	}
+	if (offset)
+		*offset = position;
+	else
+		lseek(source, position, SEEK_SET);
+	return done ? (ssize_t)done : result;
 }

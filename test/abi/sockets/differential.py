@@ -1,20 +1,28 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Makes seeded socket calls on both ends of connections, and prints what each one gave.
 
-    differential.py SEED CONNECTIONS [EXPECTED]
+    differential.py serve PATH
+    differential.py drive SERVER_PATH CLIENT_PATH ADDRESSES SEED CONNECTIONS [EXPECTED]
 
-On loopback the kernel's TCP has delivered everything by the time a call returns, and SDP has not.
-So a second run is given the first one's output, and before each call it waits until the two ends
-look as they did there. Its own output is what it really saw.
+Each end is a process of its own, forked by a `serve`, which the driver commands over a Unix socket.
+Among the calls are the events that take a stream out of a preload's sight: forks, execs, kills.
+
+The kernel's TCP has delivered everything by the time a call returns, and SDP may not have. So a
+second run is given the first one's output. It warms each stream until its bytes have left TCP, and
+before each call it waits until the two ends look as they did there. It prints what it really saw.
 """
 
+import ctypes
 import errno
 import fcntl
 import os
+import platform
 import random
 import select
+import signal
 import socket
 import struct
+import subprocess
 import sys
 import tempfile
 import termios
@@ -23,11 +31,16 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+LIBC = ctypes.CDLL(None, use_errno=True)
+UNWRAPPED = ctypes.CDLL("libc.so.6")
+SYS_READ, SYS_WRITE, SYS_CLOSE = {"x86_64": (0, 1, 3), "aarch64": (63, 64, 57)}[platform.machine()]
+SO_ZEROCOPY, MSG_ZEROCOPY = 60, 0x4000000
 EVENTS = select.POLLIN | select.POLLOUT | select.POLLPRI | select.POLLRDHUP
-# Little enough that neither transport runs out of buffers, whose sizes differ.
-BUDGET = 30_000
-SIZES = (0, 1, 2, 7, 100, 112, 113, 2048, 2049, 5000)
+# With so few steps, neither transport runs out of buffers, whose sizes differ.
+STEPS = 24
+SIZES = (0, 1, 2, 7, 100, 104, 105, 2048, 2049, 3000)
 PATTERN = random.Random(0).randbytes(2 * max(SIZES))
+PATIENCE = 30
 
 
 def outcome(call: Callable[..., object], *arguments: object) -> str:
@@ -37,36 +50,85 @@ def outcome(call: Callable[..., object], *arguments: object) -> str:
         return errno.errorcode[error.errno]
 
 
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), "")
+    return result
+
+
 def digest(data: bytes) -> tuple[int, int]:
     return len(data), zlib.crc32(data)
 
 
-class End:
-    """Each public method is one kind of call."""
+def received_by_tcp(sock: socket.socket) -> int:
+    return int(struct.unpack_from("Q", sock.getsockopt(6, socket.TCP_INFO, 136), 128)[0])
 
-    def __init__(self, sock: socket.socket, dice: random.Random, file: int) -> None:
-        self._sock, self._dice, self._file = sock, dice, file
-        self._budget = BUDGET
-        self._epoll = select.epoll()
+
+class End:
+    """Each public method is one command."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._dice = random.Random()
+        self._sock = socket.socket()
+
+    def _obey(self) -> None:
+        while command := self._channel.recv(200).decode():
+            seed, name, *arguments = command.split()
+            self._dice.seed(seed)
+            self._answer(outcome(getattr(self, name), *arguments))
+        LIBC.exit(0)
+
+    def _answer(self, text: str) -> None:
+        self._channel.send(f"{os.getpid()} {text}".encode())
+
+    def _take(self, sock: socket.socket) -> None:
+        self._sock.close()
+        self._sock = sock
         sock.setblocking(False)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _size(self) -> int:
         return self._dice.choice(SIZES)
 
     def _bytes(self) -> bytes:
-        start, size = self._dice.randrange(max(SIZES)), min(self._size(), self._budget)
-        self._budget -= size
-        return PATTERN[start : start + size]
+        return PATTERN[self._dice.randrange(max(SIZES)) :][: self._size()]
 
-    def __str__(self) -> str:
-        if self._sock.fileno() < 0:
-            return "closed"
+    def _unread(self) -> int:
+        return int(struct.unpack("i", fcntl.ioctl(self._sock, termios.FIONREAD, bytes(4)))[0])
+
+    def listen(self) -> int:
+        self._take(socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True))
+        return int(self._sock.getsockname()[1])
+
+    def connect(self, address: str, port: str) -> None:
+        self._take(socket.create_connection((address, int(port))))
+        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def accept(self) -> None:
+        select.select([self._sock], [], [])
+        self._take(self._sock.accept()[0])
+        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def look(self) -> str:
         poller = select.poll()
         poller.register(self._sock, EVENTS)
-        events = [events for _, events in poller.poll(0)]
-        unread = struct.unpack("i", fcntl.ioctl(self._sock, termios.FIONREAD, bytes(4)))[0]
-        return f"events {events} unread {unread}"
+        return f"events {[events for _, events in poller.poll(0)]} unread {self._unread()}"
+
+    def drain(self) -> object:
+        return digest(self._sock.recv(self._unread()))
+
+    def chat(self) -> bool:
+        """Both ends do this at once. Returns whether TCP brought any of it."""
+        before = received_by_tcp(self._sock)
+        self._sock.settimeout(PATIENCE)
+        for _ in range(40):
+            self._sock.sendall(PATTERN)
+            data = b""
+            while len(data) < len(PATTERN):
+                data += self._sock.recv(len(PATTERN) - len(data)) or b"ended" * len(PATTERN)
+            assert data == PATTERN
+        self._sock.setblocking(False)
+        return received_by_tcp(self._sock) != before
 
     def write(self) -> object:
         return os.write(self._sock.fileno(), self._bytes())
@@ -84,13 +146,13 @@ class End:
         return self._sock.sendmsg([self._bytes(), self._bytes()])
 
     def sendfile(self) -> object:
-        return os.sendfile(self._sock.fileno(), self._file, self._size(), len(self._bytes()))
-
-    def splice_in(self) -> object:
-        output, intake = os.pipe()
-        with os.fdopen(output, "rb"), os.fdopen(intake, "wb"):
-            os.write(intake, self._bytes())
-            return os.splice(output, self._sock.fileno(), 9000, flags=os.SPLICE_F_NONBLOCK)
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(PATTERN)
+            file.seek(self._size())
+            offset = self._dice.choice((None, self._size()))
+            return os.sendfile(
+                self._sock.fileno(), file.fileno(), offset, self._size()
+            ), file.tell()
 
     def read(self) -> object:
         return digest(os.read(self._sock.fileno(), self._size()))
@@ -100,7 +162,7 @@ class End:
         return os.readv(self._sock.fileno(), parts), digest(b"".join(parts))
 
     def recv(self) -> object:
-        flags = self._dice.choice((0, socket.MSG_PEEK, socket.MSG_WAITALL, socket.MSG_OOB))
+        flags = self._dice.choice((0, socket.MSG_PEEK, socket.MSG_WAITALL))
         return flags, digest(self._sock.recv(self._size(), flags))
 
     def discard(self) -> object:
@@ -111,26 +173,24 @@ class End:
         return digest(data), sender
 
     def recvmsg(self) -> object:
-        data, *rest = self._sock.recvmsg(self._size(), 64)
+        data, *rest = self._sock.recvmsg(self._size() + 1, 64)
         return digest(data), rest
 
     def select(self) -> object:
         return [len(ready) for ready in select.select(*[[self._sock]] * 3, 0)]
 
     def epoll(self) -> object:
-        change = self._dice.choice((self._epoll.register, self._epoll.modify))
-        mode = self._dice.choice((0, select.EPOLLET, select.EPOLLONESHOT))
-        changed = outcome(change, self._sock, self._dice.randrange(1 << 14) & EVENTS | mode)
-        seen = [[events for _, events in self._epoll.poll(0)] for _ in range(2)]
-        return changed, seen, outcome(self._epoll.unregister, self._sock)
+        with select.epoll() as poller:
+            seen: list[object] = []
+            for change in self._dice.choices((poller.register, poller.modify), k=3):
+                mode = self._dice.choice((0, select.EPOLLET, select.EPOLLONESHOT))
+                seen += [outcome(change, self._sock, self._dice.randrange(1 << 14) & EVENTS | mode)]
+                seen += [[events for _, events in poller.poll(0)] for _ in range(2)]
+            return seen, outcome(poller.unregister, self._sock)
 
-    def dup(self) -> object:
-        with self._sock as original:
-            self._sock = original.dup()
-        return os.get_blocking(self._sock.fileno())
-
-    def error(self) -> object:
-        return self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+    def options(self) -> object:
+        error = self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        return error, self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER, 8)
 
     def names(self) -> object:
         return self._sock.getsockname()[0], self._sock.getpeername()[0]
@@ -138,56 +198,288 @@ class End:
     def misuse(self) -> object:
         return outcome(self._sock.accept), outcome(self._sock.shutdown, 7)
 
+    def dup(self) -> None:
+        self._take(self._sock.dup())
+
+    def fork(self) -> None:
+        """The child goes on. The parent leaves, is killed, or stays a while."""
+        ending = self._dice.choice(("exit", "_exit", "kill", "close"))
+        output, intake = os.pipe()
+        if not os.fork():
+            os.close(intake)
+            os.read(output, 1)
+            os.close(output)
+            return
+        if ending == "close":
+            self._sock.close()
+            os.close(intake)
+            time.sleep(0.05)
+        elif ending == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        (LIBC.exit if ending == "exit" else os._exit)(0)
+
+    def daemon(self) -> None:
+        parent = os.pidfd_open(os.getpid())
+        checked(LIBC.daemon(1, 1))
+        select.select([parent], [], [])
+        os.close(parent)
+
+    def lend(self) -> None:
+        """A child reads and writes, and the parent goes on."""
+        if not (child := os.fork()):
+            self._answer(f"{outcome(self.read)} {outcome(self.write)}")
+            os._exit(0)
+        os.waitpid(child, 0)
+
+    def execute(self) -> None:
+        descriptors = self._channel.fileno(), self._sock.fileno()
+        for fd in descriptors:
+            os.set_inheritable(fd, True)
+        os.execv(sys.executable, [sys.executable, "-S", __file__, "resume", *map(str, descriptors)])
+
+    def spawn(self) -> object:
+        """Through vfork() or posix_spawn(), to a program with the preload or without."""
+        environment = self._dice.choice((None, {}))
+        spawns = self._dice.random() < 0.5
+        count = min(self._unread(), self._size())
+        reader = subprocess.run(
+            ["/bin/dd", "iflag=fullblock", f"bs={count or 1}", f"count={count and 1}", "status=none"],
+            stdin=self._sock, stdout=subprocess.PIPE, env=environment, close_fds=not spawns,
+            check=False,
+        )  # fmt: skip
+        writer = subprocess.run(
+            ["/bin/echo", "spawned"],
+            stdout=self._sock, stderr=subprocess.DEVNULL, env=environment, close_fds=not spawns,
+            check=False,
+        )  # fmt: skip
+        return digest(reader.stdout), reader.returncode, writer.returncode
+
+    def pass_on(self) -> None:
+        """To a new descriptor of this process, or of one that never had it."""
+        near, far = socket.socketpair()
+        with near, far:
+            socket.send_fds(near, [b"."], [self._sock.fileno()])
+            if self._dice.random() < 0.5:
+                self._sock.close()
+                self.daemon()
+            self._take(socket.socket(fileno=socket.recv_fds(far, 1, 1)[1][0]))
+
+    def splice(self) -> object:
+        output, intake = os.pipe()
+        with os.fdopen(output, "rb", 0) as pipe, os.fdopen(intake, "wb"):
+            os.write(intake, self._bytes() + b".")
+            sent = os.splice(output, self._sock.fileno(), 9000)
+            taken = os.splice(self._sock.fileno(), intake, self._size() + 1)
+            return sent, taken and digest(pipe.read(9000))
+
+    def stdio(self) -> object:
+        return checked(LIBC.dprintf(self._sock.fileno(), b"%d bottles", self._size()))
+
+    def urgent(self) -> object:
+        return outcome(self._sock.recv, 1, socket.MSG_OOB), self._sock.send(b"!?", socket.MSG_OOB)
+
+    def zero_copy(self) -> object:
+        self._sock.setsockopt(socket.SOL_SOCKET, SO_ZEROCOPY, 1)
+        sent = self._sock.send(PATTERN[:100], MSG_ZEROCOPY)
+        poller = select.poll()
+        poller.register(self._sock, 0)
+        poller.poll(1000 * PATIENCE)
+        return sent, [kind for _, kind, _ in self._sock.recvmsg(1, 200, socket.MSG_ERRQUEUE)[1]]
+
+    def system_calls(self) -> object:
+        buffer, data = ctypes.create_string_buffer(self._size()), self._bytes()
+        got = LIBC.syscall(SYS_READ, self._sock.fileno(), buffer, ctypes.c_size_t(len(buffer)))
+        sent = LIBC.syscall(SYS_WRITE, self._sock.fileno(), data, ctypes.c_size_t(len(data)))
+        return got, digest(buffer.raw), sent
+
     def shutdown(self) -> object:
         how = self._dice.choice((socket.SHUT_RD, socket.SHUT_WR, socket.SHUT_WR, socket.SHUT_RDWR))
         return how, outcome(self._sock.shutdown, how)
 
     def close(self) -> None:
         self._sock.close()
-        self._epoll.close()
 
     def abort(self) -> None:
         self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.close()
 
+    def _reuse(self, close: Callable[[int], object]) -> object:
+        with tempfile.TemporaryFile() as file:
+            close(number := self._sock.detach())
+            assert UNWRAPPED.fcntl(file.fileno(), fcntl.F_DUPFD, number) == number
+            return os.write(number, b"for the file"), os.pread(number, 99, 0)
 
-CALLS = [name for name in vars(End) if not name.startswith("_")]
-WEIGHTS = [{"close": 0.3, "abort": 0.15, "shutdown": 0.8}.get(name, 1) for name in CALLS]
+    def raw_close(self) -> object:
+        return self._reuse(lambda fd: LIBC.syscall(SYS_CLOSE, fd))
+
+    def unseen_close(self) -> object:
+        return self._reuse(UNWRAPPED.close)
+
+    def leave(self) -> None:
+        self._answer("")
+        self._dice.choice((LIBC.exit, os._exit))(0)
 
 
-def connect(dice: random.Random) -> tuple[socket.socket, socket.socket]:
-    bound, address = dice.choice((("127.0.0.1",) * 2, ("::1",) * 2, ("::", "127.0.0.1")))
-    family = socket.AF_INET6 if ":" in bound else socket.AF_INET
-    with socket.create_server((bound, 0), family=family, dualstack_ipv6=bound == "::") as listener:
-        client = socket.create_connection((address, listener.getsockname()[1]))
-        server, peer = listener.accept()
-    assert peer[1] == client.getsockname()[1]
-    return client, server
+def serve(path: str) -> None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(path)
+        listener.listen()
+        print("serving", flush=True)
+        while True:
+            with listener.accept()[0] as channel:
+                if not os.fork():
+                    End(channel)._obey()
 
 
-def converse(dice: random.Random, file: int, expected: Iterator[str]) -> None:
-    ends = [End(sock, dice, file) for sock in connect(dice)]
-    for _ in range(40):
-        wanted, deadline = next(expected, None), time.monotonic() + 30
-        while (seen := f"{ends[0]}; {ends[1]}") != (wanted or seen) and time.monotonic() < deadline:
-            time.sleep(0.0002)
-        print(seen)
-        if wanted and seen != wanted:
+def resume(channel: str, stream: str) -> None:
+    end = End(socket.socket(fileno=int(channel)))
+    end._take(socket.socket(fileno=int(stream)))
+    end._answer("None")
+    end._obey()
+
+
+CALLS = (
+    *("write", "writev", "send", "sendto", "sendmsg", "sendfile", "write", "read", "readv", "recv"),
+    *("discard", "recvfrom", "recvmsg", "select", "epoll", "options", "names", "misuse"),
+)
+# After these, a stream can be warmed again.
+HAND_OVERS = ("dup", "fork", "fork", "daemon", "lend", "execute", "spawn", "pass_on")
+LASTING = ("splice", "stdio", "urgent", "zero_copy", "system_calls", "shutdown", "shutdown")
+ENDINGS = ("close", "abort", "raw_close", "leave")
+# Between hosts, these end in a reset, and a stopped peer holds a hand-over up.
+ENDINGS_ON_ONE_HOST = ("unseen_close", "kill", "kill")
+
+
+class Remote:
+    """The driver's handle on an end."""
+
+    def __init__(self, path: str, dice: random.Random) -> None:
+        self.channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.channel.connect(path)
+        self.channel.settimeout(2 * PATIENCE)
+        self.dice, self.pid, self.is_open = dice, 0, True
+
+    def tell(self, command: str, seed: int = 0) -> None:
+        self.channel.send(f"{seed} {command}".encode())
+
+    def hear(self) -> str:
+        pid, _, text = self.channel.recv(1000).decode().partition(" ")
+        self.pid = int(pid)
+        return text
+
+    def ask(self, command: str) -> str:
+        self.tell(command)
+        return self.hear()
+
+    def begin(self, name: str) -> None:
+        if name == "kill":
+            os.kill(self.pid, signal.SIGKILL)
+        else:
+            self.tell(name, self.dice.randrange(1 << 30))
+
+    def finish(self, name: str) -> str:
+        text = "" if name == "kill" else self.hear()
+        if name == "lend":
+            self.hear()
+        self.is_open = name not in ENDINGS + ENDINGS_ON_ONE_HOST
+        if name in ("kill", "leave"):
+            await_state(self.pid, "Z")
+        return text
+
+    def __str__(self) -> str:
+        return self.ask("look") if self.is_open else "closed"
+
+
+def await_state(pid: int, state: str) -> None:
+    """Every thread must be in it, or gone."""
+    while True:
+        try:
+            texts = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
+        except OSError:
+            continue
+        if all(text.rpartition(") ")[2][0] == state for text in texts):
+            return
+        time.sleep(0.0005)
+
+
+class Conversation:
+    def __init__(self, ends: list[Remote], near: bool, expected: Iterator[str]) -> None:
+        self.ends, self.near, self.expected = ends, near, expected
+        self.dice = ends[0].dice
+        self.can_warm = True
+
+    def say(self, *words: object) -> None:
+        print(line := " ".join(map(str, words)), flush=True)
+        if line != next(self.expected, line):
             sys.exit(0)
-        side, [name] = dice.randrange(2), dice.choices(CALLS, WEIGHTS)
-        print(side, name, str(ends[side]) == "closed" or outcome(getattr(ends[side], name)))
-        next(expected, None)
-    for end in ends:
-        end.close()
+
+    def settle(self) -> bool:
+        """Returns whether there was something to wait for."""
+        wanted, deadline = next(self.expected, None), time.monotonic() + PATIENCE
+        while (seen := f"{self.ends[0]}; {self.ends[1]}") != (wanted or seen):
+            if time.monotonic() > deadline:
+                print(seen, flush=True)
+                sys.exit(0)
+            time.sleep(0.0005)
+        print(seen)
+        return bool(wanted)
+
+    def warm(self) -> None:
+        must_move, deadline = self.settle(), time.monotonic() + PATIENCE
+        self.say("drained", *(end.ask("drain") for end in self.ends))
+        while True:
+            for end in self.ends:
+                end.tell("chat")
+            on_tcp = [end.hear() for end in self.ends]
+            if not must_move or on_tcp == ["False", "False"]:
+                return
+            assert time.monotonic() < deadline, f"the stream did not move: {on_tcp}"
+
+    def choose(self) -> str:
+        endings = ENDINGS + (ENDINGS_ON_ONE_HOST if self.near else ())
+        [kind] = self.dice.choices((CALLS, HAND_OVERS, LASTING, endings), (40, 3, 1.2, 1))
+        return self.dice.choice(kind)
+
+    def step(self) -> None:
+        self.settle()
+        side, name, twist = self.dice.randrange(2), self.choose(), self.dice.random()
+        end, other = self.ends[side], self.ends[not side]
+        if not end.is_open:
+            return
+        actions = [(end, name)]
+        stops = self.near and other.is_open and twist < 0.25 and name not in CALLS[7:]
+        if name in HAND_OVERS and other.is_open and twist > 0.6 and name not in ("lend", "spawn"):
+            actions += [(other, self.dice.choice(("fork", "execute", "pass_on", "daemon")))]
+        if stops:
+            os.kill(other.pid, signal.SIGSTOP)
+            await_state(other.pid, "T")
+        for actor, action in actions:
+            actor.begin(action)
+        self.say(side, stops, [(action, actor.finish(action)) for actor, action in actions])
+        if stops:
+            os.kill(other.pid, signal.SIGCONT)
+        self.can_warm &= name in CALLS + HAND_OVERS
+        if self.can_warm and name in HAND_OVERS and self.dice.random() < 0.6:
+            self.warm()
 
 
-def main(seed: str, connections: str, expected: str = os.devnull) -> None:
+def drive(
+    server: str, client: str, addresses: str, seed: str, count: str, expected: str = os.devnull
+) -> None:
     lines = iter(Path(expected).read_text().splitlines())
-    with tempfile.TemporaryFile() as file:
-        os.write(file.fileno(), PATTERN)
-        for number in range(int(connections)):
-            converse(random.Random(f"{seed} {number}"), file.fileno(), lines)
+    for number in range(int(count)):
+        dice = random.Random(f"{seed} {number}")
+        ends = [Remote(server, dice), Remote(client, dice)]
+        ends[1].ask(f"connect {dice.choice(addresses.split(','))} {ends[0].ask('listen')}")
+        ends[0].ask("accept")
+        conversation = Conversation(ends, server == client, lines)
+        conversation.say("connection", number)
+        conversation.warm()
+        for _ in range(STEPS):
+            conversation.step()
+        for end in ends:
+            end.channel.close()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    globals()[sys.argv[1]](*sys.argv[2:])

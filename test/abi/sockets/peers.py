@@ -2,15 +2,20 @@
 """Small servers and clients for the tests and the benchmark: `peers.py ROLE ARGUMENT...`."""
 
 import ctypes
+import errno
 import os
 import re
 import resource
 import select
+import signal
 import socket
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+
+LIBC = ctypes.CDLL(None)
+UNWRAPPED = ctypes.CDLL("libc.so.6")
 
 
 def resident_kib() -> int:
@@ -41,13 +46,11 @@ def echo(port: str, address: str = "::") -> None:
 
 
 def deaf(port: str) -> None:
-    """Reads nothing until its one connection is reset."""
-    with socket.socket() as listener, select.epoll() as poller:
-        listener.bind(("127.0.0.1", int(port)))
-        listener.listen()
-        sock = listener.accept()[0]
-        poller.register(sock, select.EPOLLERR)
+    """Reads nothing until its one connection ends."""
+    with socket.create_server(("127.0.0.1", int(port))) as listener, select.epoll() as poller:
+        poller.register(sock := listener.accept()[0], select.EPOLLRDHUP)
         poller.poll()
+        sock.close()
 
 
 def ask(sock: socket.socket, message: bytes = b"ping") -> bytes:
@@ -104,19 +107,60 @@ def crowd(address: str, port: str, count: str) -> None:
     first.sendall(b"quit")
 
 
-def orphan(address: str, port: str) -> None:
-    """Connects, and then leaves the stream behind in the process that daemon() ends."""
-    sock = socket.create_connection((address, int(port)))
-    parent = os.pidfd_open(os.getpid())
-    ctypes.CDLL(None).daemon(1, 1)
-    select.select([parent], [], [])
-    print(sock.recv(1), flush=True)
+def await_file(name: str) -> None:
+    while not Path(name).exists():
+        time.sleep(0.005)
 
 
-def exec_with_stream(address: str, port: str) -> None:
+def warm(sock: socket.socket) -> None:
+    """Goes on until the bytes of both directions have left TCP. The peer echoes until "!"."""
+    before = None
+    while before != (counts := sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)[120:]):
+        before = counts
+        for _ in range(50):
+            ask(sock, b".")
+    ask(sock, b"!")
+
+
+def writer(port: str, ending: str) -> None:
+    """Writes 100 lines to a warm stream once the file "write" appears, and then ends that way."""
+    with socket.create_server(("", int(port))) as listener:
+        sock = listener.accept()[0]
+    while (word := sock.recv(1)) == b".":
+        sock.send(word)
+    sock.send(word)
+    await_file("write")
+    for line in range(100):
+        unseen = ending == "unseen" and line % 10 == 9
+        (UNWRAPPED.write if unseen else LIBC.write)(sock.fileno(), b"%99d\n" % line, 100)
+    print("written", flush=True)
+    if ending == "pause":
+        signal.pause()
+
+
+def reader(address: str, port: str) -> None:
+    """Reads from a warm stream, and says how many lines came in order, and how the stream ended."""
     sock = socket.create_connection((address, int(port)))
-    sock.set_inheritable(True)
-    os.execv(sys.executable, [sys.executable, "-c", f"import os; os.read({sock.fileno()}, 1)"])
+    warm(sock)
+    print("warm", flush=True)
+    data, ending = b"", "end"
+    try:
+        while part := sock.recv(1 << 16):
+            data += part
+    except OSError as error:
+        ending = errno.errorcode[error.errno]
+    assert b"".join(b"%99d\n" % line for line in range(100)).startswith(data)
+    print(len(data) // 100, ending)
+
+
+def talker(port: str) -> None:
+    """Writes to its one client for as long as it can."""
+    with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
+        print(sock.getpeername()[1], flush=True)
+        with suppress(ConnectionError):
+            while not Path("enough").exists():
+                sock.sendall(bytes(8192))
+                time.sleep(0.001)
 
 
 if __name__ == "__main__":

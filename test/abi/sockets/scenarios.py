@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Things that programs do with TCP sockets on loopback: `scenarios.py NAME...`.
 
-Each holds on the kernel's TCP too, which is how the assertions are known to be right.
+Each holds on the kernel's TCP too, which is how the assertions are known to be right. Under --sdp,
+connected() proves that the stream which it gives has left TCP.
 """
 
 import array
@@ -9,6 +10,7 @@ import asyncio
 import ctypes
 import errno
 import faulthandler
+import fcntl
 import os
 import random
 import resource
@@ -18,6 +20,7 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -30,6 +33,7 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 UNWRAPPED = ctypes.CDLL("libc.so.6")
 TCP = socket.AF_INET, socket.SOCK_STREAM, 0
 BULK = random.Random(1).randbytes(6 << 20)
+ON_SDP = "UROCE_SDP" in os.environ
 SCENARIOS: dict[str, Callable[[], None]] = {}
 
 
@@ -46,9 +50,50 @@ def dial(address: tuple[str, int]) -> socket.socket:
     return socket.create_connection(address)
 
 
+def received_by_tcp(sock: socket.socket) -> int:
+    return int(struct.unpack_from("Q", sock.getsockopt(6, socket.TCP_INFO, 136), 128)[0])
+
+
+def warm(*ends: socket.socket) -> None:
+    """Whoever holds an end that is not given does the same at the same time."""
+    deadline = time.monotonic() + 20
+    for end in ends:
+        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    moved = False
+    while time.monotonic() < deadline:
+        before = [received_by_tcp(end) for end in ends]
+        for _ in range(20):
+            for end in ends:
+                end.send(bytes([moved]) * 2000)
+            answers = [end.recv(2000, socket.MSG_WAITALL) for end in ends]
+        if moved and all(answer[0] for answer in answers):
+            return
+        moved = not ON_SDP or before == [received_by_tcp(end) for end in ends]
+    raise AssertionError("the stream did not move")
+
+
 def connected() -> tuple[socket.socket, socket.socket]:
     with listen() as listener:
-        return dial(listener.getsockname()), listener.accept()[0]
+        ends = dial(listener.getsockname()), listener.accept()[0]
+    warm(*ends)
+    return ends
+
+
+def with_peer(work: Callable[[socket.socket], object]) -> tuple[socket.socket, int]:
+    """Returns a warm stream, and the child that does `work` with its other end."""
+
+    def peer() -> None:
+        warm(sock := dial(listener.getsockname()))
+        work(sock)
+
+    with listen() as listener:
+        child = fork(peer)
+        warm(sock := listener.accept()[0])
+    return sock, child
+
+
+def die(*_: object) -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def read_all(sock: socket.socket, size: int = 1 << 20) -> bytes:
@@ -287,7 +332,7 @@ def full_backlog_delays() -> None:
         clients = [dial(listener.getsockname()), dial(listener.getsockname()), late]
         late.setblocking(False)
         assert late.connect_ex(listener.getsockname()) == errno.EINPROGRESS
-        connected()  # Its request follows that one, which has therefore found the backlog full.
+        connected()
         assert select.select([], [late], [], 0)[1] == []
         ports = {listener.accept()[1][1] for _ in clients}
         assert ports == {client.getsockname()[1] for client in clients}
@@ -308,7 +353,7 @@ def listeners_on_one_port() -> None:
 
 @scenario
 def accept_after_descriptors_ran_out() -> None:
-    """Over SDP too, this client uses the kernel's TCP, since no wrapper saw its socket made."""
+    """No wrapper sees this client's socket made."""
     connected()
     with listen() as listener, socket.socket(fileno=UNWRAPPED.socket(*TCP)) as client:
         client.connect(listener.getsockname())
@@ -393,37 +438,196 @@ def stdio() -> None:
 
 @scenario
 def bytes_outlive_the_writer() -> None:
-    for ending in os._exit, LIBC.exit:
+    for ending in os._exit, LIBC.exit, LIBC.quick_exit, die:
         output, intake = os.pipe()
 
-        def write(address: tuple[str, int], end: Callable[[int], object], report: int) -> None:
-            client = dial(address)
-            os.write(report, b"%d" % fill(client))
+        def write(end: Callable[[int], object], report: int, sock: socket.socket) -> None:
+            os.write(report, b"%d" % fill(sock))
             end(0)
 
-        with listen() as listener:
-            join(fork(partial(write, listener.getsockname(), ending, intake)))
-            assert read_all(listener.accept()[0]) == (BULK * 3)[: int(os.read(output, 20))]
+        server, child = with_peer(partial(write, ending, intake))
+        os.waitpid(child, 0)
+        assert read_all(server) == (BULK * 3)[: int(os.read(output, 20))]
 
 
 @scenario
 def killed_peer() -> None:
-    with listen() as listener:
-        child = fork(lambda: (dial(listener.getsockname()), signal.pause()))
-        server = listener.accept()[0]
+    server, child = with_peer(lambda _: signal.pause())
     later(lambda: os.kill(child, signal.SIGKILL))
-    with suppress(ConnectionResetError):
-        assert server.recv(1) == b""
+    assert server.recv(1) == b""
     with fails(errno.EPIPE, errno.ECONNRESET):
         while True:
             server.send(BULK)
 
 
 @scenario
-def stopped_peer() -> None:
+def killed_writer_leaves_its_bytes_to_the_next_program() -> None:
+    server, child = with_peer(lambda sock: die([sock.send(b"%4d" % line) for line in range(999)]))
+    os.waitpid(child, 0)
+    assert server.recv(4) == b"   0"
+    copy = subprocess.run(["/bin/cat"], stdin=server, stdout=subprocess.PIPE, env={}, check=True)
+    assert copy.stdout == b"".join(b"%4d" % line for line in range(1, 999))
+
+
+@scenario
+def killed_reader_resets_a_writer_whose_bytes_it_had_not_read() -> None:
+    server, child = with_peer(lambda sock: die(sock.recv(1)))
+    server.send(b"ab")
+    os.waitpid(child, 0)
+    with fails(errno.ECONNRESET):
+        server.recv(1)
+
+
+@scenario
+def stopped_writer_does_not_hold_up_a_hand_over() -> None:
+    server, child = with_peer(
+        lambda sock: (sock.send(b"late"), os.kill(os.getpid(), signal.SIGSTOP))
+    )
+    os.waitpid(child, os.WUNTRACED)
+    head = subprocess.run(["head", "-c4"], stdin=server, stdout=subprocess.PIPE, check=True)
+    os.kill(child, signal.SIGKILL)
+    assert (head.stdout, server.recv(1)) == (b"late", b"")
+
+
+@scenario
+def parent_goes_on_where_its_killed_worker_stopped() -> None:
+    def client(sock: socket.socket) -> None:
+        warm(sock)
+        sock.sendall(b"worker, parent")
+        assert read_all(sock) == b"first second"
+
+    server, child = with_peer(client)
+    worker = fork(lambda: die(warm(server), server.recv(8), server.send(b"first ")))
+    os.waitpid(worker, 0)
+    server.send(b"second")
+    assert server.recv(99) == b"parent"
+    server.close()
+    join(child)
+
+
+@scenario
+def parent_uses_a_stream_that_its_worker_has_moved() -> None:
+    def client(sock: socket.socket) -> None:
+        warm(sock)
+        sock.sendall(b"for the parent")
+        assert read_all(sock) == b"first second"
+
+    server, child = with_peer(client)
+    output, intake = os.pipe()
+    worker = fork(lambda: (warm(server), server.send(b"first "), os.close(intake), signal.pause()))
+    os.close(intake)
+    os.read(output, 1)
+    server.send(b"second")
+    assert server.recv(99) == b"for the parent"
+    os.kill(worker, signal.SIGKILL)
+    server.close()
+    join(child)
+
+
+@scenario
+def unseen_writes_keep_their_place() -> None:
+    client, server = connected()
+    for number in range(0, 6, 2):
+        client.send(b"%d" % number)
+        assert UNWRAPPED.write(client.fileno(), b"%d" % (number + 1), 1) == 1
+    client.close()
+    assert read_all(server) == b"012345"
+
+
+@scenario
+def unseen_reads_and_waits_get_their_bytes() -> None:
+    buffer = ctypes.create_string_buffer(9)
+    client, server = connected()
+    client.send(b"ab")
+    assert server.recv(1) == b"a"
+    assert UNWRAPPED.read(server.fileno(), buffer, 9) == 1 and buffer.value == b"b"
+    warm(client, server)
+    client.send(b"c")
+    entry = ctypes.create_string_buffer(struct.pack("ihh", server.fileno(), select.POLLIN, 0))
+    assert UNWRAPPED.poll(entry, 1, -1) == 1
+
+
+@scenario
+def unseen_close_reaches_the_peer_and_frees_the_number() -> None:
+    client, server = connected()
+    client.send(b"last")
+    with tempfile.TemporaryFile() as file:
+        UNWRAPPED.dup2(file.fileno(), number := client.detach())
+        os.write(number, b"for the file")
+        assert (read_all(server), os.pread(number, 99, 0)) == (b"last", b"for the file")
+    client, server = connected()
+    UNWRAPPED.close(client.detach())
+    assert server.recv(1) == b""
+
+
+@scenario
+def close_leaves_a_waiting_reader_its_socket() -> None:
+    client, server = connected()
+    later(lambda: (server.close(), client.send(b"x")), 0.2)
+    assert os.read(server.fileno(), 9) == b"x"
+    assert client.recv(1) == b""
+
+
+@scenario
+def one_long_call_moves_its_stream() -> None:
     with listen() as listener:
-        child = fork(lambda: (sock := dial(listener.getsockname())).sendall(read_all(sock)))
-        server = listener.accept()[0]
+        client, server = dial(listener.getsockname()), listener.accept()[0]
+    size = 400 << 20
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(client.send, bytes(size))
+        assert LIBC.recv(server.fileno(), None, size, socket.MSG_WAITALL | socket.MSG_TRUNC) == size
+    assert sent.result() == size and (received_by_tcp(server) < size or not ON_SDP)
+
+
+@scenario
+def half_closed_stream_stays_busy() -> None:
+    client, server = connected()
+    client.shutdown(socket.SHUT_WR)
+    assert server.recv(1) == b""
+    server.send(b"still")
+    before = received_by_tcp(client)
+    assert client.recv(9) == b"still"
+    server.send(b"here")
+    assert client.recv(9) == b"here" and (received_by_tcp(client) == before or not ON_SDP)
+
+
+@scenario
+def one_shot_item_fires_once_across_a_move() -> None:
+    with listen() as listener, select.epoll() as poller:
+        client, server = dial(listener.getsockname()), listener.accept()[0]
+        poller.register(server, select.EPOLLIN | select.EPOLLONESHOT)
+        for _ in range(1500):
+            client.send(b"x")
+            assert (poller.poll(), poller.poll(0)) == ([(server.fileno(), select.EPOLLIN)], [])
+            server.recv(1)
+            poller.modify(server, select.EPOLLIN | select.EPOLLONESHOT)
+        warm(client, server)
+
+
+@scenario
+def signal_for_input() -> None:
+    client, server = connected()
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGIO})
+    fcntl.fcntl(server, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(server, fcntl.F_SETFL, os.O_ASYNC)
+    client.send(b"x")
+    assert signal.sigtimedwait({signal.SIGIO}, 20) and server.recv(1) == b"x"
+
+
+@scenario
+def streams_leave_the_program_its_descriptors() -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (800, 800))
+    ends = [connected() for _ in range(25)]
+    others = [socket.socket() for _ in range(715)]
+    assert others[-1].fileno() < 800
+    for client, server in ends:
+        client.send(b"x")
+        assert server.recv(1) == b"x"
+
+
+@scenario
+def stopped_peer() -> None:
+    server, child = with_peer(lambda sock: sock.sendall(read_all(sock)))
     os.kill(child, signal.SIGSTOP)
     later(lambda: os.kill(child, signal.SIGCONT), 0.7)
     server.sendall(BULK)

@@ -1,0 +1,469 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/abi/sockets/moving.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "stack/abi/sockets/call.h"
+#include "stack/abi/sockets/epoll.h"
+#include "stack/abi/sockets/watching.h"
+#include "stack/base/clock.h"
+#include "stack/base/descriptor.h"
+#include "stack/base/next.h"
+#include "stack/sdp/knock.h"
+#include "stack/sdp/ports.h"
+#include "stack/sdp/tenure.h"
+
+/* A stream is busy after 256 calls, or 1 MiB, within this long. Each return doubles that, thrice.
+ */
+#define BUSY_ACTIVITY 256U
+#define BYTES_PER_CALL 4096
+#define BUSY_PERIOD (2 * SECOND)
+#define BUSY_SHIFT_MAX 3U
+/* With --sdp=only it moves again at its next use, this many times. */
+#define PROMPT_RETURNS 2
+/* After this many calls in vain, the other end is unlikely to come. */
+#define HOPEFUL_CALLS 7
+/* A peer on another host has this long to write back what we have not read. */
+#define SETTLE_PATIENCE (10 * SECOND)
+/* A process that closes a copy of a descriptor is without its locks for less than this. */
+#define ORPHAN_PATIENCE SECOND
+/* With --sdp=only, a close waits this long for the peer to read, or to be met. */
+#define LINGER_FOR_READER (20 * MILLISECOND)
+#define LINGER_FOR_MEETING (200 * MILLISECOND)
+/* How long a server's first use of a stream waits to meet a client on this host that insists. */
+#define MEETING_PATIENCE (20 * MILLISECOND)
+/* A client that has sent nothing for this long may be waiting to meet us. */
+#define SILENT_CLIENT_MS 100
+
+unsigned int moving_paused;
+static atomic_bool has_io_uring;
+
+static struct socket *socket_owning(struct owner *owner)
+{
+	return container_of(owner, struct socket, owner);
+}
+
+static bool is_only(void)
+{
+	return settings_get()->sdp == SDP_ONLY;
+}
+
+void sockets_expect_io_uring(void)
+{
+	has_io_uring = true;
+}
+
+bool socket_may_move(const struct socket *socket, enum direction direction)
+{
+	return !socket->file.in_kernel[direction] && !items_in_kernel(socket);
+}
+
+static void follow_attendance(struct socket *socket)
+{
+	bool attended = socket->detour && detour_is_attended(socket->detour);
+
+	if (attended == !!(socket->file.needs & NEED_SERVICE))
+		return;
+	if (attended)
+		socket->file.needs |= NEED_SERVICE;
+	watch_socket(socket, attended ? socket_fd(socket) : -1);
+	items_follow(socket, attended);
+	/* Last, since a child of vfork() takes it as leave to go on. */
+	if (!attended)
+		socket->file.needs &= ~(unsigned int)NEED_SERVICE;
+}
+
+static void end_detour(struct socket *socket)
+{
+	struct detour *detour = socket->detour;
+
+	socket->reason = detour->reason;
+	socket->returns += detour->taken;
+	socket->joined &= !detour->taken;
+	socket->activity = 0;
+	socket->counted_from_ns = clock_now_ns();
+	socket->hopeless = socket->pinned;
+	socket->file.needs |= NEED_FIRST_USE;
+	socket->detour = NULL;
+	detour_close(detour);
+	follow_attendance(socket);
+	file_release(&socket->file);
+}
+
+static void drop_stale_descriptors(struct socket *socket, uint64_t identity)
+{
+	for (int fd = socket->file.fd, next; fd >= 0; fd = next) {
+		next = file_next_descriptor(fd);
+		if (tcp_identity(fd) != identity)
+			file_detach(fd, false);
+	}
+}
+
+static void on_change(struct owner *owner, unsigned int events)
+{
+	struct socket *socket = socket_owning(owner);
+	struct detour *detour = socket->detour;
+
+	call_wake(socket->file.bit);
+	items_tell(socket, events);
+	if (likely(!(events & (POLLMSG | POLLNVAL | POLLHUP))) || !detour)
+		return;
+	if (events & POLLNVAL)
+		drop_stale_descriptors(socket, detour->identity);
+	if (detour->has_met) {
+		if (!socket->has_met)
+			count_shared(socket->role == TCP_ROLE_CLIENT ? COUNTER_SDP_CONNECTED
+								     : COUNTER_SDP_ACCEPTED,
+				     1);
+		socket->has_met = true;
+	}
+	if (detour->state == DETOUR_OVER) {
+		end_detour(socket);
+		return;
+	}
+	follow_attendance(socket);
+	if (detour->haste && socket_may_move(socket, DIRECTION_IN))
+		detour_ready(detour);
+}
+
+static int locate(struct owner *owner, uint64_t identity)
+{
+	int fd = socket_owning(owner)->file.fd;
+
+	while (fd >= 0 && tcp_identity(fd) != identity)
+		fd = file_next_descriptor(fd);
+	return fd;
+}
+
+void socket_init(struct socket *socket)
+{
+	socket->file.needs = NEED_FIRST_USE;
+	socket->owner = (struct owner){on_change, locate};
+	socket->kept_fd = socket->watched_fd = -1;
+	socket->reason = "it has not been busy";
+}
+
+bool socket_check(struct socket *socket, int fd)
+{
+	if (likely(!(load_relaxed(&socket->file.needs) & NEED_SERVICE)))
+		return true;
+	if (likely(detour_check(socket->detour, fd)))
+		return true;
+	if (!sockets_memory_is_borrowed())
+		file_detach(fd, false);
+	return false;
+}
+
+static bool is_standard_io(const struct socket *socket)
+{
+	int fd = socket->file.fd;
+
+	while (fd > STDERR_FILENO)
+		fd = file_next_descriptor(fd);
+	return fd >= 0;
+}
+
+/* For a stream that came from another process, either port may be the server's. */
+static bool has_listed_port(const struct socket *socket, const struct tcp_ends *ends)
+{
+	return (socket->role != TCP_ROLE_CLIENT &&
+		sdp_takes_port(settings_get(), ends->local.port)) ||
+	       (socket->role != TCP_ROLE_SERVER &&
+		sdp_takes_port(settings_get(), ends->remote.port));
+}
+
+static const char *find_hindrance(struct socket *socket, bool presumes)
+{
+	struct tcp_ends ends;
+
+	if (!tcp_read_ends(socket->file.fd, &ends))
+		return "it is not connected";
+	if (!has_listed_port(socket, &ends))
+		return "its port is not in --sdp-ports";
+	if (is_standard_io(socket))
+		return "it is standard input or output";
+	if (!presumes && !socket->waited && NEXT(fcntl)(socket->file.fd, F_GETFL) & O_NONBLOCK)
+		return "the program waits for it past the C library";
+	return NULL;
+}
+
+static void answer_knocks(struct socket *listener)
+{
+	struct tcp_ends ends;
+
+	tcp_read_ends(listener->file.fd, &ends);
+	if (!listener->knocks && sdp_takes_port(settings_get(), ends.local.port))
+		knocks_listen(ends.local.port, &listener->knocks);
+}
+
+/* A forked child cannot take over a DPDK port, so a process that only accepts must not open it. */
+static bool port_is_unopened(void)
+{
+	const struct settings *settings = settings_get();
+
+	return !adapter_is_running() && (settings->pci || settings->vdev || settings->iface);
+}
+
+void socket_seek(struct socket *socket, enum detour_haste haste)
+{
+	bool was_unopened = port_is_unopened();
+	const char *hindrance;
+
+	if (socket->pinned || moving_paused || socket->file.fd < 0)
+		return;
+	if (socket->detour) {
+		detour_call(socket->detour);
+		socket->hopeless = socket->detour->calls > HOPEFUL_CALLS;
+		return;
+	}
+	hindrance = find_hindrance(socket, haste && !has_io_uring);
+	if (!hindrance) {
+		socket->sought = true;
+		hindrance = detour_open(socket->file.fd, socket->role,
+					has_io_uring && !socket->waited ? HASTE_NONE : haste,
+					&socket->owner, &socket->detour);
+	}
+	socket->hopeless = hindrance;
+	socket->reason = hindrance ?: socket->reason;
+	socket->file.references += !hindrance;
+	if (was_unopened && adapter_is_running())
+		list_for_each(node, &all_files)
+			if (container_of(node, struct file, node)->kind == FILE_LISTENER)
+				answer_knocks(socket_of(container_of(node, struct file, node)));
+	hub_serve();
+}
+
+static enum detour_haste first_haste(const struct socket *socket)
+{
+	struct pollfd entry = {.fd = socket->file.fd, .events = POLLIN};
+	struct tcp_ends ends;
+
+	if (socket->role == TCP_ROLE_CLIENT)
+		return HASTE_NONE;
+	if (knocks_any() && tcp_read_ends(entry.fd, &ends) && knocks_take(&ends))
+		return HASTE_INSISTS;
+	/* No knock could be answered. */
+	if (socket->role == TCP_ROLE_SERVER && port_is_unopened() &&
+	    (is_only() || !NEXT(poll)(&entry, 1, SILENT_CLIENT_MS)))
+		return HASTE_HOLDS;
+	return is_only() ? HASTE_WATCHES : HASTE_NONE;
+}
+
+/* The client's bytes would have been here by now, had it not held them back. */
+static void await_meeting(struct socket *socket)
+{
+	uint64_t limit_ns = clock_now_ns() + MEETING_PATIENCE;
+
+	while (socket->detour && socket->detour->near && clock_now_ns() < limit_ns &&
+	       !stream_heard(&socket->detour->stream, NOTICE_READY) && socket->detour->haste)
+		call_pause(&socket->file, MILLISECOND);
+}
+
+static void use_first(struct socket *socket)
+{
+	enum detour_haste haste;
+
+	watching_start();
+	if (socket->file.kind == FILE_LISTENER) {
+		knocks_prepare();
+		if (!port_is_unopened())
+			answer_knocks(socket);
+		return;
+	}
+	socket_join(socket);
+	haste = socket->used ? HASTE_NONE : first_haste(socket);
+	if (!socket->counted_from_ns)
+		socket->counted_from_ns = clock_now_ns();
+	if (haste || (socket->used && is_only() && socket->returns <= PROMPT_RETURNS))
+		socket_seek(socket, haste);
+	socket->used = true;
+	if (haste == HASTE_INSISTS)
+		await_meeting(socket);
+}
+
+void socket_count(struct socket *socket, size_t bytes)
+{
+	unsigned int activity = load_relaxed(&socket->activity) + 1 +
+				(unsigned int)MIN(bytes / BYTES_PER_CALL, UINT16_MAX);
+
+	store_relaxed(&socket->activity, activity);
+	if (unlikely(activity >= BUSY_ACTIVITY
+					 << MIN(load_relaxed(&socket->returns), BUSY_SHIFT_MAX)))
+		socket->file.needs |= NEED_LOOK;
+}
+
+void socket_engage(struct socket *socket)
+{
+	unsigned int needs = load_relaxed(&socket->file.needs) & (NEED_FIRST_USE | NEED_LOOK);
+	uint64_t now_ns;
+	bool is_busy;
+
+	if (likely(!needs) || socket->file.fd < 0 || sockets_memory_is_borrowed())
+		return;
+	if (needs & NEED_FIRST_USE)
+		use_first(socket);
+	socket->file.needs &= ~needs;
+	if (!(needs & NEED_LOOK) || socket->file.kind != FILE_STREAM)
+		return;
+	now_ns = clock_now_ns();
+	is_busy =
+		now_ns - socket->counted_from_ns < BUSY_PERIOD * (socket->activity / BUSY_ACTIVITY);
+	socket->counted_from_ns = now_ns;
+	socket->activity = 0;
+	if (is_busy)
+		socket_seek(socket, HASTE_NONE);
+}
+
+void socket_share(struct socket *socket)
+{
+	/* The next owner could not move it for as long as this process counted as a user. */
+	if (socket->joined && !socket->detour && !socket->pinned && !is_standard_io(socket) &&
+	    !socket->file.in_kernel[DIRECTION_IN] && !socket->file.in_kernel[DIRECTION_OUT]) {
+		tenure_leave(socket->file.fd);
+		socket->joined = false;
+	}
+	socket->shared = true;
+	socket->file.needs |= NEED_FIRST_USE;
+}
+
+void socket_join(struct socket *socket)
+{
+	uint64_t owned_ns = 0;
+
+	while (socket->shared && !socket->joined && socket->file.fd >= 0 &&
+	       !(socket->detour && socket->detour->taken)) {
+		uint64_t identity = tcp_identity(socket->file.fd);
+		enum tenure_state state = identity ? tenure_join(socket->file.fd) : TENURE_JOINED;
+
+		socket->joined = state == TENURE_JOINED;
+		if (state != TENURE_ORPHANED || !owned_ns)
+			owned_ns = clock_now_ns();
+		if (clock_now_ns() - owned_ns > ORPHAN_PATIENCE) {
+			tcp_reset(socket->file.fd);
+			tenure_clear(socket->file.fd);
+		} else if (!socket->joined) {
+			call_pause(NULL, MILLISECOND);
+		}
+	}
+}
+
+void socket_evict(struct socket *socket, const char *reason)
+{
+	if (!socket->detour)
+		return;
+	detour_check(socket->detour, socket->detour->fd);
+	detour_return(socket->detour, reason);
+	hub_serve();
+}
+
+void socket_settle(struct socket *socket, const char *reason)
+{
+	uint64_t limit_ns = clock_now_ns() + SETTLE_PATIENCE;
+
+	moving_paused++;
+	socket_evict(socket, reason);
+	while (socket->detour) {
+		if (socket->detour->input == INPUT_LEFTOVER || clock_now_ns() > limit_ns)
+			detour_abandon(socket->detour, reason);
+		else
+			call_pause(&socket->file, 10 * MILLISECOND);
+		hub_serve();
+	}
+	socket_join(socket);
+	socket->reason = socket->pinned ? socket->reason : reason;
+	moving_paused--;
+}
+
+/* To call and then hang up is the one thing that can be said to a peer that has not been met. */
+void socket_decline(struct socket *socket, const char *reason)
+{
+	struct tcp_ends ends;
+
+	if (!socket->used && !socket->detour && socket->role == TCP_ROLE_SERVER && knocks_any() &&
+	    tcp_read_ends(socket->file.fd, &ends) && knocks_take(&ends) &&
+	    !detour_open(socket->file.fd, socket->role, HASTE_NONE, &socket->owner,
+			 &socket->detour))
+		socket->file.references++;
+	socket->used = true;
+	socket_settle(socket, reason);
+}
+
+void socket_linger(struct socket *socket)
+{
+	uint64_t since_ns = 0;
+	size_t before = 0;
+	size_t left;
+
+	while (socket->detour && !socket->detour->reason && is_only() &&
+	       (left = detour_unconsumed(socket->detour))) {
+		if (left != before)
+			since_ns = clock_now_ns();
+		before = left;
+		if (clock_now_ns() - since_ns >
+		    (socket->detour->output == OUTPUT_SDP ? LINGER_FOR_READER : LINGER_FOR_MEETING))
+			return;
+		detour_solicit(socket->detour);
+		call_pause(&socket->file, MILLISECOND);
+	}
+}
+
+void socket_conclude(struct socket *socket)
+{
+	count_shared(COUNTER_SDP_FALLBACKS, socket->sought && !socket->has_met);
+	socket->sought = false;
+}
+
+static void keep_descriptor(struct socket *socket, int fd)
+{
+	socket->kept_fd = descriptor_keep(NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, 0));
+	if (socket->kept_fd < 0 && socket->detour)
+		detour_abandon(socket->detour, "it was closed");
+}
+
+void socket_lose_descriptor(struct socket *socket, int fd, bool still_open)
+{
+	struct detour *detour = socket->detour;
+	bool has_detour;
+
+	if (socket->joined) {
+		socket->joined = false;
+		socket->file.needs |= NEED_FIRST_USE;
+	}
+	still_open = still_open && (!detour || tcp_identity(fd) == detour->identity);
+	if (detour && detour->fd == fd && (socket->file.fd >= 0 || !still_open))
+		detour->fd = socket->file.fd;
+	if (socket->file.fd < 0) {
+		socket_conclude(socket);
+		if (detour && still_open)
+			detour_check(detour, fd);
+		if (detour)
+			(detour->input == INPUT_LEFTOVER ? detour_abandon
+							 : detour_return)(detour, "it was closed");
+		/* As in the kernel, the socket outlives its descriptors while something uses it. */
+		has_detour = detour && detour->state != DETOUR_OVER;
+		if (still_open && (has_detour || socket->file.references > 1U + !!detour))
+			keep_descriptor(socket, fd);
+		if (detour)
+			detour->fd = MAX(socket->kept_fd, -1);
+	}
+	if (socket->watched_fd == fd)
+		watch_socket(socket, socket_fd(socket));
+}
+
+void moving_forget(void)
+{
+	list_for_each(node, &all_files) {
+		struct file *file = container_of(node, struct file, node);
+		struct socket *socket = socket_of(file);
+
+		if (file->kind == FILE_EPOLL)
+			continue;
+		file->needs = NEED_FIRST_USE;
+		socket->detour = NULL;
+		socket->knocks = NULL;
+		socket->kept_fd = socket->watched_fd = -1;
+		socket->joined = socket->sought = socket->has_met = false;
+		socket->returns = socket->activity = 0;
+	}
+}

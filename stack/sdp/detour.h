@@ -1,0 +1,230 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The way over a queue pair that a TCP connection's bytes may take for a while. The connection
+ * stays the kernel's. Its two ends meet through the CM, each direction then moves at a byte offset
+ * of its own, and each goes back at the offset that its reader has reached. A detour is used once.
+ *
+ * On one host, the ends share their ledgers and hold each other's sockets. Between hosts, each
+ * writes back its own bytes, and marks in the TCP stream say from where (see wire.h).
+ *
+ * Every call needs the hub's lock, and none waits for the peer.
+ */
+#pragma once
+
+#include <poll.h>
+
+#include "stack/base/reactor.h"
+#include "stack/sdp/hub.h"
+#include "stack/sdp/ledger.h"
+#include "stack/sdp/tcp.h"
+
+#define EVENTS_IN (POLLIN | POLLRDNORM)
+#define EVENTS_OUT (POLLOUT | POLLWRNORM)
+#define EVENTS_ALL (EVENTS_IN | EVENTS_OUT | POLLPRI | POLLRDHUP | POLLHUP | POLLERR)
+
+/* In place of a count: these bytes are the kernel's to move. */
+#define DETOUR_USE_TCP (-4097)
+
+enum detour_state {
+	DETOUR_SEEKING, /* it listens for the other end, and may be calling it */
+	DETOUR_MEETING,
+	DETOUR_OPEN,
+	DETOUR_OVER, /* nothing of the stream is left here */
+};
+
+enum output_state {
+	OUTPUT_TCP,
+	OUTPUT_AWAITS_READY, /* from here on, what is written goes to the ring */
+	OUTPUT_AWAITS_REACHED,
+	OUTPUT_AWAITS_ECHO,
+	OUTPUT_SDP,
+	OUTPUT_ENDING, /* from here on it goes to TCP again; stranded bytes are still being sent */
+	OUTPUT_DONE,
+};
+
+enum input_state {
+	INPUT_TCP,
+	INPUT_AWAITS_MOVE,
+	INPUT_DRAINING, /* TCP has bytes that come before the detour's */
+	INPUT_AWAITS_MARK,
+	INPUT_SDP,
+	INPUT_SKIPPING, /* TCP repeats bytes that were consumed */
+	INPUT_LEFTOVER, /* no more will come, and TCP cannot repeat those that have */
+	INPUT_DONE,
+};
+
+/* How much a detour presumes before its ends have met. */
+enum detour_haste {
+	HASTE_NONE,
+	HASTE_WATCHES, /* it is attended until its call fails */
+	HASTE_HOLDS,   /* and holds back what is written meanwhile */
+	HASTE_INSISTS, /* and calls again, since the other end is known to be coming */
+};
+
+/* Both are called with the lock held. */
+struct owner {
+	/* Poll events may have come true. POLLMSG is a new state, and POLLNVAL follows locate(). */
+	void (*changed)(struct owner *owner, unsigned int events);
+	/* The descriptor was closed unseen. Returns another for that socket, or -1. */
+	int (*locate)(struct owner *owner, uint64_t identity);
+};
+
+struct detour {
+	struct member member;
+	struct stream stream;
+	enum detour_state state;
+	enum output_state output;
+	enum input_state input;
+	enum detour_haste haste;
+	struct owner *owner;
+	unsigned int news;  /* events that the owner has not heard of */
+	const char *reason; /* why it returns to TCP; NULL until it does */
+
+	int fd; /* the owner's, who keeps it current; -1 if it was closed unseen */
+	uint64_t identity;
+	enum tcp_role role;
+	struct tcp_ends ends;
+	struct tcp_view view; /* as last seen */
+	bool near;	      /* the other end is on this host */
+	bool taken;	      /* see tenure.h */
+
+	/* Output. */
+	struct ledger *ledger;
+	int ledger_fd;
+	size_t window;
+	size_t first_window; /* until the peer has read what TCP still has */
+	uint64_t secret;
+	struct linger linger; /* the program's own, while `guarded` */
+	bool guarded;	      /* a close would be a reset, since bytes would be lost with it */
+	bool starved;	      /* found unwritable since the owner last heard otherwise */
+	bool output_returns;
+	bool solicited;
+	struct bsdh headers[STREAM_SLOTS];
+
+	/* Input. */
+	uint64_t ahead; /* TCP bytes still to be drained, or to be skipped */
+	bool input_is_cut;
+
+	/* The meeting. */
+	struct cm_id *listener;
+	struct cm_id *id;
+	struct greeting peer;
+	uint32_t peer_qpn;
+	unsigned int calls;
+	uint64_t next_call_ns;
+	bool is_caller;
+	bool has_met;
+	bool linked; /* the queue pair is ready to send */
+	bool link_failed;
+
+	/* On one host. */
+	uint64_t rendezvous;
+	int doorway; /* a Unix socket, during the meeting: the listener, and then the connection */
+	struct ucred credentials;
+	bool given;
+	int twin; /* the other end's socket */
+	struct ledger *peer_ledger;
+	uint64_t checked_ns;
+
+	/* For the sweep: how long each of three counts has stood still. */
+	struct stillness {
+		uint64_t count;
+		unsigned int sweeps;
+	} reading, writing, traffic;
+	struct list swept;
+	struct task disposal;
+};
+
+/* Starts to look for the other end. Returns NULL, or why it cannot. */
+const char *detour_open(int fd, enum tcp_role role, enum detour_haste haste, struct owner *owner,
+			struct detour **opened);
+/* Calls the other end again, if the time for that has come. */
+void detour_call(struct detour *detour);
+/* Once it is DETOUR_OVER. */
+void detour_close(struct detour *detour);
+
+/* Whether all reads, writes and waits must come here. */
+static inline bool detour_is_attended(const struct detour *detour)
+{
+	return detour->state == DETOUR_SEEKING ? detour->haste != HASTE_NONE
+					       : detour->state != DETOUR_OVER;
+}
+
+/* Catches up with whatever was done to the socket unseen. False if `fd` is no longer that socket.
+ */
+bool detour_check(struct detour *detour, int fd);
+
+/* These two return a count or -errno, such as -EAGAIN; or DETOUR_USE_TCP. */
+ssize_t detour_write(struct detour *detour, struct buffers *source, bool may_move);
+/* The kernel may give at most `*limit` bytes, which are then reported to detour_drained(). */
+ssize_t detour_read(struct detour *detour, struct buffers *sink, bool peek, size_t *limit);
+void detour_drained(struct detour *detour, size_t length);
+
+/* Lets the peer move the direction that we read. No thread may be waiting for it in the kernel. */
+void detour_ready(struct detour *detour);
+/* Brings in all that a peer on this host has written by now, as loopback would have. */
+void detour_catch_up(struct detour *detour);
+
+/* What poll() would say, and what SIOCINQ would. */
+unsigned int detour_events(struct detour *detour, unsigned int asked);
+size_t detour_unread(struct detour *detour);
+/* Asks the peer to say so as soon as it reads. */
+void detour_solicit(struct detour *detour);
+/* Bytes written that the peer's program is not known to have read. */
+size_t detour_unconsumed(struct detour *detour);
+
+/* These start the way back to TCP. On one host they finish it too, but for stranded bytes. */
+void detour_return(struct detour *detour, const char *reason);
+void detour_return_output(struct detour *detour);
+/* Finishes it now, by a reset if need be. */
+void detour_abandon(struct detour *detour, const char *reason);
+
+/* Returns the detour that has held a descriptor for longest, if `fd` shows that they run short. */
+void detours_make_room(int fd);
+/* In a forked child, with hub_forget(). */
+void detours_forget(void);
+
+/* The rest is for the other files of this room. */
+
+/* Comes before whatever would harm another file, should the descriptor now stand for one. */
+void detour_verify(struct detour *detour);
+void detour_tell(struct detour *detour, unsigned int events);
+void detour_transmit(struct detour *detour);
+/* Takes every step that is due, without telling the owner. */
+void detour_advance(struct detour *detour);
+/* Takes the socket's tenure. If it cannot, the detour returns. */
+bool detour_take(struct detour *detour);
+
+static inline bool output_is_ours(const struct detour *detour)
+{
+	return detour->output > OUTPUT_TCP && detour->output < OUTPUT_ENDING;
+}
+
+bool output_prepare(struct detour *detour);
+void output_advance(struct detour *detour);
+bool output_is_writable(struct detour *detour);
+/* Whether something has written to the socket past us. */
+bool output_is_overtaken(const struct detour *detour);
+void output_unguard(struct detour *detour);
+
+void input_advance(struct detour *detour);
+/* The same, after the kernel's socket has changed. */
+void input_review(struct detour *detour);
+
+int meeting_start(struct detour *detour);
+/* On the first message. */
+void meeting_advance(struct detour *detour);
+/* Gives up the queue pair, and keeps what has arrived. */
+void meeting_end(struct detour *detour);
+
+/* On one host: the caller listens and then accepts, and the other end connects. */
+bool near_listen(struct detour *detour);
+bool near_accept(struct detour *detour);
+bool near_connect(struct detour *detour);
+/* Gives and takes what it can. Returns whether each end has the other's socket and ledger. */
+bool near_exchange(struct detour *detour);
+void near_end(struct detour *detour);
+
+void sweep_add(struct detour *detour);
+/* Whether another descriptor could be kept without making room. */
+bool detours_have_room(void);

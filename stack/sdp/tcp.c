@@ -1,0 +1,329 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/sdp/tcp.h"
+
+#include <fcntl.h>
+#include <linux/inet_diag.h>
+#include <linux/sock_diag.h>
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "stack/base/counters.h"
+#include "stack/base/next.h"
+#include "stack/mem/guard.h"
+#include "stack/net/netlink.h"
+
+/* What a send buffer holds once it is raised to twice Linux's default net.core.wmem_max. */
+#define RAISED_CAPACITY (256U << 10)
+#define PUSH_PATIENCE_MS 1000
+#define SEND_BUFFER_LOCKED 1
+
+/* Options whose effect lies in the kernel's own handling of the bytes. */
+static const struct obstacle {
+	int level;
+	int name;
+	int harmless;
+	const char *reason;
+} obstacles[] = {
+	{SOL_SOCKET, SO_ZEROCOPY, 0, "it has SO_ZEROCOPY"},
+	{SOL_SOCKET, SO_RCVLOWAT, 1, "it has SO_RCVLOWAT"},
+	{SOL_SOCKET, SO_PEEK_OFF, -1, "it has SO_PEEK_OFF"},
+	{SOL_SOCKET, SO_TIMESTAMPING, 0, "it has SO_TIMESTAMPING"},
+	{SOL_SOCKET, SO_MAX_PACING_RATE, -1, "it has SO_MAX_PACING_RATE"},
+	{IPPROTO_TCP, TCP_ULP, 0, "it has TCP_ULP"},
+	{IPPROTO_TCP, TCP_REPAIR, 0, "it has TCP_REPAIR"},
+};
+
+static int option_or(int fd, int level, int name, int value)
+{
+	NEXT(getsockopt)(fd, level, name, &value, &(socklen_t){sizeof(value)});
+	return value;
+}
+
+int tcp_option(int fd, int level, int name)
+{
+	return option_or(fd, level, name, 0);
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+	NEXT(setsockopt)(fd, level, name, &value, sizeof(value));
+}
+
+unsigned int tcp_events(int fd, unsigned int asked)
+{
+	struct pollfd entry = {.fd = fd, .events = (short)asked};
+
+	NEXT(poll)(&entry, 1, 0);
+	return (unsigned short)entry.revents;
+}
+
+uint64_t tcp_identity(int fd)
+{
+	struct stat status;
+
+	return !fstat(fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+bool endpoint_from_address(struct endpoint *endpoint, unsigned int *scope,
+			   const struct sockaddr *address, socklen_t length)
+{
+	union cm_address copy = {0};
+
+	if (!guarded_copy(&copy, address, MIN(length, sizeof(copy))))
+		return false;
+	endpoint->port = be16toh(copy.ipv4.sin_port);
+	if (copy.any.sa_family == AF_INET) {
+		endpoint->address = gid_from_ipv4(copy.ipv4.sin_addr.s_addr);
+		return length >= sizeof(copy.ipv4);
+	}
+	endpoint->address = gid_from_bytes(AF_INET6, &copy.ipv6.sin6_addr);
+	*scope = copy.ipv6.sin6_scope_id;
+	return copy.any.sa_family == AF_INET6 &&
+	       length >= offsetof(struct sockaddr_in6, sin6_scope_id);
+}
+
+union cm_address address_from_endpoint(const struct endpoint *endpoint, unsigned int scope)
+{
+	union cm_address address = {.ipv6 = {.sin6_family = AF_INET6,
+					     .sin6_port = htobe16(endpoint->port),
+					     .sin6_scope_id = scope}};
+
+	memcpy(&address.ipv6.sin6_addr, endpoint->address.raw, sizeof(address.ipv6.sin6_addr));
+	return address;
+}
+
+/* Unlike getpeername(), SO_PEERNAME answers during the handshake too. */
+bool tcp_read_ends(int fd, struct tcp_ends *ends)
+{
+	union cm_address address;
+	socklen_t length = sizeof(address);
+
+	*ends = (struct tcp_ends){0};
+	return !getsockname(fd, &address.any, &length) &&
+	       endpoint_from_address(&ends->local, &ends->scope, &address.any, length) &&
+	       !NEXT(getsockopt)(fd, SOL_SOCKET, SO_PEERNAME, &address, &length) &&
+	       endpoint_from_address(&ends->remote, &ends->scope, &address.any, length);
+}
+
+static bool read_info(int fd, struct tcp_info *info)
+{
+	const socklen_t needed = offsetof(struct tcp_info, tcpi_dsack_dups);
+	socklen_t length = needed;
+
+	return !NEXT(getsockopt)(fd, IPPROTO_TCP, TCP_INFO, info, &length) && length == needed;
+}
+
+bool tcp_look(int fd, struct tcp_view *view)
+{
+	struct tcp_info info;
+
+	if (!read_info(fd, &info))
+		return false;
+	*view = (struct tcp_view){info.tcpi_state, info.tcpi_bytes_received,
+				  info.tcpi_bytes_sent - info.tcpi_bytes_retrans +
+					  info.tcpi_notsent_bytes};
+	return true;
+}
+
+static int on_socket(const struct nlmsghdr *message, void *found)
+{
+	memcpy(found, mnl_nlmsg_get_payload(message), sizeof(struct inet_diag_msg));
+	return MNL_CB_OK;
+}
+
+uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner)
+{
+	const union ibv_gid *remote = &ends->remote.address;
+	struct inet_diag_req_v2 wanted = {
+		.sdiag_family = (uint8_t)gid_family(remote),
+		.sdiag_protocol = IPPROTO_TCP,
+		.id = {.idiag_sport = htobe16(ends->remote.port),
+		       .idiag_dport = htobe16(ends->local.port),
+		       .idiag_if = ends->scope,
+		       .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
+	};
+	struct inet_diag_msg found = {0};
+	struct netlink_request request;
+
+	memcpy(wanted.id.idiag_src, gid_bytes(remote), gid_byte_count(remote));
+	memcpy(wanted.id.idiag_dst, gid_bytes(&ends->local.address), gid_byte_count(remote));
+	netlink_begin(&request, SOCK_DIAG_BY_FAMILY, 0, &wanted, sizeof(wanted));
+	request.protocol = NETLINK_SOCK_DIAG;
+	netlink_ask(&request, on_socket, &found);
+	*owner = found.idiag_uid;
+	return found.idiag_state == PHASE_LISTEN ? 0 : found.idiag_inode;
+}
+
+static size_t ask(int fd, unsigned long request)
+{
+	int bytes = 0;
+
+	NEXT(ioctl)(fd, request, &bytes);
+	return (size_t)bytes;
+}
+
+size_t tcp_unread(int fd)
+{
+	return ask(fd, SIOCINQ);
+}
+
+size_t tcp_unacknowledged(int fd)
+{
+	return ask(fd, SIOCOUTQ);
+}
+
+/* Bytes pass from one count to the other at any time, so the first is read until it stands. */
+uint64_t tcp_queued(int fd)
+{
+	struct tcp_info info = {0};
+	uint64_t acknowledged;
+	size_t waiting;
+
+	do {
+		acknowledged = info.tcpi_bytes_acked;
+		waiting = tcp_unacknowledged(fd);
+	} while (read_info(fd, &info) && info.tcpi_bytes_acked != acknowledged);
+	return acknowledged + waiting;
+}
+
+/*
+ * The kernel counts a client's SYN among the sequence numbers, and does not say which end was the
+ * client. Its count of bytes tells, unless a packet was dropped on this host and counted twice.
+ */
+bool tcp_written(int fd, enum tcp_role role, uint64_t *written)
+{
+	uint64_t queued = tcp_queued(fd);
+	struct tcp_view view;
+
+	if (!tcp_look(fd, &view))
+		return false;
+	if (view.written == queued || view.written == queued - 1)
+		*written = view.written;
+	else if (role != TCP_ROLE_UNKNOWN)
+		*written = queued - (role == TCP_ROLE_CLIENT);
+	else
+		return false;
+	return true;
+}
+
+bool tcp_input_has_ended(int fd, const struct tcp_view *view)
+{
+	return view->phase == PHASE_CLOSE_WAIT || view->phase == PHASE_LAST_ACK ||
+	       view->phase == PHASE_CLOSING ||
+	       (view->phase == PHASE_CLOSED && !(tcp_events(fd, 0) & POLLERR));
+}
+
+uint64_t tcp_consumed(int fd)
+{
+	struct tcp_view view = {0};
+	uint64_t received;
+	size_t unread;
+
+	do {
+		received = view.received;
+		unread = tcp_unread(fd);
+	} while (tcp_look(fd, &view) && view.received != received);
+	return received - unread - tcp_input_has_ended(fd, &view);
+}
+
+/* The kernel charges up to half of a buffer for its own records. */
+size_t tcp_capacity(int fd)
+{
+	size_t capacity = (size_t)tcp_option(fd, SOL_SOCKET, SO_SNDBUF) / 2;
+
+	if (option_or(fd, SOL_SOCKET, SO_BUF_LOCK, SEND_BUFFER_LOCKED) & SEND_BUFFER_LOCKED)
+		return capacity;
+	return MAX(capacity, RAISED_CAPACITY);
+}
+
+static bool send_some(int fd, const uint8_t **bytes, size_t *length)
+{
+	ssize_t sent = NEXT(send)(fd, *bytes, *length, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+	*bytes += MAX(sent, 0);
+	*length -= (size_t)MAX(sent, 0);
+	return sent >= 0 || errno == EAGAIN;
+}
+
+static void push_past_limits(int fd, const uint8_t *bytes, size_t *length)
+{
+	int buffer = tcp_option(fd, SOL_SOCKET, SO_SNDBUF);
+	int locks = tcp_option(fd, SOL_SOCKET, SO_BUF_LOCK);
+	int low_water = tcp_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT);
+
+	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, INT32_MAX);
+	if (send_some(fd, &bytes, length) && *length) {
+		set_option(fd, SOL_SOCKET, SO_SNDBUF, INT32_MAX);
+		while (send_some(fd, &bytes, length) && *length &&
+		       NEXT(poll)(&(struct pollfd){fd, POLLOUT, 0}, 1, PUSH_PATIENCE_MS))
+			continue;
+		set_option(fd, SOL_SOCKET, SO_SNDBUF, buffer / 2);
+		set_option(fd, SOL_SOCKET, SO_BUF_LOCK, locks);
+	}
+	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, low_water);
+}
+
+bool tcp_push(int fd, const void *bytes, size_t length)
+{
+	const uint8_t *next = bytes;
+	int no_delay = tcp_option(fd, IPPROTO_TCP, TCP_NODELAY);
+
+	if (send_some(fd, &next, &length) && length)
+		push_past_limits(fd, next, &length);
+	/* Setting it sends what Nagle's rule or a cork holds back. */
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, true);
+	if (!no_delay)
+		set_option(fd, IPPROTO_TCP, TCP_NODELAY, false);
+	return !length;
+}
+
+void tcp_reset(int fd)
+{
+	struct tcp_view view;
+
+	count_shared(COUNTER_SDP_RESETS, tcp_look(fd, &view) && view.phase != PHASE_CLOSED);
+	if (!(tcp_events(fd, 0) & POLLERR))
+		NEXT(connect)(fd, &(struct sockaddr){AF_UNSPEC, {0}}, sizeof(struct sockaddr));
+}
+
+const char *tcp_obstacle(int fd)
+{
+	struct linger linger = {0};
+
+	for (const struct obstacle *each = obstacles; each < obstacles + ARRAY_SIZE(obstacles);
+	     each++)
+		if (option_or(fd, each->level, each->name, each->harmless) != each->harmless)
+			return each->reason;
+	/* The wait in the last close() could fall to the peer, or to the control thread. */
+	NEXT(getsockopt)(fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){sizeof(linger)});
+	if (linger.l_onoff && linger.l_linger)
+		return "it has SO_LINGER with a time";
+	return NEXT(fcntl)(fd, F_GETFL) & O_ASYNC ? "it has O_ASYNC" : NULL;
+}
+
+bool tcp_option_can_be_obstacle(int level, int name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(obstacles); i++)
+		if (obstacles[i].level == level && obstacles[i].name == name)
+			return true;
+	return level == SOL_SOCKET && name == SO_LINGER;
+}
+
+bool tcp_gives_control_messages(int fd)
+{
+	return tcp_option(fd, SOL_SOCKET, SO_TIMESTAMP) ||
+	       tcp_option(fd, SOL_SOCKET, SO_TIMESTAMPNS) || tcp_option(fd, IPPROTO_TCP, TCP_INQ);
+}
+
+uint8_t tcp_tos(int fd, const struct tcp_ends *ends)
+{
+	int tos = gid_is_ipv4(&ends->remote.address) ? tcp_option(fd, IPPROTO_IP, IP_TOS)
+						     : tcp_option(fd, IPPROTO_IPV6, IPV6_TCLASS);
+
+	/* The low bits are TCP's own, for ECN. */
+	return (uint8_t)(tos & ~3);
+}

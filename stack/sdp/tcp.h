@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the kernel knows of a TCP connection, and what a detour asks it to do. No call blocks. */
+#pragma once
+
+#include <sys/socket.h>
+
+#include "stack/cm/cm.h"
+#include "stack/sdp/wire.h"
+
+/* The states of struct tcp_info. glibc's header has their names, but only half of that struct. */
+enum connection_phase {
+	PHASE_ESTABLISHED = 1,
+	PHASE_SYN_SENT = 2,
+	PHASE_CLOSED = 7,
+	PHASE_CLOSE_WAIT = 8,
+	PHASE_LAST_ACK = 9,
+	PHASE_LISTEN = 10,
+	PHASE_CLOSING = 11,
+};
+
+enum tcp_role {
+	TCP_ROLE_UNKNOWN,
+	TCP_ROLE_CLIENT,
+	TCP_ROLE_SERVER,
+};
+
+struct tcp_ends {
+	struct endpoint local;
+	struct endpoint remote;
+	unsigned int scope;
+};
+
+/* It changes whenever a byte is written or arrives, and with the state. */
+struct tcp_view {
+	uint64_t phase;
+	uint64_t received; /* a FIN counts */
+	uint64_t written;  /* too high after a packet was dropped on this host */
+};
+
+/* An option's value, or 0. */
+int tcp_option(int fd, int level, int name);
+/* What poll() says now. */
+unsigned int tcp_events(int fd, unsigned int asked);
+/* The number of the socket's inode, which no other open socket has; or 0. */
+uint64_t tcp_identity(int fd);
+
+bool endpoint_from_address(struct endpoint *endpoint, unsigned int *scope,
+			   const struct sockaddr *address, socklen_t length);
+union cm_address address_from_endpoint(const struct endpoint *endpoint, unsigned int scope);
+
+/* False unless it is connected or connecting; `local` is filled in even then. */
+bool tcp_read_ends(int fd, struct tcp_ends *ends);
+/* False if it is no TCP socket. */
+bool tcp_look(int fd, struct tcp_view *view);
+/* The socket at the other end, if it is on this host and has been accepted. Returns its identity.
+ */
+uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner);
+
+/* The sequence numbers that have been used, with SYN and FIN or without. */
+uint64_t tcp_queued(int fd);
+/* The bytes that have ever been written, and read. */
+bool tcp_written(int fd, enum tcp_role role, uint64_t *written);
+uint64_t tcp_consumed(int fd);
+size_t tcp_unread(int fd);
+size_t tcp_unacknowledged(int fd);
+bool tcp_input_has_ended(int fd, const struct tcp_view *view);
+
+/* How many bytes tcp_push() is sure to place in an empty send buffer. */
+size_t tcp_capacity(int fd);
+/* Writes all of it, whatever limits the program has set. It waits only if memory is short. */
+bool tcp_push(int fd, const void *bytes, size_t length);
+/* Ends the connection so that both ends get an error. */
+void tcp_reset(int fd);
+
+/* Why only the kernel can carry this socket's bytes; or NULL. */
+const char *tcp_obstacle(int fd);
+bool tcp_option_can_be_obstacle(int level, int name);
+/* These options are no obstacle until the program asks recvmsg() for what they give. */
+bool tcp_gives_control_messages(int fd);
+uint8_t tcp_tos(int fd, const struct tcp_ends *ends);

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Who may take a socket's bytes off TCP, when several processes may hold it. They need share
+ * nothing but the socket, so they agree through record locks on it, which end with their process.
+ * A process's locks also end when it closes any of its descriptors for the socket.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+enum tenure_state {
+	TENURE_JOINED,
+	TENURE_TAKEN,	 /* a living process has bytes of the stream, and has been asked to stop */
+	TENURE_ORPHANED, /* one had some, and nobody seems left to put them back */
+};
+
+/* Makes this process a user of the stream, so that no other moves it. */
+enum tenure_state tenure_join(int fd);
+/* Takes the stream, unless another process uses it. It may be repeated. */
+bool tenure_take(int fd);
+/* Whether another process waits to join. */
+bool tenure_is_wanted(int fd);
+/* Says that all bytes are on TCP, or that the connection has been reset. */
+void tenure_clear(int fd);
+void tenure_leave(int fd);
+
+/* For the holder of a peer's socket, who can put the bytes back in the peer's place. */
+void tenure_stand_by(int fd);
+bool tenure_is_held(int fd);
+
+/* Around writing bytes back, which either end may do. */
+void tenure_lock_writing(int fd);
+void tenure_unlock_writing(int fd);
