@@ -162,8 +162,11 @@ void detour_drained(struct detour *detour, size_t length);
 
 /* Lets the peer move the direction that we read. No thread may be waiting for it in the kernel. */
 void detour_ready(struct detour *detour);
-/* Brings in all that a peer on this host has written by now, as loopback would have. */
-void detour_catch_up(struct detour *detour);
+/*
+ * Brings in up to `wanted` more of the bytes that a peer on this host has written by now, as
+ * loopback would have. It costs the peer a cache miss. Returns whether a read may now do better.
+ */
+bool detour_catch_up(struct detour *detour, size_t wanted);
 
 /* What poll() would say, and what SIOCINQ would. */
 unsigned int detour_events(struct detour *detour, unsigned int asked);

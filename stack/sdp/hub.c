@@ -10,6 +10,7 @@
 
 /* Past this, credits are promises: a burst that finds no buffer is retried by the transport. */
 #define POSTED_MAX 256
+#define POSTED_MIN (STREAM_BUFFERS + 1)
 #define BUCKETS 4096
 #define BATCH 32
 #define TURNS_YIELDED 100
@@ -33,6 +34,7 @@ static struct {
 	struct srq *srq;
 	uint32_t cq_depth;
 	uint32_t posted;
+	uint32_t wanted;
 	uint32_t members;
 	struct member *buckets[BUCKETS];
 } hub;
@@ -112,7 +114,7 @@ static struct member **bucket_of(uint32_t qpn)
 
 static void post_buffers(void)
 {
-	while (hub.posted < MIN(hub.members * (STREAM_BUFFERS + 1), POSTED_MAX)) {
+	while (hub.posted < hub.wanted) {
 		struct chunk *chunk = chunk_take(CHUNK_LARGE);
 		struct ibv_sge sge = {.length = CHUNK_LARGE, .lkey = hub_local_key()};
 		struct ibv_recv_wr request = {
@@ -131,6 +133,23 @@ static void post_buffers(void)
 	}
 }
 
+static void want_more(uint32_t count)
+{
+	hub.wanted = MIN(hub.wanted + count, MIN(hub.members * POSTED_MIN, POSTED_MAX));
+}
+
+/*
+ * Buffers are used in turn, so bulk is fastest with few enough to stay in the cache. Short messages
+ * come many at a time, and need as many as their senders have credits.
+ */
+static void resize_queue(uint32_t length)
+{
+	if (length < CHUNK_LARGE / 4 || !hub.posted)
+		want_more(2);
+	else if (hub.wanted > POSTED_MIN)
+		hub.wanted--;
+}
+
 static void dispatch(const struct ibv_wc *completion)
 {
 	struct member *member = *bucket_of(completion->qp_num);
@@ -140,6 +159,7 @@ static void dispatch(const struct ibv_wc *completion)
 		message = (struct chunk *)(uintptr_t)completion->wr_id;
 		message->end = completion->byte_len;
 		hub.posted--;
+		resize_queue(message->end);
 	}
 	while (member && member->qpn != completion->qp_num)
 		member = member->next_in_bucket;
@@ -254,6 +274,7 @@ int hub_join(struct member *member, uint64_t patience_ns)
 	member->next_in_bucket = *bucket_of(member->qpn);
 	*bucket_of(member->qpn) = member;
 	hub.members++;
+	want_more(POSTED_MIN);
 	post_buffers();
 	return 0;
 }

@@ -249,7 +249,6 @@ static void await_arrival(struct detour *detour, uint64_t goal)
 	}
 }
 
-/* Waits for at most `wanted` more bytes. */
 static void catch_up(struct detour *detour, size_t wanted)
 {
 	uint64_t written;
@@ -265,10 +264,14 @@ static void catch_up(struct detour *detour, size_t wanted)
 	}
 }
 
-void detour_catch_up(struct detour *detour)
+bool detour_catch_up(struct detour *detour, size_t wanted)
 {
-	detour_advance(detour);
-	catch_up(detour, STREAM_RING);
+	enum input_state before = detour->input;
+
+	if (before != INPUT_SDP)
+		detour_advance(detour);
+	catch_up(detour, wanted);
+	return detour->input != before || (before == INPUT_SDP && stream_unread(&detour->stream));
 }
 
 size_t detour_unread(struct detour *detour)
@@ -329,8 +332,8 @@ ssize_t detour_read(struct detour *detour, struct buffers *sink, bool peek, size
 		if (unlikely(detour->input != INPUT_SDP) &&
 		    (result = find_next_bytes(detour, limit)))
 			return result;
-		if (!stream_unread(stream) || unlikely(peek))
-			catch_up(detour, peek ? sink->left : 1);
+		if (unlikely(peek))
+			catch_up(detour, sink->left);
 		if (unlikely(detour->input == INPUT_DONE ||
 			     (detour->input == INPUT_LEFTOVER && detour->ahead)))
 			continue;

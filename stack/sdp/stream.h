@@ -13,7 +13,7 @@
 #include "stack/sdp/chunk.h"
 #include "stack/sdp/wire.h"
 
-#define STREAM_RING (512U << 10)
+#define STREAM_RING (256U << 10)
 #define STREAM_BUFFERS 12
 /* The most messages that may be handed out and not yet reported to stream_sent(). */
 #define STREAM_SLOTS 16

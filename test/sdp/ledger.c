@@ -85,12 +85,12 @@ Test(ledger, nonsense_from_the_peer_resets_the_connection) {
 Test(ledger, the_limits_of_the_program_do_not_hold_it_up_and_stay) {
 	cr_assert(!setsockopt(client, SOL_SOCKET, SO_SNDBUF, &(int){4096}, sizeof(int)));
 	cr_assert(!setsockopt(client, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){100}, sizeof(int)));
-	fill(0, 300000);
+	fill(0, STREAM_RING);
 	cr_assert(ledger_return(ledger, client));
 	cr_assert_eq(tcp_option(client, SOL_SOCKET, SO_SNDBUF), 8192);
 	cr_assert_eq(tcp_option(client, IPPROTO_TCP, TCP_NOTSENT_LOWAT), 100);
 	cr_assert_eq(tcp_option(client, IPPROTO_TCP, TCP_NODELAY), 0);
-	expect(0, 300000);
+	expect(0, STREAM_RING);
 }
 
 Test(ledger, both_ends_count_the_same_bytes) {

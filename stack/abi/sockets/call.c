@@ -17,8 +17,6 @@
 #define SPIN (100 * MICROSECOND)
 #define SPIN_MAX MILLISECOND
 #define ROUNDS_PER_LOOK 16
-/* Enough for a message and its answer between two streams of this process. */
-#define PROGRESS_ROUNDS 4
 
 /* A waiting thread. They are kept for reuse, so that a late wake-up never finds one closed. */
 struct waiter {
@@ -103,14 +101,12 @@ void *call_scratch(size_t size)
 	return call.scratch = malloc(size);
 }
 
-void call_progress(void)
+bool call_progress(void)
 {
-	bool busy = true;
+	bool busy = hub_poll();
 
-	for (int round = 0; busy && round < PROGRESS_ROUNDS; round++) {
-		busy = hub_poll();
-		hub_serve();
-	}
+	hub_serve();
+	return busy;
 }
 
 static struct waiter *waiter_at(struct list *node)

@@ -19,8 +19,8 @@ struct socket *call_begin_on_stream(int fd);
 /* Memory that lasts until the call ends, for once in each call; or NULL. */
 void *call_scratch(size_t size);
 
-/* Looks at the links, without waiting. */
-void call_progress(void);
+/* Looks at the links once, without waiting. Returns whether they had anything. */
+bool call_progress(void);
 
 /* One call's waiting. Zero it, then set what applies. */
 struct wait {

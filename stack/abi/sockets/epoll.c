@@ -15,6 +15,8 @@
 
 /* The bell's events are known by this, and kept from the program. */
 #define BELL_DATA UINT64_C(0x75726f6365be11ed)
+/* Enough for a message and its answer between two streams of this process. */
+#define PROGRESS_ROUNDS 4
 #define ALWAYS_REPORTED (EPOLLERR | EPOLLHUP)
 
 struct item {
@@ -374,7 +376,8 @@ static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity
 	if (!file)
 		return SOCKETS_PASS;
 	result = file->kind == FILE_EPOLL ? 0 : SOCKETS_PASS;
-	call_progress();
+	for (int round = 0; round < PROGRESS_ROUNDS && call_progress(); round++)
+		continue;
 	while (!result) {
 		result = collect(poller_of(file), epoll_fd, events, capacity);
 		wait.files = file->bit;

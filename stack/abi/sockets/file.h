@@ -45,6 +45,7 @@ struct socket {
 	atomic_bool waited;   /* for, through a wrapper */
 	atomic_bool hopeless; /* it is unlikely to move */
 	bool pinned;
+	bool blocked; /* when a call last had to wait */
 	bool used;
 	bool sought;
 	bool has_met;

@@ -122,7 +122,7 @@ int sockets_ioctl(int fd, unsigned long request, void *argument)
 		return result;
 	socket_engage(socket);
 	if (socket->file.needs & NEED_SERVICE) {
-		detour_catch_up(socket->detour);
+		detour_catch_up(socket->detour, STREAM_RING);
 		call_progress();
 	}
 	if (socket->file.needs & NEED_SERVICE) {

@@ -30,7 +30,7 @@ static void prepare(const struct pollfd *entries, nfds_t count, bool waits)
 		file->references++;
 		socket_engage(socket_of(file));
 		if (!waits && socket_check(socket_of(file), entry->fd) && detour_at(entry->fd))
-			detour_catch_up(detour_at(entry->fd));
+			detour_catch_up(detour_at(entry->fd), 1);
 		file_release(file);
 	}
 	call_progress();

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
@@ -20,6 +21,7 @@
 #define LONG_CALL (1U << 20)
 #define STEP_MAX (256U << 10)
 #define BULK (16U << 10)
+#define FIRST_WAIT (20 * MICROSECOND)
 #define STEP_PARTS 64
 #define FILE_STEP (64U << 10)
 
@@ -34,8 +36,8 @@ struct progress {
 	int flags;
 	size_t done;
 	bool on_tcp; /* the last step was */
-	bool stalled;
-	bool blocking;
+	bool knows;  /* whether it blocks, and for how long */
+	bool blocks;
 	struct wait wait;
 };
 
@@ -113,6 +115,12 @@ static ssize_t step(struct progress *transfer)
 	return transfer->on_tcp ? step_on_tcp(transfer, limit) : result;
 }
 
+static bool catches_up(const struct progress *transfer)
+{
+	return transfer->direction == DIRECTION_IN && transfer->socket->file.needs & NEED_SERVICE &&
+	       detour_catch_up(transfer->socket->detour, 1);
+}
+
 /* Another process may change the flags and the timeouts, so the kernel is asked each time. */
 static void learn_how_to_wait(struct progress *transfer)
 {
@@ -120,52 +128,66 @@ static void learn_how_to_wait(struct progress *transfer)
 	int fd = socket_fd(transfer->socket);
 	struct timeval timeout = {0};
 
-	transfer->blocking =
-		!(transfer->flags & MSG_DONTWAIT) && !(NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK);
-	if (transfer->blocking)
+	transfer->knows = true;
+	transfer->socket->blocked = !(NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK);
+	transfer->blocks = transfer->socket->blocked;
+	if (transfer->blocks)
 		NEXT(getsockopt)(fd, SOL_SOCKET, name, &timeout, &(socklen_t){sizeof(timeout)});
-	transfer->wait.files = transfer->socket->file.bit;
+	transfer->wait.deadline_ns = 0;
 	transfer->wait.timeout_ns = (uint64_t)MIN(timeout.tv_sec, INT32_MAX) * SECOND +
-						    (uint64_t)timeout.tv_usec * MICROSECOND
-					    ?: NEVER;
+				    (uint64_t)timeout.tv_usec * MICROSECOND;
+	if (!transfer->wait.timeout_ns)
+		transfer->wait.timeout_ns = NEVER;
 }
 
-/* Returns 0 to try again, -errno, or -ERESTART to make the call again once handlers have run. */
-static int stall(struct progress *transfer)
+static int block(struct progress *transfer)
 {
-	struct pollfd kernel[2] = {
-		{.fd = socket_fd(transfer->socket),
-		 .events = transfer->direction == DIRECTION_OUT ? POLLOUT : POLLIN}};
+	short events = transfer->direction == DIRECTION_OUT ? POLLOUT : POLLIN;
+	struct pollfd kernel[2] = {{.fd = socket_fd(transfer->socket), .events = events}};
 	struct wait *wait = &transfer->wait;
 	int error;
 
-	if (!transfer->stalled) {
-		transfer->stalled = true;
-		learn_how_to_wait(transfer);
-		call_progress();
-		return 0;
-	}
-	if (!transfer->blocking)
-		return -EAGAIN;
 	/* What the last step set going may have ended the detour, and woken nobody. */
-	if (hub_has_work()) {
-		hub_serve();
+	if (hub_has_work())
 		return 0;
-	}
+	wait->files = transfer->socket->file.bit;
 	wait->kernel = kernel;
 	wait->kernel_count = transfer->on_tcp;
 	wait->spin = transfer->socket->file.needs & NEED_SERVICE;
 	error = call_wait(wait);
 	wait->kernel = NULL;
-	if (error == -EINTR && wait->timeout_ns == NEVER && signals_allow_restart())
+	return error;
+}
+
+/* Returns 0 to try again, -errno, or -ERESTART to make the call again once handlers have run. */
+static int stall(struct progress *transfer)
+{
+	bool wants_all = transfer->direction == DIRECTION_OUT || transfer->flags & MSG_WAITALL;
+	int error;
+
+	if (transfer->done && !wants_all)
+		return catches_up(transfer) ? 0 : -EAGAIN;
+	if (!transfer->knows) {
+		/* Most waits are over so soon that it cannot matter whether they were allowed. */
+		transfer->wait.timeout_ns = FIRST_WAIT;
+		if (transfer->socket->blocked && !(transfer->flags & MSG_DONTWAIT) &&
+		    !block(transfer))
+			return 0;
+		learn_how_to_wait(transfer);
+		call_progress();
+		catches_up(transfer);
+		return 0;
+	}
+	if (!transfer->blocks || transfer->flags & MSG_DONTWAIT)
+		return catches_up(transfer) ? 0 : -EAGAIN;
+	error = block(transfer);
+	if (error == -EINTR && transfer->wait.timeout_ns == NEVER && signals_allow_restart())
 		return -ERESTART;
 	return error == -ETIMEDOUT ? -EAGAIN : error;
 }
 
 static ssize_t transfer_all(struct progress *transfer)
 {
-	bool wants_all = transfer->direction == DIRECTION_OUT || transfer->flags & MSG_WAITALL;
-
 	for (;;) {
 		ssize_t result = step(transfer);
 
@@ -173,8 +195,7 @@ static ssize_t transfer_all(struct progress *transfer)
 			transfer->done += (size_t)result;
 			if (!transfer->buffers.left || transfer->flags & MSG_PEEK)
 				return 0;
-		} else if (result != -EAGAIN || (transfer->done && !wants_all) ||
-			   (result = stall(transfer))) {
+		} else if (result != -EAGAIN || (result = stall(transfer))) {
 			return result;
 		}
 		/* The handshake needs the lock too. */
