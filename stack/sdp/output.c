@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The direction that this end writes: how it leaves TCP, and how it goes back. */
+#include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 #include "stack/base/random.h"
 #include "stack/sdp/detour.h"
@@ -13,9 +14,14 @@ bool output_prepare(struct detour *detour)
 		detour->ledger_fd = ledger_create();
 	if (!detour->ledger && detour->ledger_fd >= 0)
 		detour->ledger = ledger_map(detour->ledger_fd);
-	if (detour->ledger)
-		detour->stream.ring = detour->ledger->ring;
-	return detour->ledger;
+	if (!detour->ledger)
+		return false;
+	detour->stream.ring = detour->ledger->ring;
+	if (!detour->near) {
+		descriptor_close(detour->ledger_fd);
+		detour->ledger_fd = -1;
+	}
+	return true;
 }
 
 static void set_linger(const struct detour *detour, struct linger linger)

@@ -21,6 +21,7 @@
 #define IDLE (10 * SECOND)
 /* How long a peer may take over a step that we cannot take back. */
 #define PATIENCE (10 * SECOND)
+#define VANISHED (30 * SECOND)
 /* A detour that has been quiet for this long is looked at only this often. */
 #define QUIET SECOND
 
@@ -54,6 +55,13 @@ static bool has_unconsumed(struct detour *detour)
 	return detour_unconsumed(detour) || detour->output == OUTPUT_ENDING;
 }
 
+/* A stopped peer's kernel acknowledges our last mark. A host that has gone sends no reset. */
+static bool may_have_vanished(const struct detour *detour)
+{
+	return !detour->linked && detour->input == INPUT_SDP &&
+	       (!detour->stream.written || tcp_unacknowledged(detour->fd));
+}
+
 static void seek(struct detour *detour)
 {
 	uid_t owner;
@@ -81,7 +89,7 @@ static void look_at(struct detour *detour, bool only)
 		return;
 	if (!detour_check(detour, detour->fd) || detour->state == DETOUR_OVER)
 		return;
-	if (writing > SWEEPS(PATIENCE))
+	if (writing > SWEEPS(PATIENCE) || (idle > SWEEPS(VANISHED) && may_have_vanished(detour)))
 		detour_abandon(detour, "the other end fell silent");
 	else if (detour->taken && (tenure_is_wanted(detour->fd) || !tenure_take(detour->fd)))
 		(detour->input == INPUT_LEFTOVER ? detour_abandon : detour_return)(

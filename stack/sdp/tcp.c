@@ -15,6 +15,7 @@
 #include "stack/base/next.h"
 #include "stack/mem/guard.h"
 #include "stack/net/netlink.h"
+#include "stack/net/port.h"
 
 /* What a send buffer holds once it is raised to twice Linux's default net.core.wmem_max. */
 #define RAISED_CAPACITY (256U << 10)
@@ -156,6 +157,38 @@ uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner)
 	netlink_ask(&request, on_socket, &found);
 	*owner = found.idiag_uid;
 	return found.idiag_state == PHASE_LISTEN ? 0 : found.idiag_inode;
+}
+
+static int on_closing_socket(const struct nlmsghdr *message, void *total)
+{
+	const struct inet_diag_msg *socket = mnl_nlmsg_get_payload(message);
+	union ibv_gid local = gid_from_bytes(socket->idiag_family, socket->id.idiag_src);
+	union ibv_gid remote = gid_from_bytes(socket->idiag_family, socket->id.idiag_dst);
+
+	if (!socket->idiag_inode && port_owns(&local) && !port_owns(&remote) &&
+	    !gid_is_loopback(&remote))
+		*(uint64_t *)total += socket->idiag_wqueue;
+	return MNL_CB_OK;
+}
+
+uint64_t tcp_orphaned_bytes(void)
+{
+	static const uint8_t families[] = {AF_INET, AF_INET6};
+	uint64_t total = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
+		struct inet_diag_req_v2 wanted = {
+			.sdiag_family = families[i],
+			.sdiag_protocol = IPPROTO_TCP,
+			.idiag_states = 1 << PHASE_FIN_WAIT_1 | 1 << PHASE_CLOSING | 1 << PHASE_LAST_ACK,
+		};
+		struct netlink_request request;
+
+		netlink_begin(&request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &wanted, sizeof(wanted));
+		request.protocol = NETLINK_SOCK_DIAG;
+		netlink_ask(&request, on_closing_socket, &total);
+	}
+	return total;
 }
 
 static size_t ask(int fd, unsigned long request)

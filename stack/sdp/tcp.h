@@ -11,6 +11,7 @@
 enum connection_phase {
 	PHASE_ESTABLISHED = 1,
 	PHASE_SYN_SENT = 2,
+	PHASE_FIN_WAIT_1 = 4,
 	PHASE_CLOSED = 7,
 	PHASE_CLOSE_WAIT = 8,
 	PHASE_LAST_ACK = 9,
@@ -55,6 +56,9 @@ bool tcp_look(int fd, struct tcp_view *view);
 /* The socket at the other end, if it is on this host and has been accepted. Returns its identity.
  */
 uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner);
+
+/* What closed sockets on the port's addresses have yet to deliver to other hosts. */
+uint64_t tcp_orphaned_bytes(void);
 
 /* The sequence numbers that have been used, with SYN and FIN or without. */
 uint64_t tcp_queued(int fd);

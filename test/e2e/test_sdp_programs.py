@@ -45,6 +45,7 @@ def write_noise(path: Path, mebibytes: int) -> Path:
         ("shm", 5),
         ("shm", 64),
         ("af_packet", 5),
+        ("memif", 5),
         pytest.param("af_packet", 64, marks=pytest.mark.full),
     ],
 )
@@ -116,6 +117,20 @@ def test_socat_under_loss(pair: Pair, mebibytes: int) -> None:
     # What lay unread as the client closed came by TCP.
     assert (mebibytes - 1) * MIB <= moved(server) <= mebibytes * MIB
     assert client.counters["fault_lost"] > 0
+
+
+@pytest.mark.parametrize("mebibytes", [0, 20])
+def test_last_bytes_leave_an_owned_port_before_it_closes(lab: Lab, mebibytes: int) -> None:
+    """There, TCP itself passes through the program's adapter."""
+    pair = lab.pair("memif").with_options("--sdp")
+    original = write_noise(pair.client.folder / "original", mebibytes)
+    original.write_bytes(original.read_bytes() + b"the end")
+    pair.run(
+        f"socat -u TCP-LISTEN:{PORT} CREATE:copy",
+        f"socat -u OPEN:original TCP:{pair.server.address}:{PORT},retry=5,shut-none",
+        PORT,
+    )
+    assert checksum(pair.server.folder / "copy") == checksum(original)
 
 
 def test_socat_forks_a_worker_for_each_client(host: Host) -> None:

@@ -21,7 +21,7 @@
 void process_before_exit(void)
 {
 	if (sockets_in_use())
-		sockets_pause(false);
+		sockets_exit(false);
 	adapter_flush();
 }
 

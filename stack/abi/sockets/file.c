@@ -174,7 +174,7 @@ void files_recount(void)
 
 static bool begin_change(void)
 {
-	return !sockets_memory_is_borrowed() && call_begin();
+	return sockets_are_live() && !sockets_memory_is_borrowed() && call_begin();
 }
 
 static void add(enum file_kind kind, int fd, enum tcp_role role)
@@ -190,6 +190,8 @@ static void add(enum file_kind kind, int fd, enum tcp_role role)
 	}
 	if (kind == FILE_STREAM)
 		detours_make_room(fd);
+	if (kind == FILE_STREAM && tcp_needs_port())
+		adapter_start();
 	call_end();
 }
 
@@ -218,7 +220,7 @@ void sockets_accepted(int listener, int fd)
 {
 	int error = errno;
 
-	if (sockets_kind(listener) == FILE_LISTENER || (settings_get() && is_tcp(fd)))
+	if (sockets_kind(listener) == FILE_LISTENER || (sockets_are_live() && settings_get() && is_tcp(fd)))
 		add(FILE_STREAM, fd, TCP_ROLE_SERVER);
 	errno = error;
 }

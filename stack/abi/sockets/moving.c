@@ -200,9 +200,12 @@ static void answer_knocks(struct socket *listener)
 /* A forked child cannot take over a DPDK port, so a process that only accepts must not open it. */
 static bool port_is_unopened(void)
 {
-	const struct settings *settings = settings_get();
+	return !adapter_is_running() && settings_get()->iface;
+}
 
-	return !adapter_is_running() && (settings->pci || settings->vdev || settings->iface);
+bool tcp_needs_port(void)
+{
+	return settings_get() && (settings_get()->pci || settings_get()->vdev);
 }
 
 void socket_seek(struct socket *socket, enum detour_haste haste)
@@ -265,6 +268,8 @@ static void use_first(struct socket *socket)
 	enum detour_haste haste;
 
 	watching_start();
+	if (tcp_needs_port())
+		adapter_start();
 	if (socket->file.kind == FILE_LISTENER) {
 		knocks_prepare();
 		if (!port_is_unopened())

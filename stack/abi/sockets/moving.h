@@ -34,6 +34,9 @@ void socket_share(struct socket *socket);
 /* Waits until no other process has it moved, and keeps them from moving it. */
 void socket_join(struct socket *socket);
 
+/* Whether the kernel's own packets pass through a port that the adapter owns. Needs no lock. */
+bool tcp_needs_port(void);
+
 /* No stream starts to move while this is above 0. */
 extern unsigned int moving_paused;
 /* In a forked child. */

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -18,6 +19,8 @@
 
 /* How long the end of a program waits for peers on other hosts to take their streams back. */
 #define EXIT_PATIENCE (2 * SECOND)
+/* How long it keeps an owned port open for a peer that takes none of TCP's last bytes. */
+#define PORT_PATIENCE (10 * SECOND)
 #define HANDED_OVER "another process was given it"
 
 static pid_t owner_of_memory;
@@ -179,13 +182,56 @@ void sockets_resume(void)
 	}
 }
 
+/* Other threads may be using the descriptors still, so each is left open on nothing. */
+static void close_streams(void)
+{
+	int nothing = NEXT(open)("/dev/null", O_RDWR | O_CLOEXEC);
+
+	for (int fd = 0; fd <= load_relaxed(&sockets_highest); fd++) {
+		if (sockets_kind(fd) == FILE_STREAM && tcp_identity(fd)) {
+			file_detach(fd, true);
+			NEXT(dup2)(nothing, fd);
+		}
+	}
+}
+
+/* The port may close with this process, so the kernel's last bytes and FINs must leave first. */
+static void drain_port(bool flush_stdio)
+{
+	uint64_t since_ns = clock_now_ns();
+	uint64_t least = UINT64_MAX;
+	uint64_t left;
+
+	/* This is the flush that exit() makes after destructors. It takes no lock and closes nothing. */
+	if (flush_stdio)
+		fcloseall();
+	if (!call_begin())
+		return;
+	close_streams();
+	while ((left = tcp_orphaned_bytes()) && clock_now_ns() - since_ns < PORT_PATIENCE) {
+		if (left < least)
+			since_ns = clock_now_ns();
+		least = MIN(least, left);
+		call_pause(NULL, MILLISECOND);
+	}
+	call_end();
+}
+
+void sockets_exit(bool flush_stdio)
+{
+	sockets_pause(false);
+	if (tcp_needs_port() && adapter_is_running() && !sockets_memory_is_borrowed())
+		drain_port(flush_stdio);
+}
+
 void sockets_stop(void)
 {
-	if (sockets_memory_is_borrowed() || !sockets_are_live())
+	if (!sockets_are_live() || sockets_memory_is_borrowed())
 		return;
 	sockets_pause(false);
 	sockets_before_spawn(true);
 	*live = false;
+	sockets_highest = -1;
 }
 
 /* A peer on another host may not have answered by the fork. A child then waits at its first use. */
@@ -259,5 +305,5 @@ CONSTRUCTOR(RANK_SDP) static void start(void)
 DESTRUCTOR(RANK_SDP) static void finish(void)
 {
 	if (sockets_in_use())
-		sockets_pause(false);
+		sockets_exit(true);
 }

@@ -109,6 +109,8 @@ void sockets_before_spawn(bool copies_all);
 /* Brings every stream back to TCP. None moves until sockets_resume(), should the program go on. */
 void sockets_pause(bool executes);
 void sockets_resume(void);
+/* The same, as the program ends. Where TCP would end with it, it also waits for TCP. */
+void sockets_exit(bool flush_stdio);
 /* Leaves all to the kernel for good, since a sandbox may forbid the calls that we make. */
 void sockets_stop(void);
 /* Says that the program can read, write and wait where no wrapper sees it. */
