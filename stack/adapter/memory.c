@@ -9,7 +9,8 @@
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
 
-#define QUIESCE_WAIT_NS (200 * MILLISECOND)
+#define QUIESCE_WAIT_NS (10 * MILLISECOND)
+#define QUIESCE_LOOKS_BLOCKED 20
 
 /* Made at first use, and only touched as far as it fills. */
 static struct key_table *keys;
@@ -62,14 +63,35 @@ int region_destroy(struct region *region)
 }
 
 /*
- * The wait is bounded because an allocator unmaps too. An engine's holder may then be this very
- * thread, or be waiting for the allocator's lock; in neither case is it in the middle of a copy.
+ * An allocator unmaps too. An engine's holder may then be this very thread, or be asleep on the
+ * allocator's lock, and in neither case is it in the middle of a copy. One that only lacks a core,
+ * or waits for a page, is waited for however long that takes.
  */
+static void wait_for_access(struct engine *engine)
+{
+	char name[THREAD_NAME_SIZE];
+
+	for (unsigned int looks_blocked = 0; looks_blocked < QUIESCE_LOOKS_BLOCKED;) {
+		char state;
+
+		if (engine_lock_by(engine, clock_now_ns() + QUIESCE_WAIT_NS)) {
+			engine_unlock(engine);
+			return;
+		}
+		if (engine->holder == thread_id())
+			return;
+		state = thread_state(engine->holder, name);
+		looks_blocked = state == 'R' || state == 'D' ? 0 : looks_blocked + 1;
+	}
+}
+
 static void wait_for_accesses(void)
 {
+	int saved_errno = errno;
+
 	for (unsigned int i = 0; i < engines_count(); i++)
-		if (engine_lock_by(engines_at(i), clock_now_ns() + QUIESCE_WAIT_NS))
-			engine_unlock(engines_at(i));
+		wait_for_access(engines_at(i));
+	errno = saved_errno;
 }
 
 struct page_loss unmapping_begin(struct span expected)

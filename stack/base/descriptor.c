@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/resource.h>
+#include <sys/select.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -22,7 +24,13 @@ static atomic_int highest = -1;
 /* These are made as system calls because this library wraps fcntl() and close(). */
 static int move_up(int fd)
 {
-	int moved = (int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, FIRST_PRIVATE);
+	struct rlimit limit;
+	/* Where there is room, many of ours must not push the program's past what select() takes.
+	 */
+	bool has_room =
+		!getrlimit(RLIMIT_NOFILE, &limit) && limit.rlim_cur >= 2 * (rlim_t)FD_SETSIZE;
+	int moved =
+		(int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, has_room ? FD_SETSIZE : FIRST_PRIVATE);
 
 	if (moved < 0) {
 		syscall(SYS_fcntl, fd, F_SETFD, FD_CLOEXEC);

@@ -2,8 +2,6 @@
 #include "stack/base/last_thread.h"
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -39,24 +37,11 @@ static bool is_our_name(const char *name)
 
 /* The main thread stays listed, as a zombie. A thread that cannot be read counts as the program's.
  */
-static bool is_the_programs(int tasks, const char *task)
+static bool is_the_programs(const char *task)
 {
-	char path[NAME_MAX + sizeof("/stat")];
-	char line[128] = "";
-	const char *name;
-	const char *end;
-	int fd;
+	char name[THREAD_NAME_SIZE] = "";
 
-	snprintf(path, sizeof(path), "%s/stat", task);
-	fd = openat(tasks, path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return true;
-	if (read(fd, line, sizeof(line) - 1) < 0)
-		line[0] = '\0';
-	close(fd);
-	name = strchr(line, '(');
-	end = strrchr(line, ')');
-	return !name || !end || (strncmp(end, ") Z", 3) != 0 && !is_our_name(name + 1));
+	return thread_state((pid_t)strtol(task, NULL, 10), name) != 'Z' && !is_our_name(name);
 }
 
 static bool program_has_threads(void)
@@ -68,7 +53,7 @@ static bool program_has_threads(void)
 	if (!tasks)
 		return true;
 	while (!found && (task = readdir(tasks)))
-		found = task->d_name[0] != '.' && is_the_programs(dirfd(tasks), task->d_name);
+		found = task->d_name[0] != '.' && is_the_programs(task->d_name);
 	closedir(tasks);
 	return found;
 }

@@ -1,13 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/base/thread.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "stack/base/fork.h"
 #include "stack/base/last_thread.h"
 #include "stack/base/priority.h"
 #include "stack/base/spinlock.h"
@@ -20,6 +24,7 @@ struct launch {
 	atomic_bool *entered;
 };
 
+THREAD_LOCAL pid_t cached_thread_id;
 static THREAD_LOCAL bool ours;
 
 static void *enter(void *argument)
@@ -73,4 +78,38 @@ void thread_disown(void)
 bool thread_is_ours(void)
 {
 	return ours;
+}
+
+/* It allocates nothing, since an allocator may be its caller. The name may hold any character. */
+char thread_state(pid_t thread, char name[static THREAD_NAME_SIZE])
+{
+	char text[64];
+	const char *start;
+	const char *end;
+	ssize_t length;
+	int fd;
+
+	snprintf(text, sizeof(text), "/proc/self/task/%d/stat", thread);
+	fd = (int)syscall(SYS_openat, AT_FDCWD, text, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return 0;
+	length = syscall(SYS_read, fd, text, sizeof(text) - 1);
+	syscall(SYS_close, fd);
+	text[MAX(length, 0)] = '\0';
+	start = strchr(text, '(');
+	end = strrchr(text, ')');
+	if (!start || end < start || !end[1])
+		return 0;
+	snprintf(name, THREAD_NAME_SIZE, "%.*s", (int)(end - start - 1), start + 1);
+	return end[2];
+}
+
+static void forget_thread_id(void)
+{
+	cached_thread_id = 0;
+}
+
+CONSTRUCTOR(RANK_DESCRIPTORS) static void follow_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_thread_id);
 }

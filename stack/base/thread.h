@@ -2,9 +2,12 @@
 /* The stack's own threads. */
 #pragma once
 
-#include <stdbool.h>
+#include <unistd.h>
+
+#include "stack/base/compiler.h"
 
 #define THREAD_NAME_PREFIX "uroce-"
+#define THREAD_NAME_SIZE 16
 
 enum thread_kind {
 	THREAD_SLEEPS, /* see priority.h */
@@ -22,3 +25,13 @@ void thread_disown(void);
 
 /* Whether the caller was started by thread_start(). */
 bool thread_is_ours(void);
+
+extern THREAD_LOCAL pid_t cached_thread_id;
+
+static inline pid_t thread_id(void)
+{
+	return likely(cached_thread_id) ? cached_thread_id : (cached_thread_id = gettid());
+}
+
+/* Of a thread of this process: its name, and its state as ps(1) gives it; or 0 without /proc. */
+char thread_state(pid_t thread, char name[static THREAD_NAME_SIZE]);

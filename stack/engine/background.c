@@ -119,6 +119,7 @@ static uint64_t serve(struct engine *engine, struct background_state *state)
 		state->shut_out = !spin_trylock(&engine->lock);
 		if (state->shut_out)
 			return NAP_NS;
+		engine_note_holder(engine);
 		engine_read_clock(engine);
 		now_ns = transport->now_ns;
 		transport->ack_hold_ns =
@@ -153,6 +154,7 @@ static void help_out(struct engine *engine)
 {
 	if (!spin_trylock(&engine->lock))
 		return;
+	engine_note_holder(engine);
 	engine_read_clock(engine);
 	engine->transport.ack_hold_ns = ACK_HOLD_BACKGROUND_NS;
 	engine_round(engine);

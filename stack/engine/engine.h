@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#include "stack/base/thread.h"
 #include "stack/engine/background.h"
 #include "stack/engine/inline.h"
 #include "stack/engine/lcore.h"
@@ -28,9 +29,10 @@ struct engine {
 	struct lcore lcore;
 
 	CACHE_ALIGNED struct spinlock lock;
-	int cancel_state;    /* the holder's, to restore when it lets go */
-	atomic_uint waiters; /* threads that want the lock: see engine_let_waiters_in() */
-	uint32_t entries;    /* times that it was taken since the clock was read */
+	int cancel_state;     /* the holder's, to restore when it lets go */
+	atomic_uint waiters;  /* threads that want the lock: see engine_let_waiters_in() */
+	uint32_t entries;     /* times that it was taken since the clock was read */
+	_Atomic pid_t holder; /* the thread that last took it to do more than look */
 	atomic_uint exact_clock_users;
 	struct inline_progress progress;
 	struct background background;
@@ -69,9 +71,15 @@ unsigned int engine_round(struct engine *engine);
 extern atomic_bool cancellation_expected;
 #define CANCEL_STATE_UNTOUCHED (-1)
 
+static inline void engine_note_holder(struct engine *engine)
+{
+	store_relaxed(&engine->holder, thread_id());
+}
+
 /* The holder makes system calls that are cancellation points, and must not die with the lock. */
 static inline void engine_forbid_cancellation(struct engine *engine)
 {
+	engine_note_holder(engine);
 	engine->cancel_state = CANCEL_STATE_UNTOUCHED;
 	if (unlikely(load_relaxed(&cancellation_expected)))
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &engine->cancel_state);

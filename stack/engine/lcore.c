@@ -64,6 +64,7 @@ static void run_lcore(void *argument)
 
 		engine_let_waiters_in(engine);
 		spin_lock(&engine->lock);
+		engine_note_holder(engine);
 		keep_time(engine);
 		lcore_take_doorbells(engine);
 		busy = engine_round(engine);

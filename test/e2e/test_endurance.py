@@ -36,4 +36,5 @@ def test_each_allocation_fails_in_turn(host: Host, story: str) -> None:
     options = "--sdp=only" if story == "sockets" else ""
     output = host.run([PROGRAMS / "shortage", story], options, 300).output.split()
     failures, reported = int(output[0]), int(output[2])
-    assert failures >= reported >= 10
+    # A stream that is short of memory stays on TCP, so only connect() has a failure to report.
+    assert failures >= max(reported, 10) and reported >= (3 if story == "sockets" else 10)

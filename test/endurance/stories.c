@@ -211,7 +211,6 @@ void story_of_sockets(void)
 	step(epoll_wait(set, &event, 1, -1) == 1);
 	step(read(server, &byte, 1) == 1);
 	step(file = fdopen(server, "w"));
-	/* Enough to use up the spare buffers, so that the relay too must allocate. */
 	step(write(server, bulk, sizeof(bulk)) == sizeof(bulk));
 	step(recv(client, bulk, sizeof(bulk), MSG_WAITALL) == sizeof(bulk));
 	if (file)
