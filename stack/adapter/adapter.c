@@ -6,15 +6,13 @@
 #include "stack/adapter/adapter.h"
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
+#include "stack/engine/flush.h"
 #include "stack/engine/yield.h"
 #include "stack/mem/fault_mask.h"
 #include "stack/observe/monitor.h"
 #include "stack/observe/observer.h"
 #include "stack/observe/report.h"
 #include "stack/uplink/uplink.h"
-
-#define CANCEL_WAIT_NS (500 * MILLISECOND)
-#define EXIT_WAIT_NS (20 * MILLISECOND)
 
 /* Guards starting, which may take long, and is held around whatever holds all the engines. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -132,7 +130,7 @@ void adapter_expect_cancellation(bool expected)
 	if (!expected || settled)
 		return;
 	for (unsigned int i = 0; i < engines_count(); i++)
-		if (engine_lock_by(engines_at(i), clock_now_ns() + CANCEL_WAIT_NS))
+		if (engine_lock_unless_stuck(engines_at(i)))
 			engine_unlock(engines_at(i));
 	settled = true;
 }
@@ -192,24 +190,6 @@ CONSTRUCTOR(RANK_ADAPTER) static void follow_forks(void)
 	pthread_atfork(lock_adapter, unlock_adapter, unlock_in_child);
 }
 
-/* Hardware would have sent the last ACKs and posts by now. */
-static void send_what_is_left(struct engine *engine, uint64_t give_up_ns)
-{
-	if (!engine_lock_by(engine, give_up_ns))
-		return;
-	lcore_take_doorbells(engine);
-	receivers_activate_all(&engine->receivers);
-	transport_release_acks(&engine->transport);
-	/* Whole rounds, since a multicast leaves only once the engine has received it itself. */
-	do
-		engine_read_clock(engine);
-	while ((engine_round(engine) || !transport_deadline(&engine->transport)) &&
-	       engine->transport.now_ns < give_up_ns);
-	transport_release_acks(&engine->transport);
-	transport_transmit(&engine->transport);
-	engine_unlock(engine);
-}
-
 /* The child of a vfork() shares this memory, but its end is not ours. */
 void adapter_flush(void)
 {
@@ -218,7 +198,7 @@ void adapter_flush(void)
 	if (!running || getpid() != started_in)
 		return;
 	for (unsigned int i = 0; i < engines_count(); i++)
-		send_what_is_left(engines_at(i), clock_now_ns() + EXIT_WAIT_NS);
+		engine_flush(engines_at(i));
 	/* An exec passes the signal mask on. */
 	fault_mask_restore();
 	errno = saved_errno;

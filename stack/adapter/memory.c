@@ -9,9 +9,6 @@
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
 
-#define QUIESCE_WAIT_NS (10 * MILLISECOND)
-#define QUIESCE_LOOKS_BLOCKED 20
-
 /* Made at first use, and only touched as far as it fills. */
 static struct key_table *keys;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -64,34 +61,13 @@ int region_destroy(struct region *region)
 
 /*
  * An allocator unmaps too. An engine's holder may then be this very thread, or be asleep on the
- * allocator's lock, and in neither case is it in the middle of a copy. One that only lacks a core,
- * or waits for a page, is waited for however long that takes.
+ * allocator's lock, and in neither case is it in the middle of a copy.
  */
-static void wait_for_access(struct engine *engine)
-{
-	char name[THREAD_NAME_SIZE];
-
-	for (unsigned int looks_blocked = 0; looks_blocked < QUIESCE_LOOKS_BLOCKED;) {
-		char state;
-
-		if (engine_lock_by(engine, clock_now_ns() + QUIESCE_WAIT_NS)) {
-			engine_unlock(engine);
-			return;
-		}
-		if (engine->holder == thread_id())
-			return;
-		state = thread_state(engine->holder, name);
-		looks_blocked = state == 'R' || state == 'D' ? 0 : looks_blocked + 1;
-	}
-}
-
 static void wait_for_accesses(void)
 {
-	int saved_errno = errno;
-
 	for (unsigned int i = 0; i < engines_count(); i++)
-		wait_for_access(engines_at(i));
-	errno = saved_errno;
+		if (engine_lock_unless_stuck(engines_at(i)))
+			engine_unlock(engines_at(i));
 }
 
 struct page_loss unmapping_begin(struct span expected)

@@ -11,6 +11,9 @@
 #include "stack/base/descriptor.h"
 #include "stack/engine/round.h"
 
+#define HOLDER_LOOK_NS (10 * MILLISECOND)
+#define STUCK_AFTER_LOOKS 20
+
 atomic_bool cancellation_expected = true;
 
 static uint64_t identify_file(const char *path)
@@ -125,15 +128,29 @@ void engine_wait_for_lock(struct engine *engine)
 	engine->waiters--;
 }
 
-bool engine_lock_by(struct engine *engine, uint64_t give_up_ns)
+bool engine_lock_unless_stuck(struct engine *engine)
 {
+	uint64_t look_ns = clock_now_ns() + HOLDER_LOOK_NS;
+	unsigned int looks_asleep = 0;
+	int saved_errno = errno;
 	bool held;
 
 	engine->waiters++;
-	for (unsigned int steps = 0;
-	     !(held = engine_trylock(engine)) && clock_now_ns() < give_up_ns; steps++)
+	for (unsigned int steps = 0; !(held = engine_trylock(engine)); steps++) {
+		char name[THREAD_NAME_SIZE];
+		char state;
+
 		wait_a_moment(steps);
+		if (clock_now_ns() < look_ns)
+			continue;
+		look_ns = clock_now_ns() + HOLDER_LOOK_NS;
+		state = thread_state(engine->holder, name);
+		looks_asleep = state == 'R' || state == 'D' ? 0 : looks_asleep + 1;
+		if (engine->holder == thread_id() || looks_asleep == STUCK_AFTER_LOOKS)
+			break;
+	}
 	engine->waiters--;
+	errno = saved_errno;
 	return held;
 }
 

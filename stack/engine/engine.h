@@ -60,8 +60,11 @@ void engine_enter(struct engine *engine);
 /* Sends what has become due, and lets go. */
 void engine_leave(struct engine *engine);
 COLD void engine_wait_for_lock(struct engine *engine);
-/* For a signal handler, which may have interrupted the holder. False if the time ran out. */
-bool engine_lock_by(struct engine *engine, uint64_t give_up_ns);
+/*
+ * For a signal handler or an allocator, which the holder may have called or be waiting for. False
+ * if the holder is this thread, or stays asleep. One that only lacks a core is waited for.
+ */
+bool engine_lock_unless_stuck(struct engine *engine);
 /* The engine's own thread would retake the lock at once, so it calls this between rounds. */
 void engine_let_waiters_in(struct engine *engine);
 /* With the engine held: receives, acts on deadlines and sends. Returns the frames handled. */

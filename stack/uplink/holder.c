@@ -25,7 +25,6 @@
 #include "stack/uplink/uplink.h"
 
 #define CHECK_NS (100 * MILLISECOND)
-#define EXIT_WAIT_NS (100 * MILLISECOND)
 
 static const struct outbound_policy from_our_addresses = {ingress_is_from_us};
 static void check_port(struct task *task);
@@ -59,12 +58,14 @@ static void read_status(void)
 }
 
 /* A program may exit from a signal's handler, with an engine held that will never be let go of. */
-static void park_queues(bool parked, uint64_t give_up_ns)
+static void park_queues(bool parked, bool exiting)
 {
 	for (unsigned int i = 0; port_engines && i < port.queue_count; i++) {
 		struct engine *engine = port_engines->each[i % port_engines->count];
 
-		if (!engine_lock_by(engine, give_up_ns))
+		if (!exiting)
+			engine_lock(engine);
+		else if (!engine_lock_unless_stuck(engine))
 			continue;
 		ops->park(i, parked || ending);
 		engine_unlock(engine);
@@ -76,10 +77,10 @@ static void reset_port(void)
 	static int last_error;
 	int error;
 
-	park_queues(true, NEVER);
+	park_queues(true, false);
 	error = ops->reset();
 	if (!error) {
-		park_queues(false, NEVER);
+		park_queues(false, false);
 		count_shared(COUNTER_PORT_RESETS, 1);
 	} else if (error != last_error) {
 		log_error("the port needs a reset, which is tried again each second: %s",
@@ -287,7 +288,7 @@ DESTRUCTOR(RANK_NET) static void let_go(void)
 	if (owned)
 		tap_drain();
 	ending = true;
-	park_queues(true, clock_now_ns() + EXIT_WAIT_NS);
+	park_queues(true, true);
 	ops->stop();
 }
 

@@ -14,9 +14,10 @@
 #include "test/endurance/partner.h"
 
 #define TRUE "/bin/true"
-/* Enough for ACKs to be held, and for the last posts of a run to wait for more. */
+/* Enough for ACKs to be held. */
 #define ROUNDS 50
-#define POSTS 15
+/* More than a guest's window, and no whole number of bursts. */
+#define POSTS 207
 
 static void execute(const char *how)
 {
@@ -88,7 +89,7 @@ static void try_ending(const char *host, const char *how, bool posting)
 	side_fork(&side, host);
 	side_open(&side);
 	insist(!side_connect(&side));
-	side_post_receives(&side, ROUNDS + 1);
+	side_post_receives(&side, POSTS);
 	side_meet(&side);
 	for (int i = 0; posting && i < POSTS; i++)
 		if (!side.child)

@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/engine/flush.h"
+
+#include "stack/engine/engine.h"
+
+/* A peer that opens no window for this long is taken to be stopped or dead. */
+#define STANDSTILL_NS (100 * MILLISECOND)
+#define FLUSH_MAX_NS (2 * SECOND)
+/* A busy peer must not keep the process from ending, once nothing of its own is left. */
+#define ANSWERING_MAX_NS (20 * MILLISECOND)
+
+static bool has_unsent_posts(const struct qp *qp)
+{
+	return qp && qp->attributes.qp_state == IBV_QPS_RTS &&
+	       qp->requester.state != REQUESTER_AWAITS_RNR_TIMER && !qp->requester.timed_out &&
+	       qp->requester.next != load_acquire(&qp->send_queue.posted);
+}
+
+static bool any_unsent_posts(const struct engine *engine)
+{
+	for (const struct lease *lease = engine->host.leases.first; lease; lease = lease->next)
+		for (size_t i = 0; lease->used && i < QPN_BLOCK_SIZE; i++)
+			if (has_unsent_posts(lease->qps[i]))
+				return true;
+	return false;
+}
+
+/* Whole rounds, since a multicast leaves only once the engine has received it itself. */
+static void run_until_sent(struct engine *engine)
+{
+	struct transport *transport = &engine->transport;
+	uint64_t start_ns = clock_now_ns();
+	uint64_t moved_ns = start_ns;
+
+	for (unsigned int idle_rounds = 0;;) {
+		bool busy;
+
+		engine_read_clock(engine);
+		busy = engine_round(engine);
+		if (busy)
+			moved_ns = transport->now_ns;
+		if (transport->now_ns > MIN(start_ns + FLUSH_MAX_NS, moved_ns + STANDSTILL_NS))
+			return;
+		if (((!busy && transport_deadline(transport)) ||
+		     transport->now_ns > start_ns + ANSWERING_MAX_NS) &&
+		    !any_unsent_posts(engine))
+			return;
+		idle_rounds = busy ? 0 : idle_rounds + 1;
+		if (idle_rounds > 1)
+			let_any_thread_run();
+	}
+}
+
+void engine_flush(struct engine *engine)
+{
+	if (!engine_lock_unless_stuck(engine))
+		return;
+	lcore_take_doorbells(engine);
+	receivers_activate_all(&engine->receivers);
+	transport_release_acks(&engine->transport);
+	run_until_sent(engine);
+	transport_release_acks(&engine->transport);
+	transport_transmit(&engine->transport);
+	engine_unlock(engine);
+}
