@@ -169,6 +169,9 @@ http {{ sendfile on; access_log off;
 )
 def test_nginx_daemon_with_workers(pair: Pair, user: str) -> None:
     """On the default link, a worker of another user than its client's stays on TCP."""
+    if pair.link != "shm":
+        # The process that nginx starts as exits, so another must hold the port.
+        pair.server.start_uroce(["serve", *pair.server.options]).wait_for_output("serving")
     pair = pair.with_options(ONLY if user == "root" else "--sdp")
     folder = pair.server.folder
     original = write_noise(folder / "original", 3)

@@ -9,9 +9,10 @@
 #include "stack/sdp/knock.h"
 #include "stack/sdp/ports.h"
 
-/* A server that has just been executed, or that has yet to open its port, has this long. */
+/* A server that has just been executed has this long to listen again. */
 #define GRACE (500 * MILLISECOND)
-#define GRACE_WITH_PORT (5 * SECOND)
+/* A host that says nothing has this long, since its link may be coming up. */
+#define GRACE_FOR_SILENCE (30 * SECOND)
 #define KNOCK_PAUSE (20 * MILLISECOND)
 
 void sockets_touch(int fd)
@@ -85,14 +86,12 @@ static bool may_come_yet(int verdict)
 /* The kernel has connected, or is trying to. Returns 0, or why SDP cannot carry the stream. */
 static int insist(struct socket *socket, const struct tcp_ends *ends, int verdict)
 {
-	struct port_info port;
+	uint64_t start_ns = clock_now_ns();
 	struct tcp_view view;
-	uint64_t limit_ns;
 
-	port_query(&port);
-	limit_ns = clock_now_ns() + (port.has_uplink ? GRACE_WITH_PORT : GRACE);
 	socket_seek(socket, HASTE_INSISTS);
-	while (verdict && clock_now_ns() < limit_ns) {
+	while (verdict &&
+	       clock_now_ns() - start_ns < (verdict == -ETIMEDOUT ? GRACE_FOR_SILENCE : GRACE)) {
 		/* If the kernel's attempt has failed, the program learns that from the kernel. */
 		if (socket->has_met || !tcp_look(socket_fd(socket), &view) ||
 		    view.phase == PHASE_CLOSED)

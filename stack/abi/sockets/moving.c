@@ -33,8 +33,6 @@
 #define LINGER_FOR_MEETING (200 * MILLISECOND)
 /* How long a server's first use of a stream waits to meet a client on this host that insists. */
 #define MEETING_PATIENCE (20 * MILLISECOND)
-/* A client that has sent nothing for this long may be waiting to meet us. */
-#define SILENT_CLIENT_MS 100
 
 unsigned int moving_paused;
 static atomic_bool has_io_uring;
@@ -197,12 +195,6 @@ static void answer_knocks(struct socket *listener)
 		knocks_listen(ends.local.port, &listener->knocks);
 }
 
-/* A forked child cannot take over a DPDK port, so a process that only accepts must not open it. */
-static bool port_is_unopened(void)
-{
-	return !adapter_is_running() && settings_get()->iface;
-}
-
 bool tcp_needs_port(void)
 {
 	return settings_get() && (settings_get()->pci || settings_get()->vdev);
@@ -210,7 +202,6 @@ bool tcp_needs_port(void)
 
 void socket_seek(struct socket *socket, enum detour_haste haste)
 {
-	bool was_unopened = port_is_unopened();
 	const char *hindrance;
 
 	if (socket->pinned || moving_paused || socket->file.fd < 0)
@@ -230,26 +221,17 @@ void socket_seek(struct socket *socket, enum detour_haste haste)
 	socket->hopeless = hindrance;
 	socket->reason = hindrance ?: socket->reason;
 	socket->file.references += !hindrance;
-	if (was_unopened && adapter_is_running())
-		list_for_each(node, &all_files)
-			if (container_of(node, struct file, node)->kind == FILE_LISTENER)
-				answer_knocks(socket_of(container_of(node, struct file, node)));
 	hub_serve();
 }
 
 static enum detour_haste first_haste(const struct socket *socket)
 {
-	struct pollfd entry = {.fd = socket->file.fd, .events = POLLIN};
 	struct tcp_ends ends;
 
 	if (socket->role == TCP_ROLE_CLIENT)
 		return HASTE_NONE;
-	if (knocks_any() && tcp_read_ends(entry.fd, &ends) && knocks_take(&ends))
+	if (knocks_any() && tcp_read_ends(socket->file.fd, &ends) && knocks_take(&ends))
 		return HASTE_INSISTS;
-	/* No knock could be answered. */
-	if (socket->role == TCP_ROLE_SERVER && port_is_unopened() &&
-	    (is_only() || !NEXT(poll)(&entry, 1, SILENT_CLIENT_MS)))
-		return HASTE_HOLDS;
 	return is_only() ? HASTE_WATCHES : HASTE_NONE;
 }
 
@@ -272,8 +254,7 @@ static void use_first(struct socket *socket)
 		adapter_start();
 	if (socket->file.kind == FILE_LISTENER) {
 		knocks_prepare();
-		if (!port_is_unopened())
-			answer_knocks(socket);
+		answer_knocks(socket);
 		return;
 	}
 	socket_join(socket);
