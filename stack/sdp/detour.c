@@ -252,7 +252,7 @@ unsigned int detour_events(struct detour *detour, unsigned int asked)
 		detour_advance(detour);
 	if (detour->input >= INPUT_AWAITS_MARK && detour->input < INPUT_DONE) {
 		asked &= ~(EVENTS_IN | POLLPRI | (detour->input == INPUT_LEFTOVER ? 0 : POLLRDHUP));
-		events |= stream_unread(&detour->stream) ? EVENTS_IN : 0;
+		events |= stream_unread(&detour->stream) && !detour->halted ? EVENTS_IN : 0;
 	}
 	if (asked & EVENTS_OUT && output_is_ours(detour)) {
 		asked &= ~EVENTS_OUT;

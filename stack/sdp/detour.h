@@ -99,11 +99,14 @@ struct detour {
 	bool starved;	      /* found unwritable since the owner last heard otherwise */
 	bool output_returns;
 	bool solicited;
+	unsigned int leaving; /* 1 once that is said, and one more with each sweep */
 	struct bsdh headers[STREAM_SLOTS];
 
 	/* Input. */
 	uint64_t ahead; /* TCP bytes still to be drained, or to be skipped */
 	bool input_is_cut;
+	bool halted;
+	uint64_t received_at_mark;
 
 	/* The meeting. */
 	struct cm_id *listener;

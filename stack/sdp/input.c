@@ -20,6 +20,7 @@ static void enter(struct detour *detour, enum input_state state)
 	struct stream *stream = &detour->stream;
 
 	detour->input = state;
+	detour->halted = false;
 	/* TCP has these now, or they are lost. */
 	if (state == INPUT_DONE) {
 		chunk_release_all(&stream->chunks);
@@ -98,6 +99,7 @@ static void await_first_mark(struct detour *detour)
 
 	if (finding == MARK_TAKEN) {
 		stream_say(&detour->stream, NOTICE_ECHO, (struct notice){.value = htobe64(secret)});
+		detour->received_at_mark = tcp_consumed(detour->fd);
 		enter(detour, INPUT_SDP);
 	} else if (finding == MARK_ABSENT) {
 		enter(detour, INPUT_DONE);
@@ -115,6 +117,8 @@ static void await_last_mark(struct detour *detour)
 	} else if (finding == MARK_TAKEN) {
 		detour->ahead = detour->stream.consumed - resumed;
 		enter(detour, INPUT_SKIPPING);
+	} else if (finding == MARK_ABSENT && detour->halted && !detour->linked) {
+		cut(detour);
 	} else if (finding == MARK_ABSENT &&
 		   (!detour->linked || detour->view.phase == PHASE_CLOSED)) {
 		meeting_end(detour);
@@ -123,12 +127,25 @@ static void await_last_mark(struct detour *detour)
 	}
 }
 
+/* The program may know of the unread bytes, so TCP must have them too, or as many as surely fit. */
+static size_t promised(const struct detour *detour)
+{
+	return MIN(stream_unread(&detour->stream),
+		   (size_t)tcp_option(detour->fd, SOL_SOCKET, SO_RCVBUF) / 8);
+}
+
+static void await_repeat(struct detour *detour)
+{
+	struct tcp_view view;
+
+	if (has_ended(detour) || !tcp_look(detour->fd, &view) ||
+	    view.received >= detour->received_at_mark + promised(detour))
+		enter(detour, INPUT_DONE);
+}
+
 static void skip(struct detour *detour)
 {
 	bool ended = has_ended(detour);
-	/* The program may know of these, so TCP must have them too, or as many as surely fit. */
-	size_t promised = MIN(stream_unread(&detour->stream),
-			      (size_t)tcp_option(detour->fd, SOL_SOCKET, SO_RCVBUF) / 8);
 	size_t length = MIN(detour->ahead, tcp_unread(detour->fd));
 	ssize_t skipped =
 		length ? NEXT(recv)(detour->fd, NULL, length, MSG_TRUNC | MSG_DONTWAIT) : 0;
@@ -136,7 +153,7 @@ static void skip(struct detour *detour)
 	detour->ahead -= (size_t)MAX(skipped, 0);
 	if (detour->ahead && ended)
 		cut(detour);
-	else if (!detour->ahead && (ended || tcp_unread(detour->fd) >= promised))
+	else if (!detour->ahead && (ended || tcp_unread(detour->fd) >= promised(detour)))
 		enter(detour, INPUT_DONE);
 }
 
@@ -158,7 +175,13 @@ static void advance_far(struct detour *detour, bool tcp_changed)
 		await_first_mark(detour);
 	if (detour->input == INPUT_SDP && stream_heard(stream, NOTICE_END))
 		enter(detour, INPUT_LEFTOVER);
-	if (detour->input == INPUT_SDP && (tcp_changed || detour->reason))
+	if (detour->input == INPUT_SDP && stream_heard(stream, NOTICE_LEAVING) && !detour->halted) {
+		stream_say(stream, NOTICE_HALT, (struct notice){0});
+		detour->halted = true;
+	}
+	if (detour->input == INPUT_SDP && stream_heard(stream, NOTICE_RESUME))
+		await_repeat(detour);
+	else if (detour->input == INPUT_SDP && (tcp_changed || detour->reason))
 		await_last_mark(detour);
 	if (detour->input == INPUT_SKIPPING)
 		skip(detour);
@@ -194,6 +217,8 @@ static void advance_near(struct detour *detour, bool tcp_changed)
 		return_near(detour);
 		return;
 	}
+	if (!ledger)
+		return;
 	if (detour->input == INPUT_AWAITS_MOVE && ledger_offset(&ledger->written) &&
 	    !drain_to(detour, ledger->start)) {
 		detour->input = INPUT_TCP;
@@ -271,7 +296,8 @@ bool detour_catch_up(struct detour *detour, size_t wanted)
 	if (before != INPUT_SDP)
 		detour_advance(detour);
 	catch_up(detour, wanted);
-	return detour->input != before || (before == INPUT_SDP && stream_unread(&detour->stream));
+	return detour->input != before ||
+	       (before == INPUT_SDP && !detour->halted && stream_unread(&detour->stream));
 }
 
 size_t detour_unread(struct detour *detour)
@@ -282,6 +308,8 @@ size_t detour_unread(struct detour *detour)
 		return in_kernel + MIN(ledger_offset(&detour->peer_ledger->written), STREAM_RING);
 	if (detour->input < INPUT_AWAITS_MARK || detour->input == INPUT_DONE)
 		return in_kernel;
+	if (detour->halted)
+		return 0;
 	return stream_unread(&detour->stream) + (detour->input == INPUT_LEFTOVER ? in_kernel : 0);
 }
 
@@ -337,7 +365,7 @@ ssize_t detour_read(struct detour *detour, struct buffers *sink, bool peek, size
 		if (unlikely(detour->input == INPUT_DONE ||
 			     (detour->input == INPUT_LEFTOVER && detour->ahead)))
 			continue;
-		length = stream_peek(stream, sink);
+		length = unlikely(detour->halted) ? 0 : stream_peek(stream, sink);
 		if (!length)
 			return sink->faulted ? -EFAULT : -EAGAIN;
 		if (!detour->near || detour->input == INPUT_LEFTOVER ||

@@ -7,6 +7,8 @@
 
 /* What may be written while TCP's own buffer is still full. tcp_push() makes room for it. */
 #define FIRST_WINDOW_MIN 4096
+/* How many sweeps a reader on another host has to halt. */
+#define LEAVING_SWEEPS 5
 
 bool output_prepare(struct detour *detour)
 {
@@ -140,6 +142,7 @@ static void prove(struct detour *detour)
 	}
 }
 
+/* A mark is the last resort, since a read that no wrapper sees would take it for data. */
 static void return_far(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
@@ -150,6 +153,19 @@ static void return_far(struct detour *detour)
 		stream_say(stream, NOTICE_END, (struct notice){.value = htobe64(stream->written)});
 		detour->output = OUTPUT_ENDING;
 		detour_tell(detour, EVENTS_OUT);
+	} else if (detour->output == OUTPUT_SDP && stream_heard(stream, NOTICE_HALT) &&
+		   detour->linked) {
+		detour->ledger->consumed = stream->released;
+		ledger_return(detour->ledger, detour->fd);
+		stream_say(stream, NOTICE_RESUME, (struct notice){0});
+		stream->flowing = false;
+		detour->output = OUTPUT_ENDING;
+		detour_tell(detour, EVENTS_OUT);
+	} else if (detour->output == OUTPUT_SDP && detour->linked &&
+		   detour->leaving <= LEAVING_SWEEPS) {
+		if (!detour->leaving)
+			stream_say(stream, NOTICE_LEAVING, (struct notice){0});
+		detour->leaving = MAX(detour->leaving, 1);
 	} else if (detour->output == OUTPUT_SDP) {
 		detour->ledger->consumed = stream->released;
 		end(detour, push_mark(detour, stream->released) &&
@@ -158,7 +174,7 @@ static void return_far(struct detour *detour)
 	if (detour->output == OUTPUT_ENDING && !stream->due && !stream->in_flight)
 		end(detour, true);
 	else if (detour->output == OUTPUT_ENDING && !detour->linked)
-		end(detour, false);
+		end(detour, !stream->flowing);
 }
 
 static COLD void go_back(struct detour *detour)
@@ -181,8 +197,9 @@ void output_advance(struct detour *detour)
 		(detour->near && detour->ledger && ledger_is_frozen(&detour->ledger->written));
 
 	if (unlikely(detour->output != OUTPUT_SDP) && output_is_ours(detour)) {
-		if (!returns && detour->output == OUTPUT_AWAITS_READY && detour->stream.written &&
-		    detour->state == DETOUR_OPEN && stream_heard(&detour->stream, NOTICE_READY))
+		if (!returns && detour->output == OUTPUT_AWAITS_READY && detour->ledger &&
+		    detour->stream.written && detour->state == DETOUR_OPEN &&
+		    stream_heard(&detour->stream, NOTICE_READY))
 			announce(detour);
 		if (!returns || detour->output == OUTPUT_AWAITS_ECHO)
 			prove(detour);

@@ -85,6 +85,10 @@ static void look_at(struct detour *detour, bool only)
 	unsigned int idle =
 		watch(&detour->traffic, is_open ? stream->written + stream->consumed + 1 : 0, true);
 
+	if (detour->leaving && detour->output == OUTPUT_SDP) {
+		detour->leaving++;
+		hub_touch(&detour->member);
+	}
 	if (idle > SWEEPS(QUIET) && idle % SWEEPS(QUIET) && !reading && !writing && !detour->reason)
 		return;
 	if (!detour_check(detour, detour->fd) || detour->state == DETOUR_OVER)

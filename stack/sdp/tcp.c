@@ -180,7 +180,8 @@ uint64_t tcp_orphaned_bytes(void)
 		struct inet_diag_req_v2 wanted = {
 			.sdiag_family = families[i],
 			.sdiag_protocol = IPPROTO_TCP,
-			.idiag_states = 1 << PHASE_FIN_WAIT_1 | 1 << PHASE_CLOSING | 1 << PHASE_LAST_ACK,
+			.idiag_states =
+				1 << PHASE_FIN_WAIT_1 | 1 << PHASE_CLOSING | 1 << PHASE_LAST_ACK,
 		};
 		struct netlink_request request;
 

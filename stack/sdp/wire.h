@@ -26,6 +26,9 @@ enum notice_kind {
 	NOTICE_ECHO,	/* `value` is the secret of the first mark */
 	NOTICE_SOLICIT, /* report every byte that is consumed */
 	NOTICE_RETURN,	/* go back to TCP */
+	NOTICE_LEAVING, /* what this end writes is about to go back */
+	NOTICE_HALT,	/* so this end consumes no more, and TCP can go on with no mark */
+	NOTICE_RESUME,	/* it has */
 	NOTICE_END,	/* the bytes end at `value`, and TCP has what follows */
 	NOTICE_KINDS,
 };
@@ -48,8 +51,8 @@ struct notice {
 } WIRE;
 
 /*
- * Between hosts, the TCP stream has two of these where a direction's bytes are missing. The first
- * has a secret, and the second the offset at which TCP takes over again.
+ * Between hosts, the TCP stream has one of these, with a secret, where a direction leaves it. If
+ * the reader does not answer when the direction goes back, another says from which offset.
  */
 struct tcp_mark {
 	__be64 token;

@@ -52,7 +52,7 @@ def results_of(host: Host) -> dict[str, list[str]]:
     kinds = "failure", "error", "skipped"
     return {
         case.attrib["name"]: [child.tag for child in case if child.tag in kinds]
-        for case in ElementTree.parse(report_of(host)).iter("testcase")  # noqa: S314
+        for case in ElementTree.parse(report_of(host)).iter("testcase")
     }
 
 

@@ -92,7 +92,7 @@ IPERF_IN_CI = ("shm", 5, "--reverse"), ("af_packet", 5, "--full-duplex"), ("shm"
     ],
 )
 def test_iperf(pair: Pair, streams: int, direction: str) -> None:
-    run_iperf(pair.with_options(ONLY), streams, f"-t {1 if streams > 5 else 0.5} {direction}")
+    run_iperf(pair.with_options(ONLY), streams, f"-t {3 if streams > 5 else 0.5} {direction}")
 
 
 @pytest.mark.parametrize("times", [2, pytest.param(100, marks=pytest.mark.full)])

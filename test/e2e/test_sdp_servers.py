@@ -75,7 +75,8 @@ def test_sshd_with_scp_and_a_reload(host: Host) -> None:
     server = host.start(f"/usr/sbin/sshd -D -e -f {folder}/config", SDP).wait_for_port(PORT)
     options = f"-F none -i key -o Port={PORT} -o BatchMode=yes -o StrictHostKeyChecking=no"
     options += " -o UserKnownHostsFile=/dev/null"
-    waits = f"cat {folder}/original; until [ -e {folder}/go ]; do sleep 0.02; done; echo $SSH_CLIENT >&2"
+    waits = f"cat {folder}/original; until [ -e {folder}/go ]; do sleep 0.02; done"
+    waits += "; echo $SSH_CLIENT >&2"
     session = host.start(f"ssh {options} 127.0.0.1 '{waits}'", SDP)
     session.wait_for(lambda: streams_on_sdp(host) == 2, "a session on SDP")
     server.send_signal(signal.SIGHUP)

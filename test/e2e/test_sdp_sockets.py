@@ -42,7 +42,7 @@ def drive(pair: Pair, options: str, *arguments: int | Path) -> str:
         (host.start(command, options) if options else host.start_plain(command)).wait_for_output(
             "serving"
         )
-    paths = [*hosts][0], [*hosts][-1]
+    paths = next(iter(hosts)), next(reversed(hosts))
     addresses = f"{pair.server.address},{pair.server.address6}"
     return pair.client.run_plain(
         python("differential", "drive", *paths, addresses, *arguments), 3000
@@ -96,10 +96,10 @@ def streams_of(host: Host, process: Process) -> list[dict[str, object]]:
     return list(report["streams"])
 
 
-def warm_pair(pair: Pair, ending: str) -> tuple[Process, Process]:
+def warm_pair(pair: Pair, ending: str, *how: str) -> tuple[Process, Process]:
     pair = pair.with_options("--sdp")
     writer = pair.server.start(python("peers", "writer", PORT, ending)).wait_for_port(PORT)
-    reader = pair.client.start(python("peers", "reader", pair.server.address, PORT))
+    reader = pair.client.start(python("peers", "reader", pair.server.address, PORT, *how))
     reader.wait_for_output("warm")
     return writer, reader
 
@@ -117,6 +117,13 @@ def test_unseen_writes_keep_their_place(pair: Pair) -> None:
     _, reader = warm_pair(pair, "unseen")
     (pair.server.folder / "write").touch()
     assert reader.wait().output == "warm\n100 end\n"
+
+
+@pytest.mark.parametrize("ending", ["exit", "pause"])
+def test_unseen_reader_gets_just_the_bytes(pair: Pair, ending: str) -> None:
+    _, reader = warm_pair(pair, ending, "unseen")
+    (pair.server.folder / "write").touch()
+    assert reader.wait().output == "warm\n100 lines\n"
 
 
 def test_killed_writer_never_looks_whole_with_bytes_missing(pair: Pair) -> None:

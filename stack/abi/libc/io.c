@@ -152,7 +152,7 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 	}
 	if (result == SOCKETS_PASS) {
 		result = sockets_passed(&passage, NEXT(recvmsg)(fd, message, flags));
-		if (result >= 0 && message->msg_controllen && sockets_enabled())
+		if (result >= 0 && message && message->msg_controllen && sockets_enabled())
 			for_each_passed(message, sockets_adopt);
 		return result;
 	}

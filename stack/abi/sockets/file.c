@@ -220,7 +220,8 @@ void sockets_accepted(int listener, int fd)
 {
 	int error = errno;
 
-	if (sockets_kind(listener) == FILE_LISTENER || (sockets_are_live() && settings_get() && is_tcp(fd)))
+	if (sockets_kind(listener) == FILE_LISTENER ||
+	    (sockets_are_live() && settings_get() && is_tcp(fd)))
 		add(FILE_STREAM, fd, TCP_ROLE_SERVER);
 	errno = error;
 }

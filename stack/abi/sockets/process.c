@@ -17,8 +17,9 @@
 #include "stack/base/next.h"
 #include "stack/base/settings.h"
 
-/* How long the end of a program waits for peers on other hosts to take their streams back. */
+/* How long an exit and a fork wait for peers on other hosts to take their streams back. */
 #define EXIT_PATIENCE (2 * SECOND)
+#define FORK_PATIENCE SECOND
 /* How long it keeps an owned port open for a peer that takes none of TCP's last bytes. */
 #define PORT_PATIENCE (10 * SECOND)
 #define HANDED_OVER "another process was given it"
@@ -28,6 +29,7 @@ static pid_t owner_of_memory;
 static atomic_bool *live;
 static THREAD_LOCAL bool fork_is_a_call;
 static uint64_t exit_limit_ns;
+static uint64_t fork_limit_ns;
 
 bool sockets_enabled(void)
 {
@@ -202,7 +204,8 @@ static void drain_port(bool flush_stdio)
 	uint64_t least = UINT64_MAX;
 	uint64_t left;
 
-	/* This is the flush that exit() makes after destructors. It takes no lock and closes nothing. */
+	/* This is the flush that exit() makes after destructors. It takes no lock and closes
+	 * nothing. */
 	if (flush_stdio)
 		fcloseall();
 	if (!call_begin())
@@ -234,18 +237,40 @@ void sockets_stop(void)
 	sockets_highest = -1;
 }
 
-/* A peer on another host may not have answered by the fork. A child then waits at its first use. */
+static void evict_for_fork(struct socket *socket)
+{
+	if (socket->detour && !socket->detour->reason)
+		fork_limit_ns = clock_now_ns() + FORK_PATIENCE;
+	socket_evict(socket, "the program forked");
+}
+
+/*
+ * A child waits at its first use for a stream that is still on its way back, but would lose it if
+ * the parent were killed. This does not spin, since the CM's other users are locked for the fork.
+ */
 static void share_with_child(struct socket *socket)
 {
-	socket_evict(socket, "the program forked");
+	while (socket->detour && socket->detour->input != INPUT_LEFTOVER &&
+	       clock_now_ns() < fork_limit_ns) {
+		call_wait(&(struct wait){
+			.files = socket->file.bit, .timeout_ns = MILLISECOND, .firm = true});
+		call_progress();
+		if (socket->detour)
+			detour_check(socket->detour, socket->detour->fd);
+		hub_serve();
+	}
 	socket_share(socket);
 }
 
 static void before_fork(void)
 {
 	fork_is_a_call = call_begin();
-	if (fork_is_a_call)
-		streams_each(share_with_child);
+	if (!fork_is_a_call)
+		return;
+	moving_paused++;
+	streams_each(evict_for_fork);
+	streams_each(share_with_child);
+	moving_paused--;
 }
 
 static void in_parent(void)

@@ -315,7 +315,8 @@ void sockets_pin(int fd, const char *reason)
 	if (!socket)
 		return;
 	socket_decline(socket, reason);
-	socket->pinned = socket->hopeless = true;
+	socket->pinned = true;
+	socket->hopeless = true;
 	socket->reason = reason;
 	call_end();
 }

@@ -242,8 +242,9 @@ class End:
         environment = self._dice.choice((None, {}))
         spawns = self._dice.random() < 0.5
         count = min(self._unread(), self._size())
+        amount = f"bs={count or 1}", f"count={count and 1}"
         reader = subprocess.run(
-            ["/bin/dd", "iflag=fullblock", f"bs={count or 1}", f"count={count and 1}", "status=none"],
+            ["/bin/dd", "iflag=fullblock", "status=none", *amount],
             stdin=self._sock, stdout=subprocess.PIPE, env=environment, close_fds=not spawns,
             check=False,
         )  # fmt: skip

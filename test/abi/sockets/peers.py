@@ -138,14 +138,18 @@ def writer(port: str, ending: str) -> None:
         signal.pause()
 
 
-def reader(address: str, port: str) -> None:
+def reader(address: str, port: str, how: str = "") -> None:
     """Reads from a warm stream, and says how many lines came in order, and how the stream ended."""
     sock = socket.create_connection((address, int(port)))
     warm(sock)
     print("warm", flush=True)
     data, ending = b"", "end"
     try:
-        while part := sock.recv(1 << 16):
+        if how == "unseen":
+            buffer = ctypes.create_string_buffer(10_000)
+            UNWRAPPED.recv(sock.fileno(), buffer, len(buffer), socket.MSG_WAITALL)
+            data, ending = buffer.raw, "lines"
+        while not how and (part := sock.recv(1 << 16)):
             data += part
     except OSError as error:
         ending = errno.errorcode[error.errno]
