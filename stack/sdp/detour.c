@@ -77,6 +77,7 @@ static COLD void punish(struct detour *detour, enum stream_verdict verdict)
 	log_debug("SDP: the stream from %s port %u goes back to TCP, for %s",
 		  gid_text(&detour->ends.remote.address).text, detour->ends.remote.port,
 		  overrun ? "a credit overrun" : "a malformed message");
+	detour->spoiled = true;
 	detour->link_failed = true;
 }
 
@@ -90,7 +91,7 @@ static void on_completion(struct member *member, const struct ibv_wc *completion
 	enum stream_verdict verdict;
 
 	hub_touch(member);
-	if (unlikely(completion->status != IBV_WC_SUCCESS || detour->link_failed)) {
+	if (unlikely(completion->status != IBV_WC_SUCCESS || detour->spoiled)) {
 		chunk_release(message);
 		if (message && completion->status == IBV_WC_LOC_LEN_ERR)
 			punish(detour, STREAM_MALFORMED);

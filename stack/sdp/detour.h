@@ -117,8 +117,9 @@ struct detour {
 	uint64_t next_call_ns;
 	bool is_caller;
 	bool has_met;
-	bool linked; /* the queue pair is ready to send */
-	bool link_failed;
+	bool linked;	  /* the queue pair is ready to send */
+	bool link_failed; /* or was given up. What came before that still counts, */
+	bool spoiled;	  /* unless the peer has broken the protocol */
 
 	/* On one host. */
 	uint64_t rendezvous;

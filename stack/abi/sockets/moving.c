@@ -439,6 +439,7 @@ void socket_lose_descriptor(struct socket *socket, int fd, bool still_open)
 
 void moving_forget(void)
 {
+	moving_paused = 0;
 	list_for_each(node, &all_files) {
 		struct file *file = container_of(node, struct file, node);
 		struct socket *socket = socket_of(file);

@@ -242,9 +242,8 @@ class End:
         environment = self._dice.choice((None, {}))
         spawns = self._dice.random() < 0.5
         count = min(self._unread(), self._size())
-        amount = f"bs={count or 1}", f"count={count and 1}"
         reader = subprocess.run(
-            ["/bin/dd", "iflag=fullblock", "status=none", *amount],
+            ["/usr/bin/head", f"--bytes={count}"],
             stdin=self._sock, stdout=subprocess.PIPE, env=environment, close_fds=not spawns,
             check=False,
         )  # fmt: skip
