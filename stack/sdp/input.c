@@ -112,13 +112,12 @@ static void await_last_mark(struct detour *detour)
 	uint64_t resumed;
 	enum mark_finding finding = take_mark(detour, &resumed);
 
-	if (finding == MARK_TAKEN && resumed > detour->stream.consumed) {
+	if (finding == MARK_TAKEN ? resumed > detour->stream.consumed
+				  : finding == MARK_ABSENT && detour->halted && !detour->linked) {
 		cut(detour);
 	} else if (finding == MARK_TAKEN) {
 		detour->ahead = detour->stream.consumed - resumed;
 		enter(detour, INPUT_SKIPPING);
-	} else if (finding == MARK_ABSENT && detour->halted && !detour->linked) {
-		cut(detour);
 	} else if (finding == MARK_ABSENT &&
 		   (!detour->linked || detour->view.phase == PHASE_CLOSED)) {
 		meeting_end(detour);
