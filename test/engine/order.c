@@ -59,6 +59,7 @@ Test(order, a_mad_does_not_overtake_a_completion_of_its_burst, .timeout = TEST_S
 		adapter_poll();
 	cr_assert_eq(completions_seen, 1);
 	cr_assert_eq(pair_wait(pair), IBV_WC_SUCCESS);
+	stranger->ops->close(stranger);
 	pair_close(pair);
 }
 
