@@ -71,4 +71,6 @@ def test_results_are_the_same(lab: Lab, suite: str) -> None:
         results = results_of(hosts[options])
         assert results.keys() == expected.keys()
         assert {name: got for name, got in results.items() if got != expected[name]} == {}, options
-    assert runs["--sdp=only"].counters["sdp_bytes_received"] > 0
+    # The tests of epoll write to their TCP streams, but never read them.
+    moved = "sdp_bytes_sent" if suite == "waiting" else "sdp_bytes_received"
+    assert runs["--sdp=only"].counters[moved] > 0
