@@ -73,16 +73,17 @@ static void add_link(struct host *host, struct link_rx *link, uid_t user)
 {
 	const struct link_filter *filter = link_filter;
 	struct link_rx *filtered = filter ? filter->wrap(link, user) : link;
-	int error = -ENOMEM;
+	int error;
 
-	if (filtered) {
-		host->engine->enter(host);
-		error = host->engine->add_receiver(host, filtered);
-		host->engine->leave(host);
-		link = filtered;
-	}
-	if (error)
+	if (filter && !filtered) {
 		link->ops->close(link);
+		return;
+	}
+	host->engine->enter(host);
+	error = host->engine->add_receiver(host, filtered);
+	host->engine->leave(host);
+	if (error)
+		filtered->ops->close(filtered);
 }
 
 static bool free_spares(struct host *host, int process)

@@ -8,7 +8,7 @@
 static inline void requester_check_invariants(const struct qp *qp)
 {
 	const struct requester *requester = &qp->requester;
-	uint32_t outstanding = requester->next_psn - requester->unacked_psn;
+	UNUSED uint32_t outstanding = requester->next_psn - requester->unacked_psn;
 
 	INVARIANT(requester->next - requester->done <= requester->fresh - requester->done);
 	INVARIANT(requester->fresh - requester->done <=
@@ -27,7 +27,7 @@ static inline void requester_check_invariants(const struct qp *qp)
 
 static inline void responder_check_invariants(const struct qp *qp)
 {
-	const struct responder *responder = &qp->responder;
+	UNUSED const struct responder *responder = &qp->responder;
 
 	INVARIANT(responder->expected_psn <= PSN_MASK);
 	INVARIANT(!responder->resources_pending || responder->resources);

@@ -63,8 +63,9 @@ void side_open(struct side *side)
 	struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
 	struct ibv_qp_attr attributes = {
 		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = ACCESS};
-	struct ibv_qp_init_attr wanted = {
-		.qp_type = IBV_QPT_RC, .cap = {QUEUE_DEPTH, QUEUE_DEPTH, 1, 1}, .sq_sig_all = true};
+	struct ibv_qp_init_attr wanted = {.qp_type = IBV_QPT_RC,
+					  .cap = {QUEUE_DEPTH, QUEUE_DEPTH, 1, 1, 0},
+					  .sq_sig_all = true};
 	struct card ours;
 
 	insist(pd);

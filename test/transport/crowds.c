@@ -39,7 +39,7 @@ static unsigned int count_failures(const struct crowd *crowd)
 
 static void start_at_random(struct crowd *crowd, uint64_t *seed)
 {
-	unsigned int hosts = crowd->options.hosts;
+	unsigned int hosts = MAX(crowd->options.hosts, 2);
 
 	for (unsigned int i = 0; i < hosts; i++) {
 		crowd->hosts[i].speed = 1 + random_below(seed, LINK_BURST);
