@@ -24,6 +24,6 @@ configure_file(input: 'uroce.service.in', output: 'uroce.service',
                install_dir: 'lib/systemd/system')
 
 doc_folder = get_option('datadir') / 'doc/uroce'
-install_data('../../README.md', install_dir: doc_folder)
+install_data('../../README.md', '../../CHANGELOG.md', install_dir: doc_folder)
 install_subdir('../../docs', install_dir: doc_folder)
 install_subdir('../examples', install_dir: doc_folder, exclude_files: 'meson.build')
