@@ -97,6 +97,8 @@ int qp_post_receive(struct qp *qp, struct ibv_recv_wr *request, struct ibv_recv_
 /* For posting in place: see send_queue.h, and ring after send_queue_commit(). */
 struct send_queue *qp_send_queue(struct qp *qp);
 int qp_ring_doorbell(struct qp *qp);
+/* Opens the link that a datagram will need, so that its post is what fails for want of one. */
+int qp_reach(struct qp *qp, const struct path *path, uint32_t qpn);
 
 int qp_attach_multicast(struct qp *qp, const union ibv_gid *group);
 int qp_detach_multicast(struct qp *qp, const union ibv_gid *group);

@@ -160,6 +160,32 @@ int qp_destroy(struct qp *qp)
 	return 0;
 }
 
+int qp_reach(struct qp *qp, const struct path *path, uint32_t qpn)
+{
+	struct engine *engine = engine_of(qp);
+	int error;
+
+	qpn &= QPN_MASK;
+	if (!path->local || path->multicast || qpn == QPN_GSI || inherited(qp) ||
+	    load_relaxed(&engine->host.peers.linked[qpn_block(qpn)]))
+		return 0;
+	engine_enter(engine);
+	error = peers_dial_for_datagram(&engine->host, qpn);
+	engine_leave(engine);
+	return error;
+}
+
+static NOINLINE int reach_all(struct qp *qp, const struct ibv_send_wr *request)
+{
+	int error = 0;
+
+	for (; request && request->wr.ud.ah && !error; request = request->next)
+		error = qp_reach(
+			qp, &container_of(request->wr.ud.ah, struct address_handle, verbs)->path,
+			request->wr.ud.remote_qpn);
+	return error;
+}
+
 int qp_post_send(struct qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **bad)
 {
 	int error;
@@ -167,6 +193,11 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *request, struct ibv_send_wr 
 	if (unlikely(inherited(qp))) {
 		*bad = request;
 		return refuse_inherited(qp);
+	}
+	error = qp->send_queue.datagram ? reach_all(qp, request) : 0;
+	if (unlikely(error)) {
+		*bad = request;
+		return error;
 	}
 	error = send_queue_post(&qp->send_queue, request, bad);
 	engine_ring_doorbell(qp);

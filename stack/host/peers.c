@@ -114,6 +114,7 @@ int peer_set_link(struct peer *peer, struct link_tx *link)
 	peer->egress.link->ops->close(peer->egress.link);
 	peer->egress.link = monitored;
 	peer->raw = link ? link : &peer->nowhere;
+	store_relaxed(&peer->host->peers.linked[peer->block], link != NULL);
 	egress_touch(peer->host->transport, &peer->egress);
 	return 0;
 }
@@ -241,6 +242,22 @@ struct peer *peers_dial(struct host *host, uint32_t qpn)
 	return peers_find(host, qpn);
 }
 
+/* Why there is no link, if the fault is this process's own; or 0. */
+static int shortage(const struct peer *peer)
+{
+	int error = peer_is_connected(peer) ? 0 : peer->error;
+
+	return error == -EMFILE || error == -ENFILE || error == -ENOMEM ? error : 0;
+}
+
+int peers_dial_for_datagram(struct host *host, uint32_t qpn)
+{
+	struct peer *peer = host->peers.by_block[qpn_block(qpn)];
+
+	peer = peer && shortage(peer) ? peers_dial(host, qpn) : peers_find(host, qpn);
+	return peer ? shortage(peer) : -ENOMEM;
+}
+
 static int set_spares_aside(struct peer *peer)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(peer->spare_fds); i++) {
@@ -256,16 +273,13 @@ static int set_spares_aside(struct peer *peer)
 
 int peers_dial_both_ways(struct host *host, uint32_t own_qpn, uint32_t qpn, struct peer **peer)
 {
-	int error;
-
 	*peer = peers_dial(host, qpn);
 	if (!*peer)
 		return -ENOMEM;
 	if ((*peer)->last_held_ack == held_ack_word(own_qpn, (uint32_t)(*peer)->last_held_ack))
 		(*peer)->last_held_ack = 0;
-	error = (*peer)->error;
 	if (!peer_is_connected(*peer))
-		return error == -EMFILE || error == -ENFILE || error == -ENOMEM ? error : 0;
+		return shortage(*peer);
 	return host->engine->receives_from(host, (*peer)->process) ? 0 : set_spares_aside(*peer);
 }
 

@@ -37,6 +37,7 @@ struct peer_table {
 	uint32_t backlog_bytes;
 	uint8_t discard[FRAME_MAX];
 	struct peer *by_block[QPN_BLOCKS];
+	atomic_bool linked[QPN_BLOCKS]; /* a hint for threads that do not hold the engine */
 };
 
 void peers_init(struct host *host);
@@ -44,6 +45,8 @@ void peers_init(struct host *host);
 struct peer *peers_find(struct host *host, uint32_t qpn);
 /* The same for a new conversation, which does not wait out an earlier failure to connect. */
 struct peer *peers_dial(struct host *host, uint32_t qpn);
+/* The same for a datagram. Returns 0 also if nobody is there; -errno if this process ran short. */
+int peers_dial_for_datagram(struct host *host, uint32_t qpn);
 /*
  * The same for a connection. That process's link to us will need two descriptors at a moment when
  * no call could fail, so they are set aside now. Returns 0 also if it is not there; or -errno.

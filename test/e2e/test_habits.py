@@ -47,6 +47,12 @@ def test_a_local_connection_survives(pair: Pair, habit: str) -> None:
 
 
 @pytest.mark.parametrize("options", ["", LCORE])
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_datagram_with_no_descriptor_for_its_link_is_refused(pair: Pair, options: str) -> None:
+    run(pair, "habits", "datagram", options=options)
+
+
+@pytest.mark.parametrize("options", ["", LCORE])
 def test_a_process_ends_with_its_last_thread(pair: Pair, options: str) -> None:
     run(pair, "habits", "pthread-exit", options=options)
 

@@ -11,6 +11,7 @@
 
 #include "stack/base/compiler.h"
 #include "test/endurance/partner.h"
+#include "test/lab/masks.h"
 
 #define NOBODY 65534
 #define ROUNDS 200
@@ -97,6 +98,62 @@ static void run_out_of_descriptors(void)
 	write_both_ways();
 }
 
+static struct ibv_qp *open_datagram_qp(void)
+{
+	struct ibv_qp_attr attributes = {.port_num = 1};
+	struct ibv_qp *qp = ibv_create_qp_ex(
+		side.qp->context,
+		&(struct ibv_qp_init_attr_ex){
+			.qp_type = IBV_QPT_UD,
+			.send_cq = side.cq,
+			.recv_cq = side.cq,
+			.cap = {2, 1, 1, 1, 0},
+			.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+			.pd = side.qp->pd,
+			.send_ops_flags = IBV_QP_EX_WITH_SEND,
+		});
+
+	insist(qp);
+	for (attributes.qp_state = IBV_QPS_INIT; attributes.qp_state <= IBV_QPS_RTS;
+	     attributes.qp_state++)
+		insist(!ibv_modify_qp(qp, &attributes,
+				      mask_to_reach(IBV_QPT_UD, attributes.qp_state)));
+	return qp;
+}
+
+/* The first datagram to a process needs a link. Both ways of posting must say that there is none.
+ */
+static void send_a_datagram_without_descriptors(void)
+{
+	struct ibv_send_wr request = {.opcode = IBV_WR_SEND};
+	struct ibv_send_wr *bad = NULL;
+	struct ibv_qp_ex *qp;
+	int newest = -1;
+
+	side_open(&side);
+	if (!side.child) {
+		qp = ibv_qp_to_qp_ex(open_datagram_qp());
+		request.wr.ud.remote_qpn = side.peer.qpn;
+		request.wr.ud.ah = ibv_create_ah(
+			side.qp->pd,
+			&(struct ibv_ah_attr){.grh = {side.peer.gid, .sgid_index = side.gid_index},
+					      .is_global = true,
+					      .port_num = 1});
+		insist(request.wr.ud.ah && !setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024}));
+		for (int fd; (fd = dup(side.socket)) >= 0;)
+			newest = fd < 500 ? fd : newest;
+		insist(ibv_post_send(&qp->qp_base, &request, &bad) == EMFILE && bad == &request);
+		ibv_wr_start(qp);
+		ibv_wr_send(qp);
+		ibv_wr_set_ud_addr(qp, request.wr.ud.ah, side.peer.qpn, 0);
+		insist(ibv_wr_complete(qp) == EMFILE);
+		for (int i = 0; i < 8; i++)
+			close(newest--);
+		insist(!ibv_post_send(&qp->qp_base, &request, &bad));
+	}
+	side_meet(&side);
+}
+
 static void *outlive_main(void *argument UNUSED)
 {
 	usleep(50000);
@@ -166,6 +223,7 @@ int main(int count, char **arguments)
 		{"setuid-one", setuid_one},
 		{"setuid-apart", setuid_apart},
 		{"descriptors", run_out_of_descriptors},
+		{"datagram", send_a_datagram_without_descriptors},
 		{"pthread-exit", end_main_thread},
 		{"real-time-first", real_time_first},
 		{"real-time-later", real_time_later},

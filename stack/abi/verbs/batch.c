@@ -212,9 +212,11 @@ static void set_destination(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t qp
 		batch_check(batch, refuse(EINVAL, "post send: ah is NULL, or this is not UD"));
 		return;
 	}
-	send_wqe_set_destination(batch->queue, batch->request,
-				 &container_of(ah, struct address_handle, verbs)->path, qpn, qkey);
+	const struct path *path = &container_of(ah, struct address_handle, verbs)->path;
+
+	send_wqe_set_destination(batch->queue, batch->request, path, qpn, qkey);
 	batch->needs_address = false;
+	batch_check(batch, qp_reach(qp_of(&qp->qp_base)->qp, path, qpn));
 }
 
 static void set_srq_number(struct ibv_qp_ex *qp, uint32_t number)
