@@ -59,7 +59,8 @@ static ALWAYS_INLINE void send_posts(struct engine *engine, struct qp *qp)
 {
 	bool in_run = in_run_of_posts(engine, qp);
 
-	if (in_run && !qp->path.local && engine->progress.posts_in_a_row % POSTS_PER_BURST) {
+	if (in_run && !qp->path.local && !engine->transport.may_end_unseen &&
+	    engine->progress.posts_in_a_row % POSTS_PER_BURST) {
 		qp_notice_posts(qp);
 		return;
 	}
@@ -88,7 +89,7 @@ void engine_ring_doorbell(struct qp *qp)
 	if (unlikely(engine->mode != ENGINE_INLINE)) {
 		if (engine->mode == ENGINE_INHERITED)
 			return;
-		if (!posts_stay_on_host(qp)) {
+		if (!posts_stay_on_host(qp) && !engine->transport.may_end_unseen) {
 			lcore_ring_doorbell(engine, qp);
 			return;
 		}

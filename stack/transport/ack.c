@@ -30,7 +30,7 @@ static bool worth_holding(struct qp *qp)
 	if (!replied || !qp->transport->ack_hold_ns || list_linked(&responder->node))
 		return false;
 	/* The word holds one ACK, and a local peer's is held only if it can be shown there. */
-	if (qp->path.local && !is_free(qp->transport->held_ack))
+	if (qp->path.local ? !is_free(qp->transport->held_ack) : qp->transport->may_end_unseen)
 		return false;
 	if (responder->holds_to_skip) {
 		responder->holds_to_skip--;

@@ -40,6 +40,17 @@ def test_posts_and_acks_outlast_a_holders_own_end(pair: Pair, options: str) -> N
     run(pair, "endings", "_exit", "execl", options=options)
 
 
+@pytest.mark.parametrize("options", ["", LCORE])
+@pytest.mark.parametrize("served", [False, True])
+@pytest.mark.parametrize("link", ["af_packet"])
+def test_nothing_waits_in_a_program_whose_end_cannot_be_seen(
+    pair: Pair, served: bool, options: str
+) -> None:
+    for host in [pair.server, pair.client] * served:
+        traffic.serve(host)
+    run(pair, "endings_as_go", "outside-kill", options=options)
+
+
 @pytest.mark.parametrize("habit", ["stop", "setuid-one", "setuid-apart", "descriptors"])
 @pytest.mark.parametrize("link", ["shm"])
 def test_a_local_connection_survives(pair: Pair, habit: str) -> None:

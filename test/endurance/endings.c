@@ -16,8 +16,14 @@
 #define TRUE "/bin/true"
 /* Enough for ACKs to be held. */
 #define ROUNDS 50
+#ifdef AS_GO
+/* Within the window, more than ROUNDS, and no whole number of bursts. */
+#define POSTS 53
+__attribute__((visibility("default"))) const char crosscall2 = 0;
+#else
 /* More than a guest's window, and no whole number of bursts. */
 #define POSTS 207
+#endif
 
 static void execute(const char *how)
 {
