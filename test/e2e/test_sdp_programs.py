@@ -95,6 +95,14 @@ def test_iperf(pair: Pair, streams: int, direction: str) -> None:
     run_iperf(pair.with_options(ONLY), streams, f"-t {3 if streams > 5 else 0.5} {direction}")
 
 
+@pytest.mark.full
+def test_both_ends_shut_down_while_their_readers_go_on(lab: Lab) -> None:
+    """A reader may begin a new detour while shutdown() waits for the old one to end."""
+    pair = lab.pair("af_packet").with_options(ONLY)
+    for _ in range(60):
+        run_iperf(pair, 5, "-t 0.2 --full-duplex")
+
+
 @pytest.mark.parametrize("times", [2, pytest.param(100, marks=pytest.mark.full)])
 def test_parallel_iperf_from_a_cold_neighbour_table(lab: Lab, times: int) -> None:
     pair = lab.pair("af_packet").with_options(ONLY)

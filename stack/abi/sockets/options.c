@@ -8,14 +8,24 @@
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
 
-/* A peer on another host may owe an answer first, for which the sweep limits the wait. */
+static bool output_is_away(const struct socket *socket)
+{
+	return socket->detour && socket->detour->output != OUTPUT_TCP &&
+	       socket->detour->output != OUTPUT_DONE;
+}
+
+/*
+ * A peer on another host may owe an answer first, for which the sweep limits the wait. Meanwhile
+ * the detour may end, and another thread begin a new one.
+ */
 static void return_output(struct socket *socket)
 {
-	if (socket->detour)
+	while (output_is_away(socket)) {
 		detour_return_output(socket->detour);
-	hub_serve();
-	while (socket->detour && socket->detour->output != OUTPUT_DONE)
-		call_pause(&socket->file, 10 * MILLISECOND);
+		hub_serve();
+		if (output_is_away(socket))
+			call_pause(&socket->file, 10 * MILLISECOND);
+	}
 }
 
 int sockets_shutdown(int fd, int how)
@@ -30,8 +40,7 @@ int sockets_shutdown(int fd, int how)
 	if (how != SHUT_RD)
 		socket_linger(socket);
 	if (how == SHUT_WR) {
-		if (socket->detour && socket->detour->output != OUTPUT_TCP)
-			return_output(socket);
+		return_output(socket);
 	} else if (socket->detour && socket->detour->input != INPUT_LEFTOVER) {
 		socket_settle(socket, "it was shut down");
 	}
