@@ -36,9 +36,9 @@ ethdev_dependencies = []
 command_sources = []
 
 foreach room : ['stack/base', 'stack/wire', 'stack/mem', 'stack/net', 'stack/ipc', 'stack/transport',
-                'drivers/shm', 'drivers/ethdev', 'stack/host', 'stack/engine', 'stack/observe',
-                'stack/uplink', 'stack/adapter', 'stack/cm', 'stack/sdp', 'stack/abi/verbs',
-                'stack/abi/rdmacm', 'stack/abi/sockets', 'stack/abi/libc',
+                'drivers/shm', 'drivers/ethdev', 'drivers/udp', 'stack/host', 'stack/engine',
+                'stack/observe', 'stack/uplink', 'stack/adapter', 'stack/cm', 'stack/sdp',
+                'stack/abi/verbs', 'stack/abi/rdmacm', 'stack/abi/sockets', 'stack/abi/libc',
                 'stack/abi/libc/threads', 'apps/uroce']
   subdir(room)
 endforeach

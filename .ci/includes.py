@@ -13,7 +13,7 @@ LAYERS = (
     ("stack/mem",),
     ("stack/net",),
     ("stack/ipc", "stack/transport"),
-    ("drivers/shm", "drivers/ethdev"),
+    ("drivers/shm", "drivers/ethdev", "drivers/udp"),
     ("stack/host",),
     ("stack/engine",),
     ("stack/observe",),

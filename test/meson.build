@@ -18,7 +18,7 @@ unit_test = {'suite': 'unit', 'timeout': 120}
 threaded_test = {'suite': ['unit', 'threads'], 'timeout': 120}
 
 foreach room : ['base', 'wire', 'mem', 'sim', 'net', 'transport', 'drivers/shm', 'drivers/ethdev',
-                'host', 'engine', 'observe', 'uplink', 'adapter', 'cm', 'sdp', 'abi/verbs',
-                'abi/rdmacm', 'abi/sockets', 'cost', 'fuzz', 'endurance']
+                'drivers/udp', 'host', 'engine', 'observe', 'uplink', 'adapter', 'cm', 'sdp',
+                'abi/verbs', 'abi/rdmacm', 'abi/sockets', 'cost', 'fuzz', 'endurance']
   subdir(room)
 endforeach
