@@ -18,6 +18,8 @@ enum record_kind {
 	RECORD_MASK,
 	RECORD_GROUP,
 	RECORD_GID,
+	RECORD_SOCKET,
+	RECORD_LISTENER,
 };
 
 struct record {
