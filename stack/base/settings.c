@@ -158,12 +158,14 @@ static const char *parse_lcores(struct settings *settings, const char *text)
 
 static const char *parse_driver(struct settings *settings, const char *text)
 {
-	if (!strcasecmp(text, "af_packet"))
+	if (!strcasecmp(text, "udp"))
+		settings->driver = IFACE_DRIVER_UDP;
+	else if (!strcasecmp(text, "af_packet"))
 		settings->driver = IFACE_DRIVER_AF_PACKET;
 	else if (!strcasecmp(text, "af_xdp"))
 		settings->driver = IFACE_DRIVER_AF_XDP;
 	else
-		return "choose af_packet or af_xdp";
+		return "choose udp, af_packet or af_xdp";
 	return NULL;
 }
 
@@ -205,9 +207,9 @@ static const char *parse_log(struct settings *settings UNUSED, const char *text)
 /* clang-format off */
 const struct setting_option setting_options[] = {
 TEXT_OPTION(iface, "iface", "UROCE_IFACE", "NAME", OPTION_PLAIN,
-	    "share a kernel interface")
-TYPED_OPTION(parse_driver, "driver", "UROCE_DRIVER", "af_packet|af_xdp", OPTION_PLAIN,
-	     "how to share --iface; by default the best that works")
+	    "reach other hosts through this interface; auto is that of the default route")
+TYPED_OPTION(parse_driver, "driver", "UROCE_DRIVER", "udp|af_packet|af_xdp", OPTION_PLAIN,
+	     "how to use --iface; by default udp, which needs no privilege")
 TEXT_OPTION(pci, "pci", "UROCE_PCI", "BDF", OPTION_PLAIN,
 	    "own a PCI port, such as 0000:3b:00.0")
 TEXT_OPTION(vdev, "vdev", "UROCE_VDEV", "SPEC", OPTION_PLAIN,

@@ -71,7 +71,7 @@ def test_a_missing_library_is_explained(host: Host) -> None:
         ("run -x true", 2, "unknown option -x", "uroce run --help"),
         ("run --iface", 2, "--iface needs a value", "uroce run --help"),
         ("run --iface -- true", 2, "--iface has no value", "--iface=NAME"),
-        ("run --iface lo --driver dpdk true", 2, '"dpdk"', "af_packet or af_xdp"),
+        ("run --iface lo --driver dpdk true", 2, '"dpdk"', "udp, af_packet or af_xdp"),
         ("run --driver af_xdp true", 2, "--driver", "--iface"),
         ("run --iface lo --vdev net_null true", 2, "--vdev", "only one"),
         ("run --iface eth9 true", 2, "eth9: no such interface", "ip link"),
