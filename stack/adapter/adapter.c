@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "stack/adapter/adapter.h"
+#include "stack/adapter/sentry.h"
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/flush.h"
@@ -71,6 +72,7 @@ static int start(void)
 		error = uplink_start(settings, engines_array(), engines_count());
 	if (error)
 		return error;
+	sentry_watch_inherited();
 	observer_start();
 	report_counters_at_exit(settings->counters);
 	return 0;

@@ -97,6 +97,18 @@ void multicast_forget(void)
 		groups[--groups_used].count = 0;
 }
 
+int multicast_dial(struct host *host, const struct path *path)
+{
+	uint32_t members[GROUP_MEMBERS_MAX];
+	int error = peers_dial_for_datagram(host, host->leases.home_qpn);
+	struct addressing addressing;
+
+	envelope_describe(&path->envelope, &addressing);
+	for (unsigned int left = group_members(&addressing.destination, members); left-- && !error;)
+		error = peers_dial_for_datagram(host, members[left] & QPN_MASK);
+	return error;
+}
+
 static void copy_to_members(struct host *host, const struct frame *frame, const union ibv_gid *gid)
 {
 	uint32_t members[GROUP_MEMBERS_MAX];

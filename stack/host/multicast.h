@@ -15,6 +15,8 @@ int multicast_detach(struct qp *qp, const union ibv_gid *group, bool *last);
 bool multicast_any_group(const struct qp *qp, union ibv_gid *group);
 /* In a forked child. */
 void multicast_forget(void);
+/* With the engine held. Opens the links that a datagram to a group needs: 0 or -errno. */
+int multicast_dial(struct host *host, const struct path *path);
 /* With the engine held. False if the frame must wait for the uplink. */
 bool multicast_receive(struct host *host, const struct frame *frame,
 		       const struct envelope_view *envelope, const struct packet *packet);

@@ -15,7 +15,11 @@ struct accessor {
 };
 
 /* For a range beyond `intact_length`. The cause of a refusal, in words; or NULL. */
-COLD const char *region_check_range(const struct region *region, uint64_t offset, uint64_t length);
+COLD const char *region_check_range(const struct region *region, uint64_t offset, uint64_t length,
+				    unsigned int access);
+
+/* Whether the program was built with AddressSanitizer, which is then shown every range. */
+bool ranges_are_sanitized(void);
 
 /* The cause of a refusal, in words; or NULL. */
 static ALWAYS_INLINE const char *region_resolve(const struct region *region, uint32_t key,
@@ -30,7 +34,7 @@ static ALWAYS_INLINE const char *region_resolve(const struct region *region, uin
 	if (unlikely(access & ~region->access))
 		return "the key does not allow that access";
 	if (unlikely(offset > intact || length > intact - offset)) {
-		const char *cause = region_check_range(region, offset, length);
+		const char *cause = region_check_range(region, offset, length, access);
 
 		if (cause)
 			return cause;

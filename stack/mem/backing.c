@@ -46,7 +46,7 @@ struct marking_pass {
 	bool found; /* a granule that an access could have been using */
 };
 
-atomic_size_t backings_watched;
+void (*_Atomic giving_back_hook)(struct span span, bool heap_block);
 _Atomic uint64_t backings_ever;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -117,7 +117,6 @@ void backing_watch(struct region *region)
 	backing->serial = ++backings_ever;
 	for (size_t i = 0; i < backing->extent_count; i++)
 		intervals_add(&all_extents, &backing->extents[i].interval);
-	backings_watched++;
 	inner_unlock(&lock, &inside);
 }
 
@@ -128,7 +127,6 @@ void backing_unwatch(struct region *region)
 	inner_lock(&lock, &inside);
 	for (size_t i = 0; i < backing->extent_count; i++)
 		intervals_remove(&all_extents, &backing->extents[i].interval);
-	backings_watched--;
 	inner_unlock(&lock, &inside);
 }
 

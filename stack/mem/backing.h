@@ -21,15 +21,29 @@ bool backing_holds(const struct region *region, uint64_t position, uint64_t leng
 
 /* The rest is for wrappers of the calls that unmap. It allocates nothing. Spans are whole pages. */
 
-extern atomic_size_t backings_watched;
 extern _Atomic uint64_t backings_ever;
 
+/* Whether there has ever been one. */
 static inline bool backing_any(void)
 {
-	return load_relaxed(&backings_watched);
+	return load_relaxed(&backings_ever);
 }
 
 bool backing_overlaps(struct span span);
+
+/*
+ * Hears, on the program's thread and with no lock held, of memory that it is about to give back: a
+ * block of any allocator, or else pages. Usually NULL.
+ */
+extern void (*_Atomic giving_back_hook)(struct span span, bool heap_block);
+
+static inline void announce_giving_back(struct span span, bool heap_block)
+{
+	void (*hook)(struct span span, bool heap_block) = load_relaxed(&giving_back_hook);
+
+	if (unlikely(hook) && !span_empty(span))
+		hook(span, heap_block);
+}
 
 /* One call that may take pages away. */
 struct page_loss {

@@ -53,6 +53,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static THREAD_LOCAL bool inside;
 static atomic_int list_fd = -1;
 static atomic_bool always_fault_in;
+static const struct mapping_watcher *watcher;
 
 /* /proc/self/maps is empty once the main thread has exited. */
 static void replace_list(void)
@@ -172,6 +173,8 @@ static bool cover(const struct mapping_entry *mapping, void *context)
 		if (mapping->span.start > coverage->usable.end)
 			coverage->usable.start = mapping->span.start;
 		coverage->usable.end = mapping->span.end;
+		if (watcher && !span_empty(span_overlap(mapping->span, *coverage->next)))
+			watcher->watch(mapping->span);
 	}
 	while (coverage->next != coverage->end && coverage->next->start >= coverage->usable.start &&
 	       coverage->next->end <= coverage->usable.end)
@@ -200,10 +203,18 @@ void mappings_always_fault_in(void)
 	always_fault_in = true;
 }
 
+void mappings_set_watcher(const struct mapping_watcher *chosen)
+{
+	watcher = chosen;
+}
+
 int mappings_check(struct span *spans, size_t count, bool writable)
 {
 	struct coverage coverage = {spans, spans + count, writable, NO_SPAN};
+	int error = watcher ? watcher->prepare() : 0;
 
+	if (error)
+		return error;
 	qsort(spans, count, sizeof(*spans), by_start);
 	/* As text, the list ends with the thread that opened it. */
 	if (!cover_by_list(&coverage)) {

@@ -16,6 +16,14 @@ struct mapping_entry {
 	uint64_t inode;
 };
 
+/* The C library's record of the program break. */
+extern void *__curbrk;
+
+static inline uintptr_t program_break(void)
+{
+	return (uintptr_t)__atomic_load_n(&__curbrk, __ATOMIC_RELAXED);
+}
+
 /* Opens the list, if it is not open and can be. */
 void mappings_open(void);
 
@@ -32,6 +40,14 @@ bool mappings_visit(uintptr_t from,
  * libfabric watches what it has registered, and never serves a fault there.
  */
 void mappings_always_fault_in(void);
+
+/* Whoever must learn of the end of the mappings that are checked. */
+struct mapping_watcher {
+	int (*prepare)(void);		    /* before each check; -errno fails that */
+	void (*watch)(struct span mapping); /* under the rules of a visit */
+};
+
+void mappings_set_watcher(const struct mapping_watcher *chosen);
 
 /*
  * Sorts `spans`. Returns 0, or -EFAULT if a byte is not mapped with that access. No page is

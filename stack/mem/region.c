@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "stack/base/log.h"
+#include "stack/mem/access.h"
 #include "stack/mem/backing.h"
 #include "stack/mem/dma.h"
 #include "stack/mem/fault_handler.h"
@@ -164,6 +165,8 @@ int region_create(struct pd *pd, const struct region_layout *layout, struct regi
 		free(created);
 		return -ENOMEM;
 	}
+	if (created->backing && ranges_are_sanitized())
+		created->intact_length = 0;
 	guard_install();
 	error = publish(pd, created, region);
 	if (!error)

@@ -14,6 +14,7 @@ from lab.network import Lab
 SOURCES = Path(__file__).with_name("memory")
 JEMALLOC = "libjemalloc.so.2"
 
+UNWRAPPED = {"unmapped": "refused", "replaced": "refused", "moved": "refused", "rest": "reached"}
 OUTCOMES = {
     "large": {"live": "reached", "freed": "refused"},
     "small": {"handed out again": "reached"},
@@ -21,6 +22,12 @@ OUTCOMES = {
     "trimmed": {"neighbour": "reached", "trimmed": "refused"},
     "trimmed_in_thread": {"neighbour": "reached", "trimmed": "refused"},
     "replaced": {"replaced": "refused", "rest": "reached", "protected": "refused"},
+    "unwrapped": UNWRAPPED,
+    "unwrapped_in_child": UNWRAPPED | {"parent": "reached"},
+    "thread_stack": {"ended": "refused"},
+    "library": {"open": "reached", "closed": "refused"},
+    "reused": {"reused": "reached"},
+    "own_userfaultfd": {"watched": "reached", "unmapped": "refused"},
 }
 
 
@@ -34,11 +41,33 @@ def build(host: Host, output: str, source: str, *options: str | Path) -> Path:
 def check_stories(host: Host, program: Path, stories: list[str], **env: str) -> None:
     for story in stories:
         lines = host.start([program, story], env=env).wait().output.splitlines()
-        assert dict(line.split(": ") for line in lines) == {"start": "reached"} | OUTCOMES[story]
+        expected = {"start": "reached"} | OUTCOMES[story]
+        assert {tuple(line.split(": ")) for line in lines} == set(expected.items()), story
 
 
 def test_the_c_librarys_allocator(host: Host) -> None:
-    check_stories(host, build(host, "freeing", "freeing.c", "-libverbs"), list(OUTCOMES))
+    plugin = build(host, "plugin.so", "plugin.c", "-shared", "-fPIC")
+    program = build(host, "freeing", "freeing.c", "-libverbs")
+    check_stories(host, program, list(OUTCOMES), PLUGIN=str(plugin))
+
+
+def test_the_wrappers_suffice_where_userfaultfd_is_forbidden(host: Host) -> None:
+    sandbox = build(host, "sandbox.so", "sandbox.c", "-shared", "-fPIC")
+    program = build(host, "freeing", "freeing.c", "-libverbs", sandbox)
+    check_stories(host, program, ["large", "resized", "trimmed", "trimmed_in_thread", "replaced"])
+
+
+def test_a_library_that_came_by_dlopen_alone(host: Host) -> None:
+    """It wraps nothing, so only the kernel can tell it."""
+    stack = product.prefix() / "lib"
+    options = ["-shared", "-fPIC", f"-L{stack}", f"-Wl,-rpath,{stack}", "-luroce"]
+    late = build(host, "freeing.so", "freeing.c", *options)
+    load = "import ctypes as c, sys; c.CDLL(sys.argv[1]).main(2, (c.c_char_p * 2)(b'', b'large'))"
+    command = ["env", "-u", "LD_PRELOAD", "/usr/bin/python3", "-c", load, late]
+    assert host.start(command).wait().output == "start: reached\nlive: reached\nfreed: refused\n"
+    sandbox = build(host, "sandbox.so", "sandbox.c", "-shared", "-fPIC")
+    refused = host.start(["env", f"LD_PRELOAD={sandbox}", *command[3:]]).wait(status=1)
+    assert "Start the program with `uroce run`" in refused.errors
 
 
 def test_jemalloc_before_and_after_the_stack(host: Host) -> None:
@@ -51,7 +80,8 @@ def test_jemalloc_before_and_after_the_stack(host: Host) -> None:
 def test_address_sanitizer(host: Host) -> None:
     program = build(host, "freeing", "freeing.c", "-fsanitize=address", "-libverbs")
     runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
-    check_stories(host, program, ["replaced"], LD_PRELOAD=runtime, ASAN_OPTIONS="detect_leaks=0")
+    options = "detect_leaks=0:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+    check_stories(host, program, ["replaced", "large"], LD_PRELOAD=runtime, ASAN_OPTIONS=options)
 
 
 def check_churn(host: Host, library: Path, **env: str) -> None:

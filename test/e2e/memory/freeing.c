@@ -4,12 +4,16 @@
 #include <dlfcn.h>
 #include <err.h>
 #include <infiniband/verbs.h>
+#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "test/lab/masks.h"
@@ -29,10 +33,15 @@ static void *need(void *object, const char *what)
 	return object;
 }
 
-/* The queue pair is its own peer. */
+/* The queue pair is its own peer. Its PSNs move on, since its last NAK may still be on the way. */
 static void connect_anew(void)
 {
+	static uint32_t psn;
+
+	psn += 1 << 16;
 	struct ibv_qp_attr attributes = {
+		.sq_psn = psn,
+		.rq_psn = psn,
 		.port_num = 1,
 		.qp_access_flags = ACCESS,
 		.path_mtu = IBV_MTU_1024,
@@ -71,15 +80,20 @@ static void report(const char *what, const struct ibv_mr *mr, size_t offset)
 		connect_anew();
 }
 
-/* Only a key's check can then refuse. It is a bare system call, lest the stack learn from it. */
+/* The C library's syscall(), which no wrapper sees. */
+static long (*bare)(long number, ...);
+
+static void *map_bare(void *address, size_t length, long flags)
+{
+	return (void *)bare(SYS_mmap, address, length, (long)(PROT_READ | PROT_WRITE),
+			    MAP_PRIVATE | MAP_ANONYMOUS | flags, -1L, 0L);
+}
+
+/* Only a key's check can then refuse. */
 static void refill(const struct ibv_mr *mr, size_t offset)
 {
-	static void *(*map)(void *, size_t, int, int, int, off_t);
-	uintptr_t page = ((uintptr_t)mr->addr + offset) & -(uintptr_t)getpagesize();
-
-	if (!map)
-		map = need(dlsym(dlopen("libc.so.6", RTLD_LAZY), "mmap"), "mmap");
-	map((void *)page, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+	map_bare((void *)(((uintptr_t)mr->addr + offset) & -(uintptr_t)getpagesize()), 1,
+		 MAP_FIXED_NOREPLACE);
 }
 
 static void report_refilled(const char *what, const struct ibv_mr *mr, size_t offset)
@@ -88,9 +102,14 @@ static void report_refilled(const char *what, const struct ibv_mr *mr, size_t of
 	report(what, mr, offset);
 }
 
+static struct ibv_mr *registered(void *address, size_t size)
+{
+	return need(ibv_reg_mr(pd, address, size, ACCESS), "register");
+}
+
 static struct ibv_mr *registered_block(size_t size)
 {
-	return need(ibv_reg_mr(pd, need(malloc(size), "malloc"), size, ACCESS), "register");
+	return registered(need(malloc(size), "malloc"), size);
 }
 
 static void large(void)
@@ -183,6 +202,126 @@ static void replaced(void)
 	report("protected", mr, MIB - 8);
 }
 
+static void unmap_bare(const struct ibv_mr *mr)
+{
+	char *pages = mr->addr;
+
+	bare(SYS_munmap, pages, MIB);
+	report_refilled("unmapped", mr, 0);
+	map_bare(pages + MIB, MIB, MAP_FIXED);
+	report("replaced", mr, MIB);
+	bare(SYS_mremap, pages + 2 * MIB, MIB, MIB, (long)(MREMAP_MAYMOVE | MREMAP_DONTUNMAP), 0L);
+	report("moved", mr, 2 * MIB);
+	report("rest", mr, 3 * MIB);
+}
+
+/* A wrapped call that fails must leave the pages watched. */
+static void unwrapped(void)
+{
+	struct ibv_mr *mr = registered(map_bare(NULL, 4 * MIB, 0), 4 * MIB);
+
+	if (mmap(mr->addr, MIB, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) != MAP_FAILED ||
+	    mremap(mr->addr, 2 * MIB, 3 * MIB, 0) != MAP_FAILED)
+		errx(1, "a bad call worked");
+	unmap_bare(mr);
+}
+
+static void open_queue_pair(void)
+{
+	struct ibv_qp_init_attr wanted = {.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}};
+
+	wanted.send_cq = wanted.recv_cq = cq =
+		need(ibv_create_cq(pd->context, 4, NULL, NULL, 0), "queue");
+	qp = need(ibv_create_qp(pd, &wanted), "queue pair");
+	connect_anew();
+}
+
+static void unwrapped_in_child(void)
+{
+	struct ibv_mr *mr = registered(map_bare(NULL, 4 * MIB, 0), 4 * MIB);
+
+	fflush(stdout);
+	if (!fork()) {
+		open_queue_pair();
+		unmap_bare(mr);
+		exit(0);
+	}
+	wait(NULL);
+	report("parent", mr, 0);
+}
+
+static void *register_own_stack(void *argument)
+{
+	return registered((char *)&argument - MIB, MIB);
+}
+
+/* The C library keeps 40 MiB of stacks for later threads. */
+static void thread_stack(void)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+	void *mr;
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, 64 * MIB);
+	pthread_create(&thread, &attributes, register_own_stack, NULL);
+	pthread_join(thread, &mr);
+	report_refilled("ended", mr, 0);
+}
+
+static void library(void)
+{
+	void *handle = need(dlopen(getenv("PLUGIN"), RTLD_NOW), "dlopen");
+	struct ibv_mr *mr = registered(need(dlsym(handle, "buffer"), "dlsym"), MIB);
+
+	report("open", mr, MIB / 2);
+	dlclose(handle);
+	report_refilled("closed", mr, MIB / 2);
+}
+
+static void *reuse_addresses(void *argument)
+{
+	static pthread_mutex_t one_queue_pair = PTHREAD_MUTEX_INITIALIZER;
+
+	for (int round = 0; round < 300; round++) {
+		void *pages = map_bare(NULL, MIB, 0);
+		struct ibv_mr *mr = registered(pages, MIB);
+
+		pthread_mutex_lock(&one_queue_pair);
+		report("reused", mr, 0);
+		pthread_mutex_unlock(&one_queue_pair);
+		ibv_dereg_mr(mr);
+		bare(SYS_munmap, pages, MIB);
+	}
+	return argument;
+}
+
+/* One thread's unmap must not cost another the region that it then makes at those addresses. */
+static void reused(void)
+{
+	pthread_t threads[4];
+
+	for (size_t i = 0; i < 4; i++)
+		pthread_create(&threads[i], NULL, reuse_addresses, NULL);
+	for (size_t i = 0; i < 4; i++)
+		pthread_join(threads[i], NULL);
+}
+
+static void own_userfaultfd(void)
+{
+	struct ibv_mr *mr = registered(map_bare(NULL, MIB, 0), MIB);
+	struct uffdio_register range = {.range = {(uintptr_t)mr->addr, MIB},
+					.mode = UFFDIO_REGISTER_MODE_WP};
+	int fd = (int)syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
+
+	if (ioctl(fd, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}) ||
+	    ioctl(fd, UFFDIO_REGISTER, &range))
+		err(1, "userfaultfd");
+	report("watched", mr, 0);
+	munmap(mr->addr, MIB);
+	report_refilled("unmapped", mr, 0);
+}
+
 int main(int count, char **words)
 {
 	static const struct {
@@ -193,16 +332,19 @@ int main(int count, char **words)
 		       {"resized", resized},
 		       {"trimmed", trimmed},
 		       {"trimmed_in_thread", trimmed_in_thread},
-		       {"replaced", replaced}};
+		       {"replaced", replaced},
+		       {"unwrapped", unwrapped},
+		       {"unwrapped_in_child", unwrapped_in_child},
+		       {"thread_stack", thread_stack},
+		       {"library", library},
+		       {"reused", reused},
+		       {"own_userfaultfd", own_userfaultfd}};
 	struct ibv_context *context = need(ibv_open_device(*ibv_get_device_list(NULL)), "open");
-	struct ibv_qp_init_attr wanted = {.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}};
 
+	bare = need(dlsym(dlopen("libc.so.6", RTLD_LAZY), "syscall"), "syscall");
 	pd = need(ibv_alloc_pd(context), "domain");
-	wanted.send_cq = wanted.recv_cq = cq =
-		need(ibv_create_cq(context, 4, NULL, NULL, 0), "queue");
-	qp = need(ibv_create_qp(pd, &wanted), "queue pair");
+	open_queue_pair();
 	landing = registered_block(8);
-	connect_anew();
 	report("start", landing, 0);
 	for (int word = 1; word < count; word++)
 		for (size_t i = 0; i < sizeof(stories) / sizeof(*stories); i++)

@@ -54,14 +54,33 @@ struct heap_ends {
 static void (*_Atomic next_free)(void *block);
 static bool is_c_library;
 
+static bool are_in_one_library(const void *one, const void *other)
+{
+	Dl_info first;
+	Dl_info second;
+
+	return dladdr(one, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
+}
+
+/* When this library came by dlopen(), the program's calls do not pass through it. */
 CONSTRUCTOR(RANK_ABI) static void see_who_allocates(void)
 {
-	Dl_info allocator;
-	Dl_info library;
+	void *program = dlopen(NULL, RTLD_LAZY);
 
-	is_c_library = dladdr((void *)NEXT(free), &allocator) &&
-		       dladdr((void *)NEXT(gnu_get_libc_version), &library) &&
-		       allocator.dli_fbase == library.dli_fbase;
+	is_c_library = are_in_one_library(NEXT(free), NEXT(gnu_get_libc_version));
+	if (!program)
+		return;
+	sentry_enable(!are_in_one_library(dlsym(program, "mmap"), NEXT(gnu_get_libc_version)),
+		      is_c_library && are_in_one_library(dlsym(program, "free"), &is_c_library));
+	dlclose(program);
+}
+
+static ALWAYS_INLINE void announce_block(void *block)
+{
+	if (unlikely(load_relaxed(&giving_back_hook)) && block)
+		announce_giving_back((struct span){(uintptr_t)block,
+						   (uintptr_t)block + malloc_usable_size(block)},
+				     true);
 }
 
 /* With memory tagging, only the allocator can read a header. */
@@ -131,10 +150,10 @@ static ALWAYS_INLINE void settle_heaps(const struct heap_ends *ends)
 
 static NOINLINE void free_mapping(void *block)
 {
-	struct page_loss loss = unmapping_begin(mapping_of(block));
+	struct page_loss loss = pages_leaving(mapping_of(block));
 
 	NEXT(free)(block);
-	unmapping_end(&loss, loss.closed);
+	pages_left(&loss, loss.closed);
 }
 
 static NOINLINE void free_watched(void *block)
@@ -167,6 +186,7 @@ EXPORT void free(void *block)
 {
 	void (*next)(void *block) = load_relaxed(&next_free);
 
+	announce_block(block);
 	if (unlikely(!next))
 		free_first(block);
 	else if (is_watched(block) &&
@@ -184,11 +204,15 @@ static void *resize_mapping(void *block, size_t size)
 		size > PTRDIFF_MAX ? mapping.end - mapping.start : address - mapping.start + size;
 	struct page_loss loss =
 		unmapping_begin(size ? pages_lost_by_resizing(mapping, length) : mapping);
-	void *resized = NEXT(realloc)(block, size);
+	struct span lost = mapping;
+	void *resized;
 
+	sentry_look_away(mapping);
+	resized = NEXT(realloc)(block, size);
 	if ((uintptr_t)resized == address)
-		mapping.start = mapping_of(resized).end;
-	unmapping_end(&loss, !resized && size ? NO_SPAN : mapping);
+		lost.start = mapping_of(resized).end;
+	unmapping_end(&loss, !resized && size ? NO_SPAN : lost);
+	sentry_look_again(mapping);
 	return resized;
 }
 
@@ -197,6 +221,7 @@ EXPORT void *realloc(void *block, size_t size)
 	struct heap_ends ends;
 	void *resized;
 
+	announce_block(block);
 	if (!is_watched(block))
 		return NEXT(realloc)(block, size);
 	if (header_of(block).size_and_flags & CHUNK_OWN_MAPPING)

@@ -9,8 +9,6 @@
 #include <sys/shm.h>
 #include <sys/syscall.h>
 
-#include "stack/mem/mappings.h"
-
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24
 #endif
@@ -62,6 +60,19 @@ static struct span pages_at(const void *address, size_t length)
 	return start % getpagesize() ? NO_SPAN : pages_between(start, start + length);
 }
 
+struct page_loss pages_leaving(struct span expected)
+{
+	announce_giving_back(expected, false);
+	sentry_look_away(expected);
+	return unmapping_begin(expected);
+}
+
+void pages_left(const struct page_loss *loss, struct span lost)
+{
+	unmapping_end(loss, lost);
+	sentry_look_again(loss->closed);
+}
+
 /*
  * A new mapping's pages are not those of any region, even where the old ones went unseen: inside
  * the C library or the loader, or by an inline system call. No copy is waited for, since the caller
@@ -70,6 +81,7 @@ static struct span pages_at(const void *address, size_t length)
 static long end_mapping(const struct page_loss *loss, long address, size_t length)
 {
 	page_loss_end(loss, address == -1 ? NO_SPAN : pages_at((void *)address, length));
+	sentry_look_again(loss->closed);
 	return address;
 }
 
@@ -77,7 +89,7 @@ static long map(enum call_route route, void *address, size_t length, int protect
 		int fd, off_t offset)
 {
 	bool replaces = flags & MAP_FIXED && !(flags & MAP_FIXED_NOREPLACE);
-	struct page_loss loss = unmapping_begin(replaces ? pages_at(address, length) : NO_SPAN);
+	struct page_loss loss = pages_leaving(replaces ? pages_at(address, length) : NO_SPAN);
 
 	return end_mapping(&loss,
 			   PASS_ON(route, mmap, address, length, protection, flags, fd, offset),
@@ -86,10 +98,10 @@ static long map(enum call_route route, void *address, size_t length, int protect
 
 static long unmap(enum call_route route, void *address, size_t length)
 {
-	struct page_loss loss = unmapping_begin(pages_at(address, length));
+	struct page_loss loss = pages_leaving(pages_at(address, length));
 	long result = PASS_ON(route, munmap, address, length);
 
-	unmapping_end(&loss, result ? NO_SPAN : loss.closed);
+	pages_left(&loss, result ? NO_SPAN : loss.closed);
 	return result;
 }
 
@@ -134,18 +146,23 @@ static long remap(enum call_route route, void *address, size_t length, size_t ne
 		  void *target)
 {
 	struct span old = pages_at(address, length);
-	struct page_loss from = unmapping_begin(pages_lost_by_remapping(old, new_length, flags));
+	struct page_loss from = pages_leaving(pages_lost_by_remapping(old, new_length, flags));
 	struct page_loss to =
-		unmapping_begin(flags & MREMAP_FIXED ? pages_at(target, new_length) : NO_SPAN);
-	long result = PASS_ON(route, mremap, address, length, new_length, flags, target);
+		pages_leaving(flags & MREMAP_FIXED ? pages_at(target, new_length) : NO_SPAN);
+	long result;
 
+	/* The kernel takes only a range that is all watched, or all not. */
+	sentry_look_away(old);
+	result = PASS_ON(route, mremap, address, length, new_length, flags, target);
 	if (result == (long)address) {
 		unmapping_end(&from, pages_between(old.start + new_length, old.end));
 		unmapping_end(&to, pages_between(old.end, old.start + new_length));
-		return result;
+	} else {
+		unmapping_end(&from, result == -1 ? NO_SPAN : old);
+		end_mapping(&to, result, new_length);
 	}
-	unmapping_end(&from, result == -1 ? NO_SPAN : old);
-	return end_mapping(&to, result, new_length);
+	sentry_look_again(old);
+	return result;
 }
 
 /* Narrows a span to its first run of private mappings, if there is a list to tell them by. */
@@ -162,9 +179,12 @@ static bool narrow_to_private(const struct mapping_entry *mapping, void *context
 
 static long discard(enum call_route route, struct span pages, int advice)
 {
-	struct page_loss loss = unmapping_begin(pages);
-	long result = PASS_ON(route, madvise, (void *)pages.start, pages.end - pages.start, advice);
+	struct page_loss loss;
+	long result;
 
+	announce_giving_back(pages, false);
+	loss = unmapping_begin(pages);
+	result = PASS_ON(route, madvise, (void *)pages.start, pages.end - pages.start, advice);
 	/* With ENOMEM, it has still been applied to what is mapped. */
 	unmapping_end(&loss, result && errno != ENOMEM ? NO_SPAN : loss.closed);
 	return result;
@@ -197,7 +217,7 @@ static long attach_segment(enum call_route route, int id, const void *address, i
 	uintptr_t start = (uintptr_t)address & (flags & SHM_RND ? -(uintptr_t)SHMLBA : UINTPTR_MAX);
 	struct shmid_ds segment;
 	size_t length = shmctl(id, IPC_STAT, &segment) ? 0 : segment.shm_segsz;
-	struct page_loss loss = unmapping_begin(
+	struct page_loss loss = pages_leaving(
 		flags & SHM_REMAP && start ? pages_at((void *)start, length) : NO_SPAN);
 
 	return end_mapping(&loss, PASS_ON(route, shmat, id, address, flags), length);
@@ -227,10 +247,10 @@ static long detach_segment(enum call_route route, const void *address)
 	struct segment_search search = {.found = {(uintptr_t)address, (uintptr_t)address}};
 
 	mappings_visit((uintptr_t)address, extend_segment, &search);
-	struct page_loss loss = unmapping_begin(search.found);
+	struct page_loss loss = pages_leaving(search.found);
 	long result = PASS_ON(route, shmdt, address);
 
-	unmapping_end(&loss, result ? NO_SPAN : loss.closed);
+	pages_left(&loss, result ? NO_SPAN : loss.closed);
 	return result;
 }
 
@@ -311,6 +331,12 @@ void *watched_sbrk(intptr_t increment)
 	if (backing_any())
 		unmapping_end(&loss, pages_between(program_break(), before));
 	return result;
+}
+
+void pages_expect_userfaultfd(void)
+{
+	mappings_always_fault_in();
+	sentry_retire();
 }
 
 bool is_unmapping_syscall(long number)

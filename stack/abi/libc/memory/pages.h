@@ -5,15 +5,9 @@
 #include <sys/types.h>
 #include <unistd.h>
 
+#include "stack/adapter/sentry.h"
 #include "stack/adapter/unmapping.h"
-
-/* The C library's record of the program break. */
-extern void *__curbrk;
-
-static inline uintptr_t program_break(void)
-{
-	return (uintptr_t)__atomic_load_n(&__curbrk, __ATOMIC_RELAXED);
-}
+#include "stack/mem/mappings.h"
 
 /* The pages that go when the end of some memory moves down from `end` to `start`. */
 static inline struct span pages_between(uintptr_t start, uintptr_t end)
@@ -26,6 +20,13 @@ static inline struct span pages_between(uintptr_t start, uintptr_t end)
  * of it if there is no room to grow.
  */
 struct span pages_lost_by_resizing(struct span mapping, size_t new_length);
+
+/* unmapping_begin() and unmapping_end(), for a call that takes the mapping along with the pages. */
+struct page_loss pages_leaving(struct span expected);
+void pages_left(const struct page_loss *loss, struct span lost);
+
+/* The program is making a userfaultfd of its own. */
+void pages_expect_userfaultfd(void);
 
 /* Whether a system call can unmap. If so, unmapping_syscall() makes it as syscall() would. */
 bool is_unmapping_syscall(long number);

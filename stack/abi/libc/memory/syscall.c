@@ -10,7 +10,6 @@
 #include "stack/abi/libc/syscall.h"
 #include "stack/mem/fault_handler.h"
 #include "stack/mem/fault_mask.h"
-#include "stack/mem/mappings.h"
 
 /* Like the C library's, it reads six arguments however many there are. */
 EXPORT UNINSTRUMENTED long syscall(long number, ...)
@@ -24,8 +23,8 @@ EXPORT UNINSTRUMENTED long syscall(long number, ...)
 	va_end(arguments);
 	if (number == SYS_rt_sigprocmask)
 		fault_mask_restore();
-	else if (number == SYS_userfaultfd)
-		mappings_always_fault_in();
+	else if (number == SYS_userfaultfd && CALLED_BY_PROGRAM())
+		pages_expect_userfaultfd();
 	else if (number == SYS_rt_sigaction && is_memory_fault((int)words[0]) &&
 		 words[3] == sizeof(uint64_t))
 		return fault_sigaction_syscall((int)words[0], (void *)words[1], (void *)words[2]);

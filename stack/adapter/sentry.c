@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/adapter/sentry.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "stack/base/descriptor.h"
+#include "stack/base/fork.h"
+#include "stack/base/log.h"
+#include "stack/base/thread.h"
+#include "stack/engine/engines.h"
+#include "stack/mem/backing.h"
+#include "stack/mem/mappings.h"
+
+#define FEATURES (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP)
+/* UFFD_FEATURE_WP_ASYNC, of Linux 6.7, with which a file's mapping can be watched too. */
+#define FEATURE_ANY_MAPPING (1 << 15)
+
+/* An engine's holder may be the very thread that is held, or be waiting for that one. */
+#define ENGINE_WAIT_NS (100 * MILLISECOND)
+
+/* A watched mapping merges with no later one, and a process may have only 65,530 by default. */
+#define MAPPINGS_MAX 16384
+#define WATCHES_PER_CENSUS 4096
+
+/* Valgrind preloads this. It does not know userfaultfd(), and would complain. */
+extern void _vgnU_freeres(int what) __attribute__((weak, visibility("default")));
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_int watch_fd = -1;
+static atomic_bool retired;
+static atomic_bool crowded;
+static atomic_uint watches;
+static _Atomic pid_t watched_process;
+static bool enabled;
+static bool calls_wrapped;
+static bool frees_wrapped;
+
+/* A child that was made with no atfork handlers has a descriptor that acts on its parent. */
+static bool is_watching(void)
+{
+	return watch_fd >= 0 && getpid() == watched_process;
+}
+
+static long control(int fd, unsigned long request, void *argument)
+{
+	return syscall(SYS_ioctl, fd, request, argument);
+}
+
+static bool take_engine(struct engine *engine, uint64_t until_ns)
+{
+	bool held;
+
+	engine->waiters++;
+	for (unsigned int steps = 0; !(held = engine_trylock(engine)) && clock_now_ns() < until_ns;)
+		wait_a_moment(steps++);
+	engine->waiters--;
+	return held;
+}
+
+/* Reading an event lets its thread go on, so no engine runs until the pages are marked. */
+static void take_event(int fd)
+{
+	uint64_t until_ns = clock_now_ns() + ENGINE_WAIT_NS;
+	bool held[LIMIT_ENGINES] = {false};
+	struct page_loss loss;
+	struct uffd_msg event;
+
+	for (unsigned int i = 0; i < engines_count(); i++)
+		held[i] = take_engine(engines_at(i), until_ns);
+	loss = page_loss_unforeseen();
+	if (syscall(SYS_read, fd, &event, sizeof(event)) != sizeof(event))
+		event.event = 0;
+	if (event.event == UFFD_EVENT_UNMAP)
+		page_loss_end(&loss, (struct span){event.arg.remove.start, event.arg.remove.end});
+	else if (event.event == UFFD_EVENT_REMAP)
+		page_loss_end(&loss, (struct span){event.arg.remap.from,
+						   event.arg.remap.from + event.arg.remap.len});
+	for (unsigned int i = LIMIT_ENGINES; i--;)
+		if (held[i])
+			engine_unlock(engines_at(i));
+}
+
+/* It allocates nothing, since the thread that is held may be inside the allocator. */
+static void keep_watch(void *argument)
+{
+	struct pollfd wanted = {.fd = (int)(intptr_t)argument, .events = POLLIN};
+
+	while (!(wanted.revents & ~POLLIN))
+		if (syscall(SYS_ppoll, &wanted, 1, NULL, NULL, 0) > 0 && wanted.revents == POLLIN)
+			take_event(wanted.fd);
+}
+
+/* The heap shrinks unannounced and often, and the wrapper of free() sees that well enough. */
+static void watch(struct span mapping)
+{
+	uintptr_t heap_end = program_break();
+	struct uffdio_register wanted = {.range = {mapping.start, mapping.end - mapping.start},
+					 .mode = UFFDIO_REGISTER_MODE_WP};
+
+	if (watch_fd >= 0 && !retired && !crowded &&
+	    !(frees_wrapped && mapping.start < heap_end && heap_end <= mapping.end))
+		control(watch_fd, UFFDIO_REGISTER, &wanted);
+}
+
+static bool watch_if_registered(const struct mapping_entry *mapping, void *context)
+{
+	const struct span *within = context;
+
+	if (mapping->span.start < within->end && backing_overlaps(mapping->span))
+		watch(mapping->span);
+	return mapping->span.end < within->end;
+}
+
+static int start(void)
+{
+	struct uffdio_api newer = {.api = UFFD_API, .features = FEATURES | FEATURE_ANY_MAPPING};
+	struct uffdio_api older = {.api = UFFD_API, .features = FEATURES};
+	int fd = _vgnU_freeres
+			 ? -ENOSYS
+			 : descriptor_keep((int)syscall(
+				   SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
+	int error;
+
+	if (fd < 0)
+		return fd;
+	if (control(fd, UFFDIO_API, &newer) && control(fd, UFFDIO_API, &older))
+		error = -errno;
+	else if (!((newer.features | older.features) & UFFD_FEATURE_PAGEFAULT_FLAG_WP))
+		error = -EOPNOTSUPP;
+	else
+		error = thread_start(THREAD_NAME_PREFIX "sentry", THREAD_SLEEPS, keep_watch,
+				     (void *)(intptr_t)fd);
+	if (error) {
+		descriptor_close(fd);
+		return error;
+	}
+	watched_process = getpid();
+	watch_fd = fd;
+	sentry_look_again((struct span){0, UINTPTR_MAX});
+	return 0;
+}
+
+static int start_once(void)
+{
+	int error = 0;
+
+	if (likely(watch_fd >= 0 || retired))
+		return 0;
+	pthread_mutex_lock(&lock);
+	if (watch_fd < 0)
+		error = start();
+	pthread_mutex_unlock(&lock);
+	return error;
+}
+
+static bool count_mapping(const struct mapping_entry *mapping UNUSED, void *context)
+{
+	return ++*(unsigned int *)context < MAPPINGS_MAX;
+}
+
+/*
+ * The addresses of a new region may have been unmapped so lately that the event is still to be
+ * read, and it must not cost that region its pages. Until then, the kernel answers EAGAIN.
+ */
+static void await_earlier_unmaps(void)
+{
+	struct uffdio_writeprotect nothing = {0};
+
+	for (unsigned int steps = 0;
+	     control(watch_fd, UFFDIO_WRITEPROTECT, &nothing) && errno == EAGAIN;)
+		wait_a_moment(steps++);
+}
+
+static int prepare(void)
+{
+	int error = start_once();
+	unsigned int count = 0;
+
+	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -EAGAIN)
+		return calls_wrapped ? 0 : error;
+	if (error && !calls_wrapped) {
+		log_error(
+			"cannot register memory: userfaultfd is unavailable (%s), and without it a library that came by dlopen() sees no unmapping. Start the program with `uroce run`.",
+			strerror(-error));
+		return -EPERM;
+	}
+	if (error)
+		retired = true;
+	if (watch_fd < 0)
+		return 0;
+	if (watches++ % WATCHES_PER_CENSUS == 0 && mappings_visit(0, count_mapping, &count))
+		crowded = count == MAPPINGS_MAX;
+	await_earlier_unmaps();
+	return 0;
+}
+
+void sentry_enable(bool wrapped, bool heap_wrapped)
+{
+	static const struct mapping_watcher watcher = {prepare, watch};
+
+	enabled = true;
+	calls_wrapped = wrapped;
+	frees_wrapped = heap_wrapped;
+	mappings_set_watcher(&watcher);
+}
+
+void sentry_watch_inherited(void)
+{
+	if (enabled && backing_any())
+		start_once();
+}
+
+static void unwatch(struct span span)
+{
+	struct uffdio_range range = {span.start, span.end - span.start};
+	int error = errno;
+
+	if (!span_empty(span) && is_watching())
+		control(watch_fd, UFFDIO_UNREGISTER, &range);
+	errno = error;
+}
+
+void sentry_look_away(struct span span)
+{
+	if (!retired)
+		unwatch(span);
+}
+
+void sentry_look_again(struct span span)
+{
+	if (backing_overlaps(span) && is_watching())
+		mappings_visit(span.start, watch_if_registered, &span);
+}
+
+static bool unwatch_mapping(const struct mapping_entry *mapping, void *context UNUSED)
+{
+	unwatch(mapping->span);
+	return true;
+}
+
+/* The descriptor stays open and read, since a copy that is held elsewhere would keep it alive. */
+void sentry_retire(void)
+{
+	if (!atomic_exchange(&retired, true) && watch_fd >= 0)
+		mappings_visit(0, unwatch_mapping, NULL);
+}
+
+HOLD_OVER_FORK(RANK_ADAPTER - 1, &lock, watch_fd = -1)
