@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "stack/adapter/placement.h"
+#include "stack/base/settings.h"
 #include "stack/engine/engines.h"
 
 static void move_to(int node, const void *bytes, size_t length)
@@ -40,10 +41,28 @@ static void move_near(struct qp *qp, int cpu)
 		((size_t)receives->mask + 1) * receive_wqe_size(receives->max_sges));
 }
 
+unsigned int placement_vectors(void)
+{
+	const struct settings *settings = settings_get();
+
+	return settings ? MAX(CPU_COUNT(&settings->lcores), 1) : 1;
+}
+
+/* Most programs give 0 for every vector, and mean nothing by it. Theirs are dealt out in turn. */
+static unsigned int choose_engine(const struct qp *qp)
+{
+	static atomic_bool vectors_are_chosen;
+	static atomic_uint turn;
+	const struct cq *cq = qp->created.receive_cq ?: qp->created.send_cq;
+
+	if (cq && cq->attributes.vector)
+		vectors_are_chosen = true;
+	return cq && vectors_are_chosen ? cq->attributes.vector : turn++;
+}
+
 struct engine *place_qp(struct qp *qp)
 {
-	static atomic_uint turn;
-	struct engine *engine = engines_at(turn++ % engines_count());
+	struct engine *engine = engines_at(choose_engine(qp) % engines_count());
 
 	move_near(qp, engine->cpu);
 	return engine;

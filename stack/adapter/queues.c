@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Completion queues and shared receive queues, which any engine may be using. */
 #include "stack/adapter/adapter.h"
+#include "stack/adapter/placement.h"
 #include "stack/base/settings.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/yield.h"
 
 int cq_create(struct cq_attributes *attributes, struct cq **cq)
 {
-	const struct settings *settings = settings_get();
-	int error = settings ? cq_allocate(attributes, MAX(CPU_COUNT(&settings->lcores), 1), cq)
-			     : settings_error();
+	int error = settings_get() ? cq_allocate(attributes, placement_vectors(), cq)
+				   : settings_error();
 
 	if (!error && attributes->timestamps)
 		adapter_want_exact_clock(1);

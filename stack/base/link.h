@@ -22,6 +22,8 @@ enum frame_flags {
 	FRAME_SUMMED = 1 << 3,	 /* the NIC has found its IPv4 header checksum right */
 	FRAME_IN_RUN = 1 << 4,	 /* the sender is posting one request after another */
 	FRAME_RELIABLE = 1 << 5, /* for reserve(): it waits however long the link stays full */
+	/* A port's own, past the bits that a ring carries: its receive queue is close to full. */
+	FRAME_CONGESTED = 1 << 8,
 };
 
 struct frame {
@@ -72,6 +74,18 @@ struct link_attacher {
 	void (*recall)(struct link_tx *link);
 };
 
+/* How a link gives out the buffers of a whole burst in one call. */
+struct link_batcher {
+	struct link_tx *link; /* see struct link_attacher */
+	/*
+	 * Like reserve() for each length, but they may be filled in any order before the next call.
+	 * cancel() takes them back, from the last. Returns how many it took: at least one unless
+	 * the link is full.
+	 */
+	unsigned int (*reserve)(struct link_tx *link, const uint32_t *lengths, uint8_t **frames,
+				unsigned int count);
+};
+
 /*
  * What a sender can learn of the process that reads its link. Frames that it has not read are not
  * lost, so no timeout runs on them.
@@ -89,6 +103,7 @@ struct link_reader {
 struct link_tx {
 	const struct link_tx_ops *ops;
 	const struct link_attacher *attacher; /* NULL when every payload must be copied in */
+	const struct link_batcher *batcher;   /* NULL when frames are reserved one by one */
 	const struct link_reader *reader;     /* NULL on a port */
 	/* How many unacknowledged packets the way to the receiver holds without loss. */
 	uint32_t window;

@@ -11,7 +11,8 @@ struct srq;
 struct xrcd;
 
 struct cq_attributes {
-	uint32_t depth; /* set to the real depth, which may be more */
+	uint32_t depth;	     /* set to the real depth, which may be more */
+	unsigned int vector; /* see placement_vectors() */
 	bool timestamps;
 	bool ignore_overrun; /* drop new completions rather than fail */
 	bool notify_always;  /* at every completion, with no arming */
