@@ -67,6 +67,7 @@ static ALWAYS_INLINE void emit_end(const struct emission *emission, struct qp *q
 	}
 	qp->egress->flush_ns = 0;
 	qp_count(qp, COUNTER_SENT_PACKETS);
+	count_many(&qp->transport->counters, COUNTER_SENT_BYTES, emission->packet_length);
 }
 
 /* Non-temporal stores spare the cache but add latency, so only long messages are copied with them.

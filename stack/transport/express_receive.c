@@ -175,7 +175,7 @@ bool express_receive(struct qp *qp, const uint8_t *bytes, uint32_t length)
 		taken = take_part(qp, psn_word, word >> 24, arrival.at, arrival.length,
 				  arrival.solicited);
 	if (likely(taken))
-		qp_count(qp, COUNTER_RECEIVED_PACKETS);
+		qp_count_received(qp, length);
 	qp_check_invariants(qp);
 	return taken;
 }

@@ -182,10 +182,10 @@ static NOINLINE void receive_refused(struct qp *qp, const struct packet *packet,
 		      packet->payload_length >= sizeof(struct selective_report) && qp->reliable;
 
 	if (cnp && qp->service != SERVICE_UD) {
-		qp_count(qp, COUNTER_RECEIVED_PACKETS);
+		qp_count_received(qp, packet_length(packet));
 		congestion_on_cnp(qp);
 	} else if (report) {
-		qp_count(qp, COUNTER_RECEIVED_PACKETS);
+		qp_count_received(qp, packet_length(packet));
 		if (!qp->selective_agreed)
 			selective_agree(qp);
 		completer_receive_report(qp, packet);
@@ -203,7 +203,7 @@ void qp_receive(struct qp *qp, const struct packet *packet, const struct envelop
 		receive_refused(qp, packet, envelope, cause);
 		return;
 	}
-	qp_count(qp, COUNTER_RECEIVED_PACKETS);
+	qp_count_received(qp, packet_length(packet));
 	if (envelope && unlikely(envelope_ecn(envelope) == ECN_CONGESTED))
 		congestion_on_mark(qp, packet);
 	if (unlikely(packet->selective) && !qp->selective_agreed)

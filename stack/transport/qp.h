@@ -221,6 +221,13 @@ static ALWAYS_INLINE void qp_count(struct qp *qp, enum counter counter)
 	count(&qp->transport->counters, counter);
 }
 
+/* `length` is from the BTH to the end of the padding. */
+static ALWAYS_INLINE void qp_count_received(struct qp *qp, uint32_t length)
+{
+	qp_count(qp, COUNTER_RECEIVED_PACKETS);
+	count_many(&qp->transport->counters, COUNTER_RECEIVED_BYTES, length);
+}
+
 static inline struct accessor qp_accessor(const struct qp *qp)
 {
 	return (struct accessor){qp->created.pd, qp->qpn};
