@@ -22,8 +22,9 @@ enum frame_flags {
 	FRAME_SUMMED = 1 << 3,	 /* the NIC has found its IPv4 header checksum right */
 	FRAME_IN_RUN = 1 << 4,	 /* the sender is posting one request after another */
 	FRAME_RELIABLE = 1 << 5, /* for reserve(): it waits however long the link stays full */
-	/* A port's own, past the bits that a ring carries: its receive queue is close to full. */
-	FRAME_CONGESTED = 1 << 8,
+	/* The rest are a port's own, and lie past the bits that a ring carries. */
+	FRAME_CONGESTED = 1 << 8, /* the port's receive queue is close to full */
+	FRAME_SPLIT = 1 << 9, /* like a bare one, and its ICRC was right: see link_rx.envelope */
 };
 
 struct frame {
@@ -32,6 +33,7 @@ struct frame {
 	uint32_t flags;
 };
 
+struct envelope_view;
 struct link_tx;
 struct link_rx;
 
@@ -107,6 +109,8 @@ struct link_tx {
 	const struct link_reader *reader;     /* NULL on a port */
 	/* How many unacknowledged packets the way to the receiver holds without loss. */
 	uint32_t window;
+	uint32_t
+		burst; /* packets that are worth gathering for one flush(), if more than a turn's */
 	bool takes_bare;
 	bool wants_streaming; /* payloads should be stored around the cache; flush() fences them */
 	int peer;	      /* the process at the far end of a shm link */
@@ -152,6 +156,10 @@ struct link_rx {
 	bool recorded; /* the far end captures what it sends, to the same file as we do */
 	/* A word that is 0 while receive() would give nothing; or NULL, for no such word. */
 	const _Atomic uint32_t *next_word;
+	/* Of all the FRAME_SPLIT frames of the last receive(), but for where their packets are. */
+	const struct envelope_view *envelope;
+	/* Such a frame as it was on the wire, until the next call. */
+	struct frame (*join)(struct link_rx *link, const struct frame *frame);
 
 	struct ack_slot held_ack;
 	/* The engine's. */

@@ -192,8 +192,25 @@ static NOINLINE bool receive_whole(struct engine *engine, const struct link_rx *
 	       parse_whole(engine, frame, &envelope, qp);
 }
 
+static NOINLINE bool receive_split(struct engine *engine, struct link_rx *link,
+				   const struct frame *frame)
+{
+	struct qp *qp = engine_find_qp(engine, packet_peek_qpn(frame->data));
+	struct envelope_view envelope = *link->envelope;
+
+	if (unlikely(!qp || qp->service == SERVICE_UD || engine->host.capture_id)) {
+		struct frame whole = link->join(link, frame);
+
+		return receive_whole(engine, link, &whole);
+	}
+	envelope.transport = frame->data;
+	envelope.transport_length = frame->length;
+	return likely(express_receive_frame(qp, &envelope)) ||
+	       parse_whole(engine, frame, &envelope, qp);
+}
+
 /* Each function above returns false only to leave its frame in the link, for a later try. */
-unsigned int engine_receive(struct engine *engine, struct link_rx *link)
+static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 {
 	struct frame frames[LINK_BURST];
 	unsigned int count = link->ops->receive(link, frames, LINK_BURST);
@@ -203,8 +220,9 @@ unsigned int engine_receive(struct engine *engine, struct link_rx *link)
 		return 0;
 	engine->transport.held_ack = &link->held_ack;
 	while (done < count &&
-	       (frames[done].flags & FRAME_BARE ? receive_bare(engine, link, &frames[done])
-						: receive_whole(engine, link, &frames[done])))
+	       (frames[done].flags & FRAME_BARE	   ? receive_bare(engine, link, &frames[done])
+		: frames[done].flags & FRAME_SPLIT ? receive_split(engine, link, &frames[done])
+						   : receive_whole(engine, link, &frames[done])))
 		done++;
 	engine->transport.held_ack = NULL;
 	/* A port shortens its bursts of long frames. */
@@ -213,4 +231,13 @@ unsigned int engine_receive(struct engine *engine, struct link_rx *link)
 		link->looks_to_skip = LOOKS_SKIPPED_IN_RUN;
 	link->ops->release(link, done);
 	return count;
+}
+
+/* The kernel joins up to two bursts' worth of datagrams, which one ACK should cover. */
+unsigned int engine_receive(struct engine *engine, struct link_rx *link)
+{
+	unsigned int count = take_burst(engine, link);
+
+	return unlikely(count == LINK_BURST) && link->envelope ? count + take_burst(engine, link)
+							       : count;
 }

@@ -24,6 +24,12 @@ static int32_t bulk_turn_packets(const struct transport *transport)
 								: TURN_PACKETS;
 }
 
+static uint32_t packets_per_flush(const struct transport *transport, const struct link_tx *link)
+{
+	return transport->now_ns < transport->yielding_until_ns ? YIELDING_TURN_PACKETS
+								: MAX(TURN_PACKETS, link->burst);
+}
+
 static int32_t lane_room(const struct destination *destination, enum lane lane, uint64_t now_ns)
 {
 	return list_empty(&destination->waiting[lane])
@@ -152,7 +158,7 @@ static bool give_turns(struct transport *transport, struct egress *egress)
 
 	if (!send_acks(egress))
 		return false;
-	enough = packets_sent(transport) + bulk_turn_packets(transport);
+	enough = packets_sent(transport) + packets_per_flush(transport, egress->link);
 	for (unsigned int turns = 0; turns < TURNS_PER_CALL && packets_sent(transport) < enough;
 	     turns++) {
 		bool requests = egress_may_send_requests(egress);
