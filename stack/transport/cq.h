@@ -29,6 +29,7 @@ struct cq_ring {
 	struct completion *entries;
 	CACHE_ALIGNED uint32_t filled; /* ahead of `produced` by the entries that are deferred */
 	bool solicited;		       /* one of those is */
+	uint32_t consumed_seen;	       /* so that the engine seldom reads the consumer's line */
 	struct cq *cq;		       /* NULL unless there are some */
 	struct cq_ring *next_deferred;
 	CACHE_ALIGNED _Atomic uint32_t consumed;
@@ -95,9 +96,13 @@ static inline struct completion *cq_next(struct cq *cq, unsigned int index)
 	struct cq_ring *ring = &cq->rings[index];
 	uint32_t filled = ring->filled;
 
-	/* Pairs with the release in cq_take(). */
-	if (unlikely(filled - load_acquire(&ring->consumed) >= cq->attributes.depth ||
-		     load_relaxed(&cq->overrun)))
+	if (unlikely(filled - ring->consumed_seen >= cq->attributes.depth)) {
+		/* Pairs with the release in cq_take(). */
+		ring->consumed_seen = load_acquire(&ring->consumed);
+		if (filled - ring->consumed_seen >= cq->attributes.depth)
+			return NULL;
+	}
+	if (unlikely(load_relaxed(&cq->overrun)))
 		return NULL;
 	return &ring->entries[filled & (cq->attributes.depth - 1)];
 }

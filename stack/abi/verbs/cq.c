@@ -67,6 +67,7 @@ static struct ibv_cq_ex *create_cq(struct ibv_context *context, struct ibv_cq_in
 		return NULL;
 	struct cq_attributes attributes = {
 		.depth = wanted->cqe,
+		.vector = wanted->comp_vector,
 		.timestamps = wanted->wc_flags & FIELDS_TIMESTAMP,
 		.ignore_overrun = flags_of(wanted) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 		.notifier = {raise_cq_event, wanted->channel ? raise_cq_completion : NULL, cq},
