@@ -6,6 +6,7 @@
 #include "stack/adapter/adapter.h"
 #include "stack/adapter/sentry.h"
 #include "stack/base/fork.h"
+#include "stack/base/own_exit.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/flush.h"
 #include "stack/engine/yield.h"
@@ -51,6 +52,22 @@ static int add_engines(const struct settings *settings)
 	return error;
 }
 
+/* Only what goes to a port can be lost with the process, so only then is its code searched. */
+static void foresee_ending(void)
+{
+	bool on_port;
+
+	engines_lock();
+	on_port = uplink_is_borrowed() || peer_is_connected(&engines_at(0)->host.peers.uplink);
+	engines_unlock();
+	if (!on_port || !program_has_own_exit())
+		return;
+	engines_lock();
+	for (unsigned int i = 0; i < engines_count(); i++)
+		engines_at(i)->transport.may_end_unseen = true;
+	engines_unlock();
+}
+
 static int start(void)
 {
 	const struct settings *settings = settings_get();
@@ -72,6 +89,7 @@ static int start(void)
 		error = uplink_start(settings, engines_array(), engines_count());
 	if (error)
 		return error;
+	foresee_ending();
 	sentry_watch_inherited();
 	observer_start();
 	report_counters_at_exit(settings->counters);

@@ -20,6 +20,7 @@ enum {
 };
 
 static atomic_uint conditions;
+static atomic_int bare_status = -1;
 static pthread_key_t main_thread_key;
 
 /* DPDK's control threads exist only for the port. Their names changed in 23.11. */
@@ -71,6 +72,8 @@ static void await_last_thread(void *argument UNUSED)
 		pause_ns = MIN(2 * pause_ns, LOOK_MAX_NS);
 	}
 	thread_disown();
+	if (bare_status >= 0)
+		_exit(bare_status);
 	exit(0);
 }
 
@@ -84,6 +87,14 @@ static void note_condition(unsigned int condition)
 void last_thread_note_ours(void)
 {
 	note_condition(WE_HAVE_THREADS);
+}
+
+void last_thread_note_bare_exit(int status)
+{
+	if (gettid() != getpid())
+		return;
+	bare_status = status & 0xff;
+	note_condition(MAIN_HAS_ENDED);
 }
 
 static void end_main_thread(void *value UNUSED)

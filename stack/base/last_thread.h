@@ -7,3 +7,6 @@
 
 /* Follows the start of each thread of ours. */
 void last_thread_note_ours(void);
+
+/* The caller is about to make the system call exit(), which runs no destructor. */
+void last_thread_note_bare_exit(int status);

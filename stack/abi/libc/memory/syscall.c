@@ -8,6 +8,7 @@
 #include "stack/abi/libc/memory/pages.h"
 #include "stack/abi/libc/memory/signals.h"
 #include "stack/abi/libc/syscall.h"
+#include "stack/base/last_thread.h"
 #include "stack/mem/fault_handler.h"
 #include "stack/mem/fault_mask.h"
 
@@ -23,6 +24,8 @@ EXPORT UNINSTRUMENTED long syscall(long number, ...)
 	va_end(arguments);
 	if (number == SYS_rt_sigprocmask)
 		fault_mask_restore();
+	else if (number == SYS_exit)
+		last_thread_note_bare_exit((int)words[0]);
 	else if (number == SYS_userfaultfd && CALLED_BY_PROGRAM())
 		pages_expect_userfaultfd();
 	else if (number == SYS_rt_sigaction && is_memory_fault((int)words[0]) &&
