@@ -36,6 +36,17 @@ static inline uint32_t destination_in_flight(const struct destination *destinati
 	return destination->in_flight[LANE_SHORT] + destination->in_flight[LANE_BULK];
 }
 
+/*
+ * The peer may have lost only some queue pairs. While it is silent, or packets to it have lately
+ * been overdue, each one's first turn is a single packet, so that the dead are told from the living
+ * soon.
+ */
+static inline bool destination_doubts(const struct destination *destination, const struct qp *qp)
+{
+	return destination->silent_since_ns ||
+	       (qp->transport->now_ns < destination->unlimited_until_ns && !qp->requester.charged);
+}
+
 /* How many more packets a lane may send now. */
 static ALWAYS_INLINE int32_t destination_room(const struct destination *destination, enum lane lane,
 					      uint64_t now_ns)
