@@ -166,11 +166,13 @@ int qp_reach(struct qp *qp, const struct path *path, uint32_t qpn)
 	int error;
 
 	qpn &= QPN_MASK;
-	if (!path->local || path->multicast || qpn == QPN_GSI || inherited(qp) ||
-	    load_relaxed(&engine->host.peers.linked[qpn_block(qpn)]))
+	if (inherited(qp) ||
+	    (!path->multicast && (!path->local || qpn == QPN_GSI ||
+				  load_relaxed(&engine->host.peers.linked[qpn_block(qpn)]))))
 		return 0;
 	engine_enter(engine);
-	error = peers_dial_for_datagram(&engine->host, qpn);
+	error = path->multicast ? multicast_dial(&engine->host, path)
+				: peers_dial_for_datagram(&engine->host, qpn);
 	engine_leave(engine);
 	return error;
 }

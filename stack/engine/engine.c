@@ -11,9 +11,6 @@
 #include "stack/base/descriptor.h"
 #include "stack/engine/round.h"
 
-/* Every Go program that can call C exports this. Its runtime exits without the C library. */
-extern void crosscall2(void) __attribute__((weak, visibility("default")));
-
 #define HOLDER_LOOK_NS (10 * MILLISECOND)
 #define STUCK_AFTER_LOOKS 20
 
@@ -93,7 +90,6 @@ static void init(struct engine *engine, const struct engine_options *options)
 	transport_init(&engine->transport, options->index);
 	engine->exact_clock_users = options->exact_clock_users;
 	engine->transport.go_back_n = options->go_back_n;
-	engine->transport.may_end_unseen = crosscall2 != NULL;
 	engine->transport.owner = &for_transport;
 	engine->host.transport = &engine->transport;
 	engine->host.engine = &for_host;

@@ -36,6 +36,7 @@ struct destination {
 	uint64_t unlimited_until_ns; /* `bulk_limit` is lifted, since overdue packets were filling
 					it */
 	uint64_t next_probe_ns;	     /* while it answers nobody, its queue pairs share the probes */
+	uint64_t next_retry_ns;	     /* see retry_slot_ns() */
 	uint64_t stall_ns;	     /* the longest silence that it has lately come back from */
 	uint64_t stall_ended_ns;
 

@@ -75,8 +75,7 @@ static enum turn serve_requester(struct destination *destination, enum lane lane
 		requester->deficit += TURN_PACKETS;
 	if (lane == LANE_BULK)
 		room = MIN(room, bulk_turn_packets(qp->transport));
-	/* A silent peer may have lost only some queue pairs, so as many as possible get to try. */
-	if (unlikely(destination->silent_since_ns))
+	if (unlikely(destination_doubts(destination, qp)))
 		requester->deficit = 1;
 	if (requester->deficit > 0)
 		turn = give_turn(qp, MIN(room, requester->deficit), &used);
