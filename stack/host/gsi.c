@@ -53,6 +53,7 @@ void gsi_receive(struct host *host, const struct frame *frame, const struct enve
 		return;
 	}
 	host_count(host, COUNTER_RECEIVED_PACKETS);
+	count_many(&host->transport->counters, COUNTER_RECEIVED_BYTES, packet_length(packet));
 	host->transport->completions++;
 	/*
 	 * Another thread may turn it into an event at once. A program that sees DISCONNECTED
@@ -94,5 +95,6 @@ int gsi_send(struct host *host, const struct path *path, const void *mad)
 	envelope_seal(&path->envelope, frame, length);
 	path_address_frame(path, frame);
 	host_count(host, COUNTER_SENT_PACKETS);
+	count_many(&host->transport->counters, COUNTER_SENT_BYTES, length);
 	return 0;
 }
