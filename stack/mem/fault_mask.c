@@ -41,6 +41,7 @@ void fault_mask_open(struct fault_hold *hold)
 	hold->held = 0;
 	guard_state.hold = hold;
 	guard_state.unblocked |= blocked;
+	guard_state.has_blocked |= blocked;
 	if (blocked)
 		change_mask(SIG_UNBLOCK, blocked);
 	guard_state.open = true;
@@ -50,7 +51,7 @@ void fault_mask_close(struct fault_hold *hold)
 {
 	guard_state.hold = NULL;
 	atomic_signal_fence(memory_order_seq_cst);
-	if (likely(!hold->held))
+	if (likely(!hold->held && !(guard_state.switches && guard_state.has_blocked)))
 		return;
 	fault_mask_restore();
 	if (hold->held & BIT_OF(SIGSEGV))
@@ -65,6 +66,15 @@ UNINSTRUMENTED void fault_mask_restore(void)
 		change_mask(SIG_BLOCK, guard_state.unblocked);
 	guard_state.unblocked = 0;
 	guard_state.open = false;
+}
+
+void fault_mask_expect_switches(void)
+{
+	if (guard_state.switches)
+		return;
+	fault_mask_restore();
+	guard_state.has_blocked |= change_mask(SIG_BLOCK, 0);
+	guard_state.switches = true;
 }
 
 bool fault_mask_withholds(const siginfo_t *info, ucontext_t *context)

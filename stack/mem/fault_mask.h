@@ -28,6 +28,8 @@ struct guard_state {
 	struct fault_hold *hold;
 	uint16_t unblocked; /* what the program has blocked, and the kernel no longer does */
 	bool active;	    /* a fault jumps to `resume` */
+	bool has_blocked;   /* the program has blocked a fault in this thread, at some time */
+	bool switches;	    /* see fault_mask_expect_switches() */
 	bool open;	    /* a fault is known to reach our handler */
 };
 
@@ -39,6 +41,12 @@ void fault_mask_close(struct fault_hold *hold);
 
 /* Makes the kernel's mask for this thread the program's again. */
 void fault_mask_restore(void);
+
+/*
+ * The thread switches contexts. One that returns takes the mask of its `uc_link` by no call of the
+ * program's, so if any of them may block faults, the thread stays open for one access at a time.
+ */
+void fault_mask_expect_switches(void);
 
 /* For our handler. If the program blocks the signal, does as the kernel would, and returns true. */
 bool fault_mask_withholds(const siginfo_t *info, ucontext_t *context);

@@ -315,6 +315,19 @@ Test(faults, new_threads_and_children_inherit_the_block) {
 	succeeds(pthread_join(thread, NULL));
 }
 
+static void execute_with_faults_blocked(void)
+{
+	pair_create(&prober, &probed);
+	reaches(probed.buffer, probed.mr->rkey);
+	execlp("grep", "grep", "-q", "^SigBlk:.*0440$", "/proc/self/status", NULL);
+	_exit(EXIT_FAILURE);
+}
+
+Test(faults, so_does_a_program_that_is_executed) {
+	change_mask(SIG_BLOCK);
+	succeeds(status_of_child(execute_with_faults_blocked));
+}
+
 Test(faults, a_saved_mask_is_the_programs) {
 	static volatile bool resumed;
 	ucontext_t saved;
@@ -358,6 +371,23 @@ Test(faults, so_is_the_mask_of_each_context) {
 	survive();
 	succeeds(swapcontext(&outer, &inner));
 	gives(faults_blocked(), 0);
+}
+
+Test(faults, also_when_one_returns_to_its_link) {
+	char stack[1 << 18];
+	ucontext_t inner;
+
+	for (int outer_blocks = 0; outer_blocks < 2; outer_blocks++) {
+		change_mask(outer_blocks ? SIG_UNBLOCK : SIG_BLOCK);
+		succeeds(getcontext(&inner));
+		inner.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof(stack)};
+		inner.uc_link = &outer;
+		makecontext(&inner, survive, 0);
+		change_mask(outer_blocks ? SIG_BLOCK : SIG_UNBLOCK);
+		succeeds(swapcontext(&outer, &inner));
+		survive();
+		gives(faults_blocked(), 2 * outer_blocks);
+	}
 }
 
 static void survive_in_handler(int number UNUSED)

@@ -32,9 +32,11 @@
 /* A thread that never blocks faults need not look at its mask again after each change. */
 static void before_change(int how, const sigset_t *signals)
 {
-	if (guard_state.unblocked ||
-	    (signals && how != SIG_UNBLOCK &&
-	     (sigismember(signals, SIGSEGV) || sigismember(signals, SIGBUS))))
+	bool blocks = signals && how != SIG_UNBLOCK &&
+		      (sigismember(signals, SIGSEGV) || sigismember(signals, SIGBUS));
+
+	guard_state.has_blocked |= blocks;
+	if (guard_state.unblocked || blocks)
 		fault_mask_restore();
 }
 
@@ -52,6 +54,7 @@ EXPORT int sigprocmask(int how, const sigset_t *signals, sigset_t *before)
 
 EXPORT int setcontext(const ucontext_t *next)
 {
+	fault_mask_expect_switches();
 	before_change(SIG_SETMASK, &next->uc_sigmask);
 	return NEXT(setcontext)(next);
 }
@@ -96,6 +99,7 @@ void *before_getcontext(void)
 
 void *before_swapcontext(const ucontext_t *saved UNUSED, const ucontext_t *next)
 {
+	fault_mask_expect_switches();
 	before_change(SIG_SETMASK, &next->uc_sigmask);
 	return (void *)NEXT(swapcontext);
 }
