@@ -23,6 +23,8 @@
 #define PROBE_MIN_LOSSY_NS (250 * MICROSECOND)
 /* The least wait grows with the number of running timers, which bounds the time spent on them. */
 #define PROBE_MIN_PER_TIMER_NS (2 * MICROSECOND)
+/* A few times as long as a packet takes to become overdue. */
+#define RETRY_PLACE_NS (6 * MILLISECOND)
 
 /* A timeout of 0 means for ever. */
 static uint64_t timeout_ns(const struct qp *qp)
@@ -241,6 +243,8 @@ static uint64_t check_overdue(struct qp *qp)
 	struct requester *requester = &qp->requester;
 	uint64_t now_ns = qp->transport->now_ns;
 	uint64_t since_ns = requester->quiet_since_ns;
+	uint64_t attempt_ns = MIN(
+		MAX(since_ns + timeout_ns(qp), requester->timeout_at_ns) - timeout_ns(qp), now_ns);
 	uint64_t usual_ns = MIN(MAX(round_trip_bound_ns(qp), PROBE_MIN_NS), timeout_ns(qp));
 	bool silent = now_ns >= MAX(since_ns, destination->answered_ns) + patience_ns(qp, usual_ns);
 
@@ -252,7 +256,7 @@ static uint64_t check_overdue(struct qp *qp)
 	if (now_ns < since_ns + usual_ns)
 		return since_ns + usual_ns;
 	if (!silent && (int32_t)(destination->answers - requester->answers_due) <= 0)
-		return now_ns + MAX(usual_ns, (now_ns - since_ns) / 2);
+		return now_ns + MAX(usual_ns, (now_ns - attempt_ns) / 2);
 	if (silent && !destination->silent_since_ns)
 		destination->silent_since_ns = now_ns;
 	destination->unlimited_until_ns = now_ns + 2 * usual_ns;
@@ -279,6 +283,24 @@ static bool answer_is_late(const struct qp *qp)
 	       (!qp->path.local || qp->requester.silence == SILENCE_AWAITS_PROBE_ANSWER);
 }
 
+/*
+ * Each retry of a queue pair whose peer is gone holds a place in the window until it is overdue. If
+ * the destination answers others, retries are spaced so as to leave those most of the places.
+ */
+static uint64_t retry_slot_ns(struct qp *qp)
+{
+	struct destination *destination = qp->destination;
+	uint64_t now_ns = qp->transport->now_ns;
+	uint64_t slot_ns = MAX(now_ns, destination->next_retry_ns);
+
+	if (qp->requester.extensions > EXTENSIONS_MAX ||
+	    destination->answered_ns + timeout_ns(qp) < now_ns)
+		return now_ns;
+	qp->requester.extensions = EXTENSIONS_MAX + 1;
+	destination->next_retry_ns = slot_ns + RETRY_PLACE_NS / qp->egress->link->window;
+	return slot_ns;
+}
+
 /* Returns when the timer should fire next, or NEVER. */
 static uint64_t review_silence(struct qp *qp)
 {
@@ -298,13 +320,14 @@ static uint64_t review_silence(struct qp *qp)
 	if (now_ns >= requester->timeout_at_ns) {
 		bool late = answer_is_late(qp);
 
-		if (late && !deserves_extension(qp)) {
+		if (!late || deserves_extension(qp)) {
+			requester->extensions += late;
+			requester->timeout_at_ns = now_ns + check_interval_ns(qp);
+		} else if ((requester->timeout_at_ns = retry_slot_ns(qp)) <= now_ns) {
 			requester->timed_out = true;
 			recovery_time_out(qp);
 			return NEVER;
 		}
-		requester->extensions += late;
-		requester->timeout_at_ns = now_ns + check_interval_ns(qp);
 	}
 	if (now_ns >= requester->probe_at_ns)
 		probe(qp);

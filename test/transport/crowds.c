@@ -154,32 +154,65 @@ Test(crowds, an_overrun_port_fails_nobody, .timeout = TEST_SECONDS) {
 	crowd_close(crowd);
 }
 
-/* The silent ones are on a dead host, and then among the live queue pairs of the same process. */
-Test(crowds, silent_peers_fail_on_time_and_cost_the_others_little, .timeout = TEST_SECONDS) {
-	for (size_t i = 0; i < 2 * ARRAY_SIZE(links); i++) {
-		struct crowd *crowd = open_on(links[i / 2], 3);
-		struct flow *small = crowd_connect(crowd, 0, 1, 0);
-		struct flow *large = crowd_connect(crowd, 0, 1, 0);
-		unsigned int silent = i % 2 ? 8 : 1000;
+#define OTHERS 1000
 
-		crowd->hosts[2].dead = true;
-		start_many(crowd, i % 2 ? 1 : 2, silent, IBV_WR_RDMA_WRITE, PACKETS(32), 1);
-		for (unsigned int flow = 0; i % 2 && flow < silent; flow++)
-			flow_reset_end(&crowd->flows[2 + flow], 1);
-		while (crowd->running && crowd->now_ns < SECOND + 4 * ALL_RETRIES_NS) {
-			flow_start(crowd, small, IBV_WR_RDMA_WRITE, 8, 1);
-			flow_start(crowd, large, IBV_WR_RDMA_WRITE, PACKETS(20), 1);
-			crowd_finish(crowd, small, SECOND);
-			crowd_finish(crowd, large, SECOND);
-			crowd_run_for(crowd, 3 * MILLISECOND);
-		}
-		cr_assert_eq(count_failures(crowd), silent, "case %zu", i);
-		cr_assert(crowd->now_ns >= SECOND + ALL_RETRIES_NS &&
-				  crowd->now_ns < SECOND + ALL_RETRIES_NS * 5 / 4,
-			  "case %zu: %lu ns", i, crowd->now_ns);
-		cr_assert_lt(MAX(small->longest_ns, large->longest_ns), 5 * MILLISECOND,
-			     "case %zu: %lu and %lu ns", i, small->longest_ns, large->longest_ns);
-		crowd_close(crowd);
+enum fate {
+	FATE_ALIVE,
+	FATE_DESTROYED, /* among the live queue pairs of the same process */
+	FATE_DEAD_HOST,
+};
+
+/* The longest that a message of two healthy flows takes. */
+struct longest_waits {
+	uint64_t at_first_ns; /* while the others' messages still wait for their first turns */
+	uint64_t later_ns;
+};
+
+static struct longest_waits wait_beside(enum crowd_link link, enum fate fate)
+{
+	struct crowd *crowd = open_on(link, 3);
+	struct flow *small = crowd_connect(crowd, 0, 1, 0);
+	struct flow *large = crowd_connect(crowd, 0, 1, 0);
+	struct longest_waits waits = {0, 0};
+
+	crowd->hosts[2].dead = true;
+	start_many(crowd, fate == FATE_DEAD_HOST ? 2 : 1, OTHERS, IBV_WR_RDMA_WRITE, PACKETS(32),
+		   1);
+	for (unsigned int flow = 0; fate == FATE_DESTROYED && flow < OTHERS; flow++)
+		flow_reset_end(&crowd->flows[2 + flow], 1);
+	while (crowd->running && crowd->now_ns < SECOND + 4 * ALL_RETRIES_NS) {
+		uint64_t *longest_ns = crowd->now_ns < SECOND + CROWD_TIMEOUT_NS
+					       ? &waits.at_first_ns
+					       : &waits.later_ns;
+
+		small->longest_ns = large->longest_ns = 0;
+		flow_start(crowd, small, IBV_WR_RDMA_WRITE, 8, 1);
+		flow_start(crowd, large, IBV_WR_RDMA_WRITE, PACKETS(20), 1);
+		crowd_finish(crowd, small, SECOND);
+		crowd_finish(crowd, large, SECOND);
+		*longest_ns = MAX(*longest_ns, MAX(small->longest_ns, large->longest_ns));
+		crowd_run_for(crowd, 3 * MILLISECOND);
+	}
+	cr_assert_eq(count_failures(crowd), fate == FATE_ALIVE ? 0 : OTHERS);
+	cr_assert(fate == FATE_ALIVE || (crowd->now_ns >= SECOND + ALL_RETRIES_NS &&
+					 crowd->now_ns < SECOND + ALL_RETRIES_NS * 5 / 4),
+		  "link %d, fate %d: %lu ns", link, fate, crowd->now_ns);
+	crowd_close(crowd);
+	return waits;
+}
+
+/* Until each has been tried, the destroyed take their turns as they would have alive. */
+Test(crowds, silent_peers_fail_on_time_and_cost_the_others_little, .timeout = TEST_SECONDS) {
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
+		struct longest_waits alive = wait_beside(links[i], FATE_ALIVE);
+		struct longest_waits destroyed = wait_beside(links[i], FATE_DESTROYED);
+		struct longest_waits dead = wait_beside(links[i], FATE_DEAD_HOST);
+
+		cr_assert_lt(MAX(dead.at_first_ns, dead.later_ns), 5 * MILLISECOND, "link %zu", i);
+		cr_assert_lt(destroyed.at_first_ns, alive.at_first_ns + 5 * MILLISECOND,
+			     "link %zu: %lu against %lu ns", i, destroyed.at_first_ns,
+			     alive.at_first_ns);
+		cr_assert_lt(destroyed.later_ns, 5 * MILLISECOND, "link %zu", i);
 	}
 }
 
