@@ -10,7 +10,7 @@ from lab.network import Pair
 
 PROGRAMS = product.BUILD / "test/endurance"
 OWN_ACTS = ["_exit", "execl", "execvpe", "fexecve", "quick_exit", "exit_group", "abort"]
-OWN_ACTS += ["raise", "kill"]
+OWN_ACTS += ["raise", "kill", "last-thread"]
 LCORE = f"--lcores {max(os.sched_getaffinity(0))}"
 
 
@@ -48,7 +48,7 @@ def test_nothing_waits_in_a_program_whose_end_cannot_be_seen(
 ) -> None:
     for host in [pair.server, pair.client] * served:
         traffic.serve(host)
-    run(pair, "endings_as_go", "outside-kill", options=options)
+    run(pair, "own_endings", "inline", options=options)
 
 
 @pytest.mark.parametrize("habit", ["stop", "setuid-one", "setuid-apart", "descriptors"])
@@ -61,6 +61,7 @@ def test_a_local_connection_survives(pair: Pair, habit: str) -> None:
 @pytest.mark.parametrize("link", ["shm"])
 def test_a_datagram_with_no_descriptor_for_its_link_is_refused(pair: Pair, options: str) -> None:
     run(pair, "habits", "datagram", options=options)
+    run(pair, "habits", "multicast", options=options)
 
 
 @pytest.mark.parametrize("options", ["", LCORE])

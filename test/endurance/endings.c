@@ -16,10 +16,9 @@
 #define TRUE "/bin/true"
 /* Enough for ACKs to be held. */
 #define ROUNDS 50
-#ifdef AS_GO
+#ifdef OWN_EXIT
 /* Within the window, more than ROUNDS, and no whole number of bursts. */
 #define POSTS 53
-__attribute__((visibility("default"))) const char crosscall2 = 0;
 #else
 /* More than a guest's window, and no whole number of bursts. */
 #define POSTS 207
@@ -43,12 +42,19 @@ static void end(const char *how)
 {
 	prctl(PR_SET_DUMPABLE, 0);
 	execute(how);
+#if defined(OWN_EXIT) && defined(__x86_64__)
+	__asm__ volatile("syscall" : : "a"(SYS_exit_group), "D"(0));
+#elif defined(OWN_EXIT)
+	__asm__ volatile("mov x8, %0; mov x0, 0; svc 0" : : "i"(SYS_exit_group));
+#endif
 	if (!strcmp(how, "_exit"))
 		_exit(0);
 	if (!strcmp(how, "quick_exit"))
 		quick_exit(0);
 	if (!strcmp(how, "exit_group"))
 		syscall(SYS_exit_group, 0);
+	if (!strcmp(how, "last-thread"))
+		syscall(SYS_exit, 0);
 	if (!strcmp(how, "abort"))
 		abort();
 	if (!strcmp(how, "raise"))

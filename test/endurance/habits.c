@@ -123,35 +123,49 @@ static struct ibv_qp *open_datagram_qp(void)
 
 /* The first datagram to a process needs a link. Both ways of posting must say that there is none.
  */
-static void send_a_datagram_without_descriptors(void)
+static void send_without_descriptors(bool to_group)
 {
+	const union ibv_gid group = {.raw = {[10] = 0xff, 0xff, 239, 1, 2, 3}};
 	struct ibv_send_wr request = {.opcode = IBV_WR_SEND};
 	struct ibv_send_wr *bad = NULL;
 	struct ibv_qp_ex *qp;
 	int newest = -1;
 
 	side_open(&side);
+	if (side.child && to_group)
+		insist(!ibv_attach_mcast(open_datagram_qp(), &group, 0));
+	side_meet(&side);
 	if (!side.child) {
 		qp = ibv_qp_to_qp_ex(open_datagram_qp());
-		request.wr.ud.remote_qpn = side.peer.qpn;
+		request.wr.ud.remote_qpn = to_group ? 0xffffff : side.peer.qpn;
 		request.wr.ud.ah = ibv_create_ah(
-			side.qp->pd,
-			&(struct ibv_ah_attr){.grh = {side.peer.gid, .sgid_index = side.gid_index},
-					      .is_global = true,
-					      .port_num = 1});
+			side.qp->pd, &(struct ibv_ah_attr){.grh = {to_group ? group : side.peer.gid,
+								   .sgid_index = side.gid_index},
+							   .is_global = true,
+							   .port_num = 1});
 		insist(request.wr.ud.ah && !setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024}));
 		for (int fd; (fd = dup(side.socket)) >= 0;)
 			newest = fd < 500 ? fd : newest;
 		insist(ibv_post_send(&qp->qp_base, &request, &bad) == EMFILE && bad == &request);
 		ibv_wr_start(qp);
 		ibv_wr_send(qp);
-		ibv_wr_set_ud_addr(qp, request.wr.ud.ah, side.peer.qpn, 0);
+		ibv_wr_set_ud_addr(qp, request.wr.ud.ah, request.wr.ud.remote_qpn, 0);
 		insist(ibv_wr_complete(qp) == EMFILE);
 		for (int i = 0; i < 8; i++)
 			close(newest--);
 		insist(!ibv_post_send(&qp->qp_base, &request, &bad));
 	}
 	side_meet(&side);
+}
+
+static void send_a_datagram_without_descriptors(void)
+{
+	send_without_descriptors(false);
+}
+
+static void send_to_a_group_without_descriptors(void)
+{
+	send_without_descriptors(true);
 }
 
 static void *outlive_main(void *argument UNUSED)
@@ -224,6 +238,7 @@ int main(int count, char **arguments)
 		{"setuid-apart", setuid_apart},
 		{"descriptors", run_out_of_descriptors},
 		{"datagram", send_a_datagram_without_descriptors},
+		{"multicast", send_to_a_group_without_descriptors},
 		{"pthread-exit", end_main_thread},
 		{"real-time-first", real_time_first},
 		{"real-time-later", real_time_later},

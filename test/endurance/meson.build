@@ -19,7 +19,7 @@ foreach name : ['endings', 'habits']
              dependencies: [dependency('libibverbs'), dependency('threads')],
              override_options: 'b_lto=false')
 endforeach
-# The same, with the symbol by which a Go program is known.
-executable('endings_as_go', 'endings.c', 'census.c', 'partner.c', include_directories: root,
-           c_args: '-DAS_GO', export_dynamic: true,
+# The same, with an exit that passes no wrapper, as Go's does.
+executable('own_endings', 'endings.c', 'census.c', 'partner.c', include_directories: root,
+           c_args: '-DOWN_EXIT',
            dependencies: dependency('libibverbs'), override_options: 'b_lto=false')
