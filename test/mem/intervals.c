@@ -113,5 +113,5 @@ Test(intervals, a_range_is_usable_unless_it_has_a_closed_or_lost_page) {
 		region_free(region);
 		region_free(later);
 	}
-	cr_assert_not(backing_any());
+	cr_assert_not(backing_overlaps((struct span){0, UINTPTR_MAX}));
 }
