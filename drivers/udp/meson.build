@@ -1,1 +1,2 @@
-stack_sources += files()
+stack_sources += files('checker.c', 'identification.c', 'receiver.c', 'refusals.c', 'sender.c', 'socket.c',
+                       'sources.c', 'steering.c')

@@ -10,6 +10,7 @@
 #include "stack/cm/ip_header.h"
 #include "stack/net/address.h"
 #include "stack/net/port.h"
+#include "stack/uplink/uplink.h"
 
 /* Linux's default range. */
 #define EPHEMERAL_FIRST 32768
@@ -162,9 +163,11 @@ static int claim_to_listen(struct cm_id *id)
 		id->listening.mask = id->mask;
 	}
 	error = take(&id->listening, &id->port);
-	if (!error)
-		id->service = id->listening.service & id->listening.mask;
-	return error;
+	if (error)
+		return error;
+	id->service = id->listening.service & id->listening.mask;
+	id->attraction = uplink_attract(id->service, id->listening.mask, &id->listening.address);
+	return 0;
 }
 
 int cm_listen(struct cm_id *id, unsigned int backlog)

@@ -54,6 +54,7 @@ struct cm_id {
 	struct farewell *farewell;
 
 	struct claim listening;
+	uint32_t attraction; /* see uplink_attract() */
 	unsigned int backlog_limit;
 	unsigned int backlog_length;
 	struct list backlog;

@@ -8,6 +8,7 @@
 #include "stack/host/directory.h"
 #include "stack/net/address.h"
 #include "stack/net/port.h"
+#include "stack/uplink/uplink.h"
 
 /*
  * The header is the sender's word. It must not pass for another host, nor reach a listener on
@@ -116,6 +117,8 @@ void listener_close(struct cm_id *id)
 	if (id->state != ID_LISTENING)
 		return;
 	claim_release(&id->listening);
+	uplink_stop_attracting(id->attraction);
+	id->attraction = 0;
 	list_for_each(node, &id->backlog) {
 		struct cm_id *request = container_of(node, struct cm_id, backlog_node);
 

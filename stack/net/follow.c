@@ -24,13 +24,14 @@ static void resurvey(struct task *task);
 
 static struct attachment current;
 static const struct follower *hooks;
+static atomic_bool asks_neighbours;
 static struct watch news = {.ready = hear};
 static struct task surveying = {.run = resurvey};
 
 static int survey_now(void)
 {
 	struct gid_entry table[GID_TABLE_LENGTH] = {0};
-	struct survey survey;
+	struct survey survey = {0};
 	int surveys = 0;
 
 	do {
@@ -39,6 +40,7 @@ static int survey_now(void)
 		if (error)
 			return error;
 	} while (!hooks->number(&survey, &current, ++surveys == SURVEYS_MAX, table));
+	asks_neighbours = !current.by_kernel || survey.has_neighbours;
 	hooks->surveyed(&survey);
 	port_update(&survey.port, table, GID_TABLE_LENGTH);
 	neighbours_review();
@@ -57,7 +59,8 @@ static int hear_one(const struct nlmsghdr *message, void *context UNUSED)
 
 	if (message->nlmsg_type < RTM_NEWNEIGH || message->nlmsg_type > RTM_GETNEIGH)
 		reactor_schedule(&surveying, clock_now_ns() + SETTLE_NS);
-	else if (message->nlmsg_type != RTM_GETNEIGH && arp_parse(&entry, message))
+	else if (message->nlmsg_type != RTM_GETNEIGH && asks_neighbours &&
+		 arp_parse(&entry, message))
 		neighbours_learn(&entry.hop, entry.state, entry.mac);
 	return MNL_CB_OK;
 }
@@ -68,10 +71,16 @@ static void hear(struct watch *watch)
 		reactor_schedule(&surveying, clock_now_ns() + SETTLE_NS);
 }
 
+/* Over a tunnel, the kernel needs no address from us, and a capture shows this one. */
 static enum hop_state refresh(const struct hop *hop, uint8_t mac[ETH_ALEN])
 {
+	static const uint8_t no_neighbour[ETH_ALEN] = {0x02};
 	struct arp_entry entry;
 
+	if (!asks_neighbours) {
+		memcpy(mac, no_neighbour, ETH_ALEN);
+		return HOP_FRESH;
+	}
 	arp_get(&entry, hop);
 	if (entry.state != HOP_FRESH && !entry.asking)
 		hooks->solicit(hop);

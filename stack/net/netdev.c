@@ -61,6 +61,8 @@ static int read_netdev(const struct nlmsghdr *message, void *context)
 	struct netdev netdev = {
 		.ifindex = link->ifi_index,
 		.ethernet = link->ifi_type == ARPHRD_ETHER,
+		.loopback = link->ifi_flags & IFF_LOOPBACK,
+		.has_neighbours = link->ifi_type == ARPHRD_ETHER && !(link->ifi_flags & IFF_NOARP),
 		.enabled = link->ifi_flags & IFF_UP,
 		.running = link->ifi_flags & FLAG_LOWER_UP,
 		.mtu = netlink_u32(attributes.of[IFLA_MTU]),

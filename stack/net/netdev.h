@@ -8,6 +8,8 @@ struct netdev {
 	unsigned int ifindex;
 	char name[IF_NAMESIZE];
 	bool ethernet;
+	bool loopback;
+	bool has_neighbours; /* whose Ethernet addresses the kernel asks for */
 	bool enabled;
 	bool running; /* enabled, with a carrier */
 	unsigned int mtu;

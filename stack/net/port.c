@@ -13,6 +13,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct port_info port;
+static _Atomic uint32_t generation;
 static struct gid_entry table[GID_TABLE_LENGTH]; /* an empty entry's GID is zero */
 static void (*_Atomic event_handler)(enum ibv_event_type event);
 
@@ -27,6 +28,11 @@ void port_query(struct port_info *info)
 	pthread_mutex_lock(&lock);
 	*info = port;
 	pthread_mutex_unlock(&lock);
+}
+
+uint32_t port_generation(void)
+{
+	return load_relaxed(&generation);
 }
 
 int port_gid(unsigned int index, struct gid_entry *entry)
@@ -86,6 +92,7 @@ void port_update(const struct port_info *info, const struct gid_entry *entries, 
 	was_up = port.up;
 	port = *info;
 	gids_changed = replace_table(entries, count);
+	generation++;
 	pthread_mutex_unlock(&lock);
 	if (handler && gids_changed)
 		handler(IBV_EVENT_GID_CHANGE);

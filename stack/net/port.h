@@ -23,8 +23,9 @@ struct gid_entry {
 	union ibv_gid gid;
 	unsigned int ifindex;
 	char netdev[IF_NAMESIZE];
-	uint16_t vlan; /* 0 when frames from this address have no tag */
-	struct priority_map priorities;
+	uint16_t vlan;			/* 0 when frames from this address have no tag */
+	struct priority_map priorities; /* to SLs */
+	struct priority_map egress;	/* to the bits that the kernel puts in a tag */
 	uint32_t created; /* the kernel's stamp, which tells an address from one that it had before
 			   */
 };
@@ -33,6 +34,9 @@ struct gid_entry {
 __be64 port_guid(void);
 
 void port_query(struct port_info *info);
+
+/* A number that changes whenever the port or its table may have. It takes no lock. */
+uint32_t port_generation(void);
 
 /* Returns 0, -ENODATA for an empty entry, or -EINVAL past the table. */
 int port_gid(unsigned int index, struct gid_entry *entry);

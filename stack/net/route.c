@@ -73,6 +73,44 @@ int route_next_hop(const struct gid_entry *source, const union ibv_gid *destinat
 	return 0;
 }
 
+struct default_route {
+	unsigned int ifindex;
+	uint32_t metric;
+};
+
+static int note_default(const struct nlmsghdr *message, void *context)
+{
+	const struct rtmsg *route = mnl_nlmsg_get_payload(message);
+	struct netlink_attributes attributes = netlink_parse(message, sizeof(*route));
+	const struct nlattr *hops = attributes.of[RTA_MULTIPATH];
+	uint32_t metric = netlink_u32(attributes.of[RTA_PRIORITY]);
+	struct default_route *best = context;
+
+	if (route->rtm_dst_len || route->rtm_table != RT_TABLE_MAIN ||
+	    route->rtm_type != RTN_UNICAST || (best->ifindex && best->metric <= metric))
+		return MNL_CB_OK;
+	best->metric = metric;
+	best->ifindex = hops ? (unsigned int)((const struct rtnexthop *)mnl_attr_get_payload(hops))
+					->rtnh_ifindex
+			     : netlink_u32(attributes.of[RTA_OIF]);
+	return MNL_CB_OK;
+}
+
+unsigned int route_default_interface(void)
+{
+	static const unsigned char families[] = {AF_INET, AF_INET6};
+	struct default_route best = {0};
+
+	for (size_t i = 0; i < ARRAY_SIZE(families) && !best.ifindex; i++) {
+		struct rtmsg route = {.rtm_family = families[i]};
+		struct netlink_request request;
+
+		netlink_begin(&request, RTM_GETROUTE, NLM_F_DUMP, &route, sizeof(route));
+		netlink_ask(&request, note_default, &best);
+	}
+	return best.ifindex;
+}
+
 /* Programs probe addresses in loops, so this is said once a second at most. */
 int route_unreachable(const union ibv_gid *destination)
 {

@@ -24,5 +24,8 @@ int route_find(struct route *route, const union ibv_gid *source, const union ibv
 int route_next_hop(const struct gid_entry *source, const union ibv_gid *destination,
 		   union ibv_gid *next_hop);
 
+/* The interface of the main table's default route, IPv4's before IPv6's; or 0. */
+unsigned int route_default_interface(void);
+
 /* Says why nothing leads to `destination`, and gives -ENETUNREACH. */
 int route_unreachable(const union ibv_gid *destination);

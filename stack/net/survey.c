@@ -12,6 +12,7 @@
 struct survey_walk {
 	struct survey *survey;
 	struct netdev base;
+	bool kernel_has_first;
 	struct priority_map classes;
 	struct gid_entry model; /* all but the GID of the entries being added */
 	unsigned int vlans[GID_TABLE_LENGTH];
@@ -78,8 +79,10 @@ static void add_port_address(const struct netdev_address *address, void *context
 {
 	struct survey_walk *walk = context;
 
-	if (address->ifindex == walk->model.ifindex)
-		add(walk->survey, &walk->model, &address->gid, address->created);
+	if (address->ifindex != walk->model.ifindex)
+		return;
+	walk->kernel_has_first |= gid_equal(&address->gid, &walk->survey->gids[0].gid);
+	add(walk->survey, &walk->model, &address->gid, address->created);
 }
 
 /* Linux's order: the link-local address that the MAC implies, then IPv4, then IPv6. */
@@ -91,6 +94,7 @@ static int add_interface(struct survey_walk *walk, const struct netdev *netdev, 
 		.ifindex = netdev->ifindex,
 		.vlan = vlan,
 		.priorities = walk->classes.given ? walk->classes : netdev->egress,
+		.egress = netdev->egress,
 	};
 	memcpy(walk->model.netdev, netdev->name, IF_NAMESIZE);
 	if (netdev == &walk->base)
@@ -118,6 +122,28 @@ static int add_vlans(struct survey_walk *walk)
 	return error;
 }
 
+/*
+ * Programs take index 0 unless told otherwise, and the kernel may not have the address that the MAC
+ * implies. Its own link-local address then stands in, or failing that its first.
+ */
+static void make_first_usable(struct survey *survey)
+{
+	struct gid_entry *first = survey->gids;
+	struct gid_entry *end = first + survey->gid_count;
+	struct gid_entry *other = first + 1;
+
+	while (other < end && !(gid_is_link_local(&other->gid) && other->ifindex == first->ifindex))
+		other++;
+	if (other < end) {
+		first->gid = other->gid;
+		memmove(other, other + 1, (end - other - 1) * sizeof(*other));
+		survey->gid_count--;
+	} else if (survey->gid_count > 1) {
+		*first = first[1];
+		first->created = 0;
+	}
+}
+
 static int survey_port(struct survey *survey, const struct attachment *attachment)
 {
 	struct survey_walk walk = {.survey = survey};
@@ -130,6 +156,7 @@ static int survey_port(struct survey *survey, const struct attachment *attachmen
 	if (error)
 		return error == -ENODEV ? 0 : error;
 	survey->port.active_mtu = mtu ?: IBV_MTU_256;
+	survey->has_neighbours = walk.base.has_neighbours;
 	survey->port.speed_mbps = attachment->speed_mbps;
 	survey->port.numa_node = attachment->numa_node;
 	memcpy(survey->port.mac, walk.base.mac, ETH_ALEN);
@@ -137,7 +164,11 @@ static int survey_port(struct survey *survey, const struct attachment *attachmen
 	error = netdev_traffic_classes(walk.base.ifindex, &walk.classes);
 	if (!error)
 		error = add_interface(&walk, &walk.base, attachment->vlan);
-	return error || attachment->vlan ? error : add_vlans(&walk);
+	if (!error && !attachment->vlan)
+		error = add_vlans(&walk);
+	if (!error && attachment->by_kernel && !walk.kernel_has_first)
+		make_first_usable(survey);
+	return error;
 }
 
 int survey_take(struct survey *survey, const struct attachment *attachment)

@@ -3,13 +3,15 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/reactor.h"
 #include "stack/net/arp.h"
 #include "stack/transport/limits.h"
-#include "stack/uplink/holder.h"
+#include "stack/uplink/rings.h"
+#include "stack/uplink/steering.h"
 #include "stack/uplink/uplink.h"
 
 #define DOORS_MAX 3
@@ -29,6 +31,7 @@ struct door {
 };
 
 static struct welcome terms;
+static const struct engines *port_engines;
 static struct door doors[DOORS_MAX];
 static unsigned int door_count;
 static struct list guests = LIST_INITIALIZER(guests);
@@ -54,13 +57,54 @@ static int send_welcome(const struct guest *guest)
 
 void guests_set_welcome(const struct welcome *welcome)
 {
+	uint32_t promise = terms.served & SERVED_WITH_SUCCESSOR;
+
 	terms = *welcome;
+	terms.served |= promise;
 	list_for_each(node, &guests) {
 		const struct guest *guest = container_of(node, struct guest, node);
 
 		if (guest->hello.magic)
 			send_welcome(guest);
 	}
+}
+
+void uplink_promise_successor(void)
+{
+	terms.served |= SERVED_WITH_SUCCESSOR;
+	guests_set_welcome(&terms);
+}
+
+/*
+ * Opens the rings by which the port's frames reach the engine with that home QPN. Left until the
+ * first frame, they could find either process with no descriptor, and a send would fail for that.
+ */
+static void reach(uint32_t home_qpn)
+{
+	for (unsigned int i = 0; i < terms.queue_count; i++) {
+		struct engine *engine = port_engines->each[i];
+
+		if (engine_home_qpn(engine) == home_qpn)
+			continue;
+		engine_enter(engine);
+		peers_dial(&engine->host, home_qpn & QPN_MASK);
+		engine_leave(engine);
+	}
+}
+
+/* A ring takes two descriptors. With very many lcores, only those that come to be used are made. */
+void guests_expect(const struct engines *engines)
+{
+	rlim_t needed = (rlim_t)2 * terms.queue_count * engines->count;
+	struct rlimit limit;
+
+	port_engines = engines;
+	if (getrlimit(RLIMIT_NOFILE, &limit) || needed > limit.rlim_cur / 4)
+		return;
+	for (unsigned int i = 0; i < engines->count; i++)
+		reach(engine_home_qpn(engines->each[i]));
+	for (unsigned int i = 1; i < engines->count; i++)
+		engine_await_ring(engines->each[i], getpid());
 }
 
 static bool is_on_port(const struct hop *hop)
@@ -95,7 +139,8 @@ static bool hear_guest(struct guest *guest)
 			arp_solicit(&message.hop);
 		if (length == sizeof(message.home_qpn) && guest->engine_count < LIMIT_ENGINES) {
 			guest->engine_count++;
-			holder_reach(message.home_qpn);
+			steering_take_strays();
+			reach(message.home_qpn);
 		}
 		return length > 0;
 	}
@@ -172,4 +217,5 @@ void guests_forget(void)
 {
 	list_init(&guests);
 	door_count = greeted_count = 0;
+	terms = (struct welcome){0};
 }

@@ -7,6 +7,9 @@
 /* Sets what guests are told, and tells those there are. Later calls are on the control thread. */
 void guests_set_welcome(const struct welcome *welcome);
 
+/* Follows the first welcome, whose home QPNs are those of the first of these engines. */
+void guests_expect(const struct engines *engines);
+
 /* Admits guests from a listener, which it then owns; up to three. Returns 0 or -errno. */
 int guests_admit(int listener);
 

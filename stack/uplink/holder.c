@@ -6,7 +6,6 @@
 #include <numa.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "stack/base/clock.h"
@@ -19,7 +18,6 @@
 #include "stack/uplink/ethtool.h"
 #include "stack/uplink/guests.h"
 #include "stack/uplink/ingress.h"
-#include "stack/uplink/rings.h"
 #include "stack/uplink/sink.h"
 #include "stack/uplink/tap.h"
 #include "stack/uplink/uplink.h"
@@ -187,33 +185,6 @@ static int share_queues(const struct engines *engines)
 	return error;
 }
 
-void holder_reach(uint32_t home_qpn)
-{
-	for (unsigned int i = 0; i < MIN(port_engines->count, port.queue_count); i++) {
-		struct engine *engine = port_engines->each[i];
-
-		if (engine_home_qpn(engine) == home_qpn)
-			continue;
-		engine_enter(engine);
-		peers_dial(&engine->host, home_qpn & QPN_MASK);
-		engine_leave(engine);
-	}
-}
-
-/* A ring takes two descriptors. With very many lcores, only those that come to be used are made. */
-static void reach_own_engines(void)
-{
-	rlim_t needed = (rlim_t)2 * port.queue_count * port_engines->count;
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit) || needed > limit.rlim_cur / 4)
-		return;
-	for (unsigned int i = 0; i < port_engines->count; i++)
-		holder_reach(engine_home_qpn(port_engines->each[i]));
-	for (unsigned int i = 1; i < port_engines->count; i++)
-		engine_await_ring(port_engines->each[i], getpid());
-}
-
 static uint64_t map_region(uint64_t address, uint64_t length)
 {
 	uint64_t dma_address = ops->map(address, length);
@@ -252,7 +223,7 @@ int holder_run(const struct engines *engines, int listener, int served_listener,
 	port_engines = engines;
 	offer_dma();
 	if (!error)
-		reach_own_engines();
+		guests_expect(engines);
 	if (!error && owned) {
 		/* By this name, `uroce neigh` and --iface know the tap for a port of ours. */
 		int by_tap = host_listen(port_name_of(welcome.attachment.ifindex).text);
@@ -272,12 +243,6 @@ int holder_run(const struct engines *engines, int listener, int served_listener,
 	else
 		reactor_schedule(&checking, clock_now_ns() + CHECK_NS);
 	return error;
-}
-
-void uplink_promise_successor(void)
-{
-	welcome.served |= SERVED_WITH_SUCCESSOR;
-	guests_set_welcome(&welcome);
 }
 
 /* After the rooms above have sent their last. */

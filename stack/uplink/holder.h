@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Holding the port: opening it, giving its queues to the engines, and watching it. */
+/* Holding a DPDK port: opening it, giving its queues to the engines, and watching it. */
 #pragma once
 
 #include "stack/uplink/plan.h"
@@ -17,12 +17,6 @@ int holder_open(const struct plan *plan, unsigned int engine_count, struct attac
  */
 int holder_run(const struct engines *engines, int listener, int served_listener,
 	       const struct access *served);
-
-/*
- * Opens the rings by which the port's frames reach the engine with that home QPN. Left until the
- * first frame, they could find either process with no descriptor, and a send would fail for that.
- */
-void holder_reach(uint32_t home_qpn);
 
 /* Whether this process has opened the port. From any thread. */
 bool holder_is_open(void);

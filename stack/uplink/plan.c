@@ -7,21 +7,74 @@
 
 #include "stack/base/log.h"
 #include "stack/net/address.h"
+#include "stack/net/route.h"
 #include "stack/net/text.h"
+#include "stack/uplink/capability.h"
 #include "stack/uplink/pci.h"
 
 #define VLAN_ID_MAX 4094
 /* The least that IPv6 allows, and which carries a RoCE MTU of 1024. */
 #define IPV6_MTU_MIN 1280
 #define LINK_MTU_LIMIT 65535
+#define SOCKET_BUFFER_MIN (64U << 10)
+#define SOCKET_BUFFER_DEFAULT (8U << 20)
+#define SOCKET_BUFFER_MAX (1U << 30)
 
 #define wrong(...) (log_error(__VA_ARGS__), -EINVAL)
+
+static void note_vlan(const struct netdev *netdev, void *ifindex)
+{
+	if (netdev->parent == *(unsigned int *)ifindex)
+		*(unsigned int *)ifindex = 0;
+}
+
+/* A socket can give a VLAN tag only the priorities that the interface's own map leads to. */
+static bool asks_for_raw_frames(const struct plan *plan)
+{
+	const struct settings *settings = plan->settings;
+	unsigned int without_vlans = plan->iface.ifindex;
+
+	if (settings->priority_map || settings->dscp_map)
+		netdev_each(note_vlan, &without_vlans);
+	return settings->eal || !without_vlans;
+}
+
+static int choose_driver(struct plan *plan)
+{
+	const struct settings *settings = plan->settings;
+
+	plan->may_be_raw = settings->driver == IFACE_DRIVER_ANY && plan->iface.ethernet &&
+			   capability_is_held(CAP_NET_ADMIN) && capability_is_held(CAP_NET_RAW);
+	plan->udp = settings->driver == IFACE_DRIVER_UDP ||
+		    (settings->driver == IFACE_DRIVER_ANY &&
+		     !(plan->may_be_raw && asks_for_raw_frames(plan)));
+	if (!plan->udp && !plan->iface.ethernet)
+		return wrong(
+			"--iface %s is not an Ethernet interface: drop --driver, or choose one "
+			"that is",
+			plan->device);
+	plan->socket_buffer_bytes = SOCKET_BUFFER_DEFAULT;
+	if (settings->socket_buffer && (!text_to_number(settings->socket_buffer, SOCKET_BUFFER_MAX,
+							&plan->socket_buffer_bytes) ||
+					plan->socket_buffer_bytes < SOCKET_BUFFER_MIN))
+		return wrong("--socket-buffer '%s' is wrong: give a number of bytes from %u to %u",
+			     settings->socket_buffer, SOCKET_BUFFER_MIN, SOCKET_BUFFER_MAX);
+	return 0;
+}
 
 static int read_iface(struct plan *plan, const char *name)
 {
 	struct netdev *iface = &plan->iface;
 	int error = netdev_get(iface, name, 0);
 
+	if (error == -ENODEV && !strcmp(name, "auto")) {
+		unsigned int ifindex = route_default_interface();
+
+		if (!ifindex)
+			return wrong("--iface auto: this host has no default route; name an "
+				     "interface, which `ip address` lists");
+		error = netdev_get(iface, NULL, ifindex);
+	}
 	/* A VLAN's frames pass through its parent, whose GID table has the VLAN's addresses too. */
 	if (!error && iface->parent)
 		error = netdev_get(iface, NULL, iface->parent);
@@ -31,8 +84,8 @@ static int read_iface(struct plan *plan, const char *name)
 			name, error == -ENODEV ? "no such interface" : strerror(-error));
 		return error;
 	}
-	if (!iface->ethernet)
-		return wrong("--iface %s is not an Ethernet interface: choose one that is, or drop "
+	if (iface->loopback)
+		return wrong("--iface %s reaches no other host: choose one that does, or drop "
 			     "--iface to stay on this host",
 			     name);
 	if (!mtu_from_link(iface->mtu))
@@ -41,7 +94,7 @@ static int read_iface(struct plan *plan, const char *name)
 			"%s mtu 1500`",
 			iface->name, iface->mtu, iface->name);
 	snprintf(plan->device, sizeof(plan->device), "%s", iface->name);
-	return 0;
+	return choose_driver(plan);
 }
 
 static bool is_unicast(const union ibv_gid *address)

@@ -25,8 +25,13 @@ struct prefix {
 struct plan {
 	const struct settings *settings;
 	enum port_choice choice;
-	char device[512];    /* the interface, or the device and its arguments */
-	struct netdev iface; /* when it is shared */
+	char device[512]; /* the interface, or the device and its arguments */
+
+	/* Of a shared interface. */
+	struct netdev iface;
+	bool udp;	 /* through the kernel's sockets, rather than as raw frames */
+	bool may_be_raw; /* no driver was named, so raw frames may stand in */
+	unsigned int socket_buffer_bytes;
 
 	/* Of an owned port. */
 	struct prefix addresses[PLAN_ADDRESSES_MAX];

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Waiting for a ring that holder_reach() has opened, which the control thread must accept. */
+/* Waiting for a ring that the holder has opened, which the control thread must accept. */
 #pragma once
 
 #include <unistd.h>

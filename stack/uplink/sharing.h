@@ -43,6 +43,20 @@ struct engines {
 	unsigned int count;
 };
 
+#define DOOR_PREFIX "uplink/udp"
+
+/*
+ * The UDP link has no holder. One of the processes that are on it listens here, which tells the
+ * others that it is in use, and lets in a child that is another user by now and cannot bind.
+ */
+static inline struct port_name door_name_of(unsigned int ifindex)
+{
+	struct port_name name;
+
+	snprintf(name.text, sizeof(name.text), DOOR_PREFIX "%u", ifindex);
+	return name;
+}
+
 /* The name of the port whose addresses are on this interface. */
 static inline struct port_name port_name_of(unsigned int ifindex)
 {

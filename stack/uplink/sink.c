@@ -13,6 +13,9 @@
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
 #include "stack/base/log.h"
+#include "stack/ipc/names.h"
+#include "stack/uplink/sharing.h"
+#include "stack/uplink/steering.h"
 #include "stack/wire/headers.h"
 
 struct sink {
@@ -40,7 +43,7 @@ static int bind_sink(struct sink *sink)
 		return 0;
 	fd = descriptor_keep(socket(sink->family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 	if (fd < 0)
-		return fd == -EAFNOSUPPORT ? 0 : fd;
+		return (sink->bound = fd == -EAFNOSUPPORT) ? 0 : fd;
 	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
 	setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &on, sizeof(on));
 	if (sink->family == AF_INET6) {
@@ -54,8 +57,28 @@ static int bind_sink(struct sink *sink)
 	return error;
 }
 
+static void note_door(const struct host_name *door, void *found)
+{
+	*(bool *)found |= door->user == geteuid();
+}
+
+/*
+ * The UDP link, on another interface, keeps other users off the port as well. A sink of the same
+ * user would be let in beside it, and take its frames.
+ */
+static bool udp_link_has_port(void)
+{
+	bool found = steering_has_sockets();
+
+	if (!found)
+		host_names(DOOR_PREFIX, note_door, &found);
+	return found;
+}
+
 void sink_open(void)
 {
+	if ((sinks[0].bound && sinks[1].bound) || udp_link_has_port())
+		return;
 	for (size_t i = 0; i < ARRAY_SIZE(sinks); i++)
 		bind_sink(&sinks[i]);
 }
@@ -83,12 +106,21 @@ static uid_t find_stranger(const struct sink *sink, bool *found_any)
 	return stranger;
 }
 
+uid_t sink_find_stranger(void)
+{
+	bool found_any;
+
+	return find_stranger(&sinks[0], &found_any) ?: find_stranger(&sinks[1], &found_any);
+}
+
 int sink_secure(void)
 {
 	bool found_any = false;
 	uid_t stranger = 0;
 	int error = 0;
 
+	if (udp_link_has_port())
+		return 0;
 	for (size_t i = 0; i < ARRAY_SIZE(sinks); i++)
 		error = bind_sink(&sinks[i]) ?: error;
 	for (size_t i = 0; error == -EADDRINUSE && !stranger && i < ARRAY_SIZE(sinks); i++)

@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 /*
  * Binds the port, where it is not ours yet. Every process that could hold the interface does, so
  * that there is no gap between one holder and the next.
@@ -17,3 +19,6 @@ void sink_open(void);
  * gets that, or -errno after one line with the cause and the fix.
  */
 int sink_secure(void);
+
+/* Returns a user who has the port, other than root and our own; or 0. */
+uid_t sink_find_stranger(void);

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Deciding whether this process holds the port or borrows it: at the start, and when a holder ends.
+/*
+ * Deciding whether this process opens the UDP link, holds a DPDK port or borrows from a holder: at
+ * the start, and when a holder ends.
  */
 #include "stack/uplink/uplink.h"
 
@@ -24,6 +26,7 @@
 #include "stack/uplink/numbering.h"
 #include "stack/uplink/pci.h"
 #include "stack/uplink/sink.h"
+#include "stack/uplink/udp_port.h"
 
 /* A holder answers once its port is open, which for a NIC includes waiting for the link. */
 #define WELCOME_WAIT_MS 30000
@@ -58,6 +61,7 @@ static pthread_mutex_t loan_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct borrower borrower = {.fd = -1};
 static int farewells = -1;
 static bool borrowing;
+static bool lent_by_stranger; /* the last holder was another user's `uroce serve` */
 static struct attachment attachment;
 static struct watch holder_watch = {.ready = hear_holder};
 static struct task seeking = {.run = seek_holder};
@@ -66,9 +70,14 @@ static struct task preparing = {.run = prepare_to_inherit};
 static uint64_t lost_ns; /* when the last holder went */
 static uint64_t inherit_from_ns;
 
+static bool has_own_link(void)
+{
+	return holder_is_open() || udp_port_is_open();
+}
+
 static void solicit(const struct hop *hop)
 {
-	if (holder_is_open()) {
+	if (has_own_link()) {
 		arp_solicit(hop);
 		return;
 	}
@@ -92,7 +101,7 @@ bool uplink_is_borrowed(void)
 	struct port_info port;
 
 	port_query(&port);
-	return port.has_uplink && !holder_is_open();
+	return port.has_uplink && !has_own_link();
 }
 
 static bool number(const struct survey *survey, const struct attachment *to, bool insist,
@@ -102,9 +111,15 @@ static bool number(const struct survey *survey, const struct attachment *to, boo
 			       table);
 }
 
+static void surveyed(const struct survey *survey)
+{
+	holder_surveyed(survey);
+	udp_port_surveyed(survey);
+}
+
 static int attach(void)
 {
-	static const struct follower follower = {solicit, holder_surveyed, number};
+	static const struct follower follower = {solicit, surveyed, number};
 	int error;
 
 	if (following) {
@@ -135,22 +150,68 @@ static bool is_privileged(void)
 
 static bool can_hold(void)
 {
-	return plan.choice != PORT_NONE && !open_failure && dpdk_can_start() && is_privileged();
+	return plan.choice != PORT_NONE && !open_failure &&
+	       (plan.udp || (dpdk_can_start() && is_privileged()));
 }
 
 /* Starting DPDK takes as long as a peer's retries last, so an heir does it beforehand. */
 static void prepare_to_inherit(struct task *task UNUSED)
 {
 	if (!(borrower.welcome.served & SERVED_WITH_SUCCESSOR) && plan.choice == PORT_SHARED &&
-	    can_hold())
+	    !plan.udp && can_hold())
 		dpdk_prepare(&plan);
+}
+
+static pid_t holder_of(struct port_name port, uid_t *user)
+{
+	struct ucred holder = {0};
+	int fd = host_connect(port.text, &holder);
+
+	descriptor_close(fd);
+	*user = holder.uid;
+	return fd < 0 ? -1 : holder.pid;
+}
+
+/* Whether some process of this user, or of another, is on the interface's UDP link. */
+static bool udp_link_is_used(bool by_us)
+{
+	uid_t user;
+
+	return plan.choice == PORT_SHARED &&
+	       holder_of(door_name_of(plan.iface.ifindex), &user) >= 0 &&
+	       (user == geteuid()) == by_us;
+}
+
+/*
+ * Gives -EADDRINUSE, with nothing said, when another user's processes are on the link. Where it
+ * cannot be opened for any other cause, the plan may change to raw frames.
+ */
+static int open_udp(int listener, int served_listener)
+{
+	int error = udp_port_open(&plan, &engines, &attachment);
+
+	if (error == -EADDRINUSE && udp_link_is_used(false))
+		return error;
+	if (error) {
+		udp_port_explain(&plan, error);
+		plan.udp = !plan.may_be_raw || !dpdk_can_start();
+		return error == -EADDRINUSE ? -EBUSY : error;
+	}
+	return attach() ?: udp_port_run(listener, served_listener, serving ? &served_to : NULL);
 }
 
 static int open_port(int listener, int served_listener)
 {
-	int error =
-		plan.choice == PORT_PCI ? pci_check(plan.device, plan.settings->eal, serving) : 0;
+	int error;
 
+	if (plan.udp) {
+		error = open_udp(listener, served_listener);
+		if (plan.udp)
+			return error;
+	}
+	if (plan.choice == PORT_SHARED)
+		sink_open();
+	error = plan.choice == PORT_PCI ? pci_check(plan.device, plan.settings->eal, serving) : 0;
 	if (!error)
 		error = holder_open(&plan, engines.count, &attachment);
 	if (!error)
@@ -160,7 +221,7 @@ static int open_port(int listener, int served_listener)
 				     serving ? &served_to : NULL);
 }
 
-/* Gives -EADDRINUSE, with nothing said, when another process holds the port. */
+/* This and the next give -EADDRINUSE, with nothing said, when the port is another process's. */
 static int hold(void)
 {
 	int listener = host_listen(name.text);
@@ -182,11 +243,35 @@ static int hold(void)
 	return open_failure;
 }
 
+/* Only `uroce serve` takes the port's name for the UDP link, and its own user need not borrow. */
+static int take_port(void)
+{
+	uid_t user;
+
+	if (!plan.udp && udp_link_is_used(true))
+		plan.udp = true;
+	if (plan.udp && !serving) {
+		if (holder_of(name, &user) >= 0 && (user != geteuid() || !udp_link_is_used(true)))
+			return -EADDRINUSE;
+		open_failure = open_udp(-1, -1);
+		if (!plan.udp)
+			open_failure = 0;
+	}
+	if ((!plan.udp || serving) && hold() == -EADDRINUSE)
+		open_failure = -EADDRINUSE;
+	if (open_failure != -EADDRINUSE)
+		return open_failure;
+	open_failure = 0;
+	return -EADDRINUSE;
+}
+
 static int ask_holder(void)
 {
 	struct borrower asked = {0};
 	int error = borrower_connect(&asked, name.text);
 
+	if (error == -ECONNREFUSED && plan.choice == PORT_SHARED)
+		error = borrower_connect(&asked, door_name_of(plan.iface.ifindex).text);
 	pthread_mutex_lock(&loan_lock);
 	borrower = asked;
 	pthread_mutex_unlock(&loan_lock);
@@ -216,6 +301,7 @@ static int take_welcome(int timeout_ms)
 	if (!borrowing)
 		uplink_give_farewells(-1);
 	borrowing = true;
+	lent_by_stranger = borrower.welcome.served && borrower.holder.uid != geteuid();
 	attachment = borrower.welcome.attachment;
 	return attach();
 }
@@ -236,11 +322,19 @@ static void seek_later(void)
 	reactor_schedule(&seeking, now_ns + MIN(MAX(wait_ns, SEEK_NS), SEEK_SELDOM_NS));
 }
 
-/* An owned port is not taken over: its tap, and every socket on that, went with its holder. */
+/*
+ * An owned port is not taken over: its tap, and every socket on that, went with its holder. Nor is
+ * UDP's port taken from another user's `uroce serve`, which could then not come back.
+ */
+static bool may_inherit(void)
+{
+	return plan.choice == PORT_SHARED && clock_now_ns() >= inherit_from_ns && can_hold() &&
+	       !(plan.udp && lent_by_stranger);
+}
+
 static void seek_holder(struct task *task UNUSED)
 {
-	if (plan.choice == PORT_SHARED && clock_now_ns() >= inherit_from_ns && can_hold() &&
-	    !hold()) {
+	if (may_inherit() && !take_port()) {
 		count_shared(COUNTER_UPLINK_TAKEOVERS, 1);
 	} else if (ask_holder() || reactor_watch(&holder_watch)) {
 		stop_borrowing();
@@ -276,6 +370,8 @@ static int borrow(void)
 {
 	int error = ask_holder() ?: take_welcome(WELCOME_WAIT_MS);
 
+	if (!error && plan.choice == PORT_SHARED && !plan.udp && is_privileged())
+		sink_open();
 	if (!error)
 		prepare_to_inherit(NULL);
 	if (!error)
@@ -297,12 +393,14 @@ static void explain_refusal(int error)
 		log_error(
 			"%.*s is held by pid %d, which does not answer: let it continue, raise its `ulimit -n`, or end it",
 			length, plan.device, borrower.holder.pid);
-	else if (!is_privileged())
-		log_error(
-			"opening %.*s takes CAP_NET_ADMIN%s: run as root, or have root run `uroce "
-			"serve --allow USER` on it",
-			length, plan.device, plan.choice == PORT_SHARED ? " and CAP_NET_RAW" : "");
-	else if (!dpdk_can_start())
+	else if (!plan.udp && !is_privileged())
+		log_error("opening %.*s takes CAP_NET_ADMIN%s run as root, or have root run `uroce "
+			  "serve --allow USER` on it",
+			  length, plan.device,
+			  plan.choice == PORT_SHARED
+				  ? " and CAP_NET_RAW with this driver: drop --driver,"
+				  : ":");
+	else if (!plan.udp && !dpdk_can_start())
 		log_error(
 			"the parent that held %.*s has ended, and DPDK cannot start again after a "
 			"fork: hold the port with `uroce serve`",
@@ -318,11 +416,11 @@ static int join(void)
 	int error = -ECONNRESET;
 
 	for (int attempt = 0; attempt < JOIN_ATTEMPTS && !open_failure; attempt++) {
-		if (can_hold() && !hold())
+		if (can_hold() && !take_port())
 			return 0;
 		if (open_failure)
 			break;
-		if (serving && is_privileged()) {
+		if (serving && (plan.udp || is_privileged())) {
 			log_error("%s is held by another process already: end that one first",
 				  plan.device);
 			return -EBUSY;
@@ -363,8 +461,6 @@ int uplink_start(const struct settings *settings, struct engine *const *each, un
 	for (engines.count = 0; engines.count < count; engines.count++)
 		engine_list[engines.count] = each[engines.count];
 	name = name_port(&plan);
-	if (plan.choice == PORT_SHARED && is_privileged())
-		sink_open();
 	if (plan.choice != PORT_NONE)
 		return join();
 	error = borrow();
@@ -396,29 +492,26 @@ int uplink_serve(const char *allow)
 
 void uplink_prepare(const struct settings *settings)
 {
-	if (plan.settings || !settings->iface || plan_read(&plan, settings) || !is_privileged())
+	if (plan.settings || !settings->iface || plan_read(&plan, settings) || plan.udp ||
+	    !is_privileged())
 		return;
 	sink_open();
 	dpdk_prepare(&plan);
 }
 
-static pid_t holder_of(struct port_name port)
-{
-	struct ucred holder;
-	int fd = host_connect(port.text, &holder);
-
-	descriptor_close(fd);
-	return fd < 0 ? -1 : holder.pid;
-}
-
 bool uplink_is_on(unsigned int ifindex)
 {
-	return holder_of(port_name_of(ifindex)) >= 0;
+	uid_t user;
+
+	return holder_of(port_name_of(ifindex), &user) >= 0 ||
+	       holder_of(door_name_of(ifindex), &user) >= 0;
 }
 
 pid_t uplink_find_holder(const struct plan *wanted)
 {
-	return holder_of(name_port(wanted));
+	uid_t user;
+
+	return holder_of(name_port(wanted), &user);
 }
 
 static void in_child(void)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The adapter's way off the host: holding a DPDK port, or borrowing it from its holder. */
+/* The adapter's way off the host: the UDP link, a DPDK port, or a loan of either. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -53,6 +53,13 @@ bool uplink_is_on(unsigned int ifindex);
 
 /* Who holds that port, or with none named, who serves one; or -1. Needs no adapter. */
 pid_t uplink_find_holder(const struct plan *wanted);
+
+/*
+ * Has the kernel bring the requests for a service straight to this process, where it can. Returns a
+ * ticket to give back, which may be 0. From any thread.
+ */
+uint32_t uplink_attract(uint64_t service, uint64_t mask, const union ibv_gid *address);
+void uplink_stop_attracting(uint32_t ticket);
 
 /* Asks the port to receive a multicast group, or no longer to. Calls are counted. */
 int uplink_join(const union ibv_gid *group);

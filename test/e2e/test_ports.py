@@ -13,7 +13,9 @@ from lab.host import Host
 from lab.network import INTERFACE, Lab, Pair, add_veth, configure, wait_for_carrier
 from lab.process import Process, wait_until
 
-KERNEL_DRIVERS = ["af_packet", "af_xdp"]
+KERNEL_DRIVERS = ["udp", "af_packet", "af_xdp"]
+# An argument for DPDK asks for raw frames, and leaves the driver open.
+RAW = ("--eal=--no-telemetry",)
 INJECT = """
 from scapy.all import ARP, IP, UDP, Dot1Q, Ether, IPOption_NOP, conf
 ether = Ether(src="02:00:00:00:00:02", dst="{mac}")
@@ -109,10 +111,10 @@ def test_every_kind_of_gid_works_and_the_kernel_stays_quiet(pair):
 
 
 @pytest.mark.parametrize(("link", "has_xdp"), [("af_xdp", True), ("af_packet", False)])
-def test_af_xdp_is_chosen_when_the_mtu_allows_and_a_kill_leaves_nothing(pair, has_xdp):
+def test_raw_frames_take_af_xdp_when_the_mtu_allows_and_a_kill_leaves_nothing(pair, has_xdp):
     pair.server.ip(f"link set {INTERFACE} promisc on")
     before = traffic.describe(pair.server)
-    holder = traffic.serve(replace(pair.server, options=("--iface", INTERFACE)))
+    holder = traffic.serve(replace(pair.server, options=("--iface", INTERFACE, *RAW)))
     assert ("xdp" in traffic.describe(pair.server)) == has_xdp
     pair.client.run_plain(f"ping -c 1 -w 10 {pair.server.address}")
     holder.stop(signal.SIGKILL)
@@ -130,7 +132,7 @@ def test_af_packet_stands_in_when_af_xdp_is_not_allowed(pair):
     launcher = ["setpriv", "--bounding-set=-sys_admin,-bpf", product.uroce(), "serve"]
     refused = pair.server.start_plain([*launcher, *pair.server.options]).wait(status=1)
     assert re.fullmatch("uroce: .*CAP_SYS_ADMIN.*--driver af_packet.*\n", refused.errors)
-    holder = pair.server.start_plain([*launcher, "--iface", INTERFACE])
+    holder = pair.server.start_plain([*launcher, "--iface", INTERFACE, *RAW])
     holder.wait_for_output("^serving ")
     assert "xdp" not in traffic.describe(pair.server)
     pingpong.run(pair, "ibv_rc_pingpong -c -n 50")
@@ -351,11 +353,12 @@ def routed(lab: Lab) -> tuple[Host, Host, Host]:
     return server.with_options(["--iface", INTERFACE]), router, client
 
 
-def test_perftest_crosses_a_router(routed):
+@pytest.mark.parametrize("driver", ["udp", "af_xdp"])
+def test_perftest_crosses_a_router(routed, driver):
     server, router, client = routed
     configure(client)
     client.ip("route add default via 198.51.100.254", "route add default via 2001:db8:1::fe")
-    pair = Pair("routed", server, client.with_options(["--iface", INTERFACE]))
+    pair = Pair("routed", server, client.with_options("--iface auto")).with_options(["--driver", driver])
     perftest.run(pair, "ib_send_bw -n 100 -x 1")
     perftest.run(pair, "ib_read_bw -n 100 -x 2")
     assert traffic.frames_sent(router, "near") > 6400
@@ -365,6 +368,7 @@ def test_perftest_crosses_a_router(routed):
 
 def test_an_owned_port_uses_its_gateway(routed):
     server, _, client = routed
+    server = server.with_options("--driver af_xdp")
     client.ip(f"link set {INTERFACE} arp off")
     client.run_plain(f"sysctl net.ipv4.conf.{INTERFACE}.rp_filter=1")
     pair = Pair("routed", server, owning(client, "--gateway 198.51.100.254"))

@@ -129,7 +129,7 @@ def test_a_user_who_is_not_named_is_told_what_to_ask_for(pair):
     user = pair.unprivileged().server
     refused = user.start("ibv_devinfo").wait(status=None)
     assert re.match(
-        "uroce: opening eth0 takes CAP_NET_ADMIN and CAP_NET_RAW.*serve", refused.errors
+        "uroce: opening eth0 takes CAP_NET_ADMIN and CAP_NET_RAW.*drop --driver.*serve", refused.errors
     )
 
     holder = traffic.serve(pair.server, "--allow 4321")

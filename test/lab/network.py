@@ -15,12 +15,12 @@ from lab.host import Host, Namespace
 from lab.process import TIMEOUT, Command, Process, new_folder, wait_until
 
 # "shm" is the default link.
-LINKS = ("shm", "af_packet", "af_xdp", "memif")
+LINKS = ("shm", "udp", "af_packet", "af_xdp", "memif")
 INTERFACE = "eth0"
 # Reserved for documentation, so they are nobody's.
 ADDRESSES = (("192.0.2.1", "2001:db8::1"), ("192.0.2.2", "2001:db8::2"))
 # Room for a RoCE MTU of 4096; af_xdp carries 2048 at most.
-MTUS = {"af_packet": 4200, "af_xdp": 2200}
+MTUS = {"udp": 4200, "af_packet": 4200, "af_xdp": 2200}
 
 CRASHES = (-signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGILL, -signal.SIGSEGV)
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer: |: runtime error: ")

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "drivers/udp/sources.h"
+
+#include <linux/filter.h>
+#include <netinet/udp.h>
+
+#include "stack/base/descriptor.h"
+#include "stack/base/log.h"
+
+#define SEND_BUFFER_BYTES (1U << 20)
+/* From <linux/in6.h>, which clashes with <netinet/in.h>. */
+#define IPV6_FLOWINFO_SEND 33
+#define VLAN_ID_MASK 0xfff
+#define VLAN_PRIORITY_SHIFT 13
+
+static int make_socket(void)
+{
+	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	struct sock_fprog program = {1, &drop};
+	int fd = udp_socket();
+	int error = fd < 0 ? fd : udp_set(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+
+	if (error) {
+		descriptor_close(fd);
+		return error;
+	}
+	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
+	udp_set_buffer(fd, SO_SNDBUF, SO_SNDBUFFORCE, SEND_BUFFER_BYTES);
+	udp_set(fd, IPPROTO_IP, IP_RECVERR, true);
+	udp_set(fd, IPPROTO_IPV6, IPV6_RECVERR, true);
+	udp_set(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+	udp_set(fd, IPPROTO_IPV6, IPV6_FLOWINFO_SEND, true);
+	/* This host's members of a group are reached over the rings. */
+	udp_set(fd, IPPROTO_IP, IP_MULTICAST_LOOP, false);
+	udp_set(fd, IPPROTO_IPV6, IPV6_MULTICAST_LOOP, false);
+	return fd;
+}
+
+/* Another process may have the port, as when its own path has the same flow label. */
+static int bind_near(struct source *source, int fd, uint16_t port)
+{
+	int error = udp_bind(fd, &port);
+
+	if (error) {
+		port = 0;
+		error = udp_bind(fd, &port);
+	}
+	*source = (struct source){.fd = fd, .wanted_port = source->wanted_port, .port = port};
+	return error;
+}
+
+static int add(struct sources *sources, uint16_t wanted_port)
+{
+	struct source *source = &sources->each[sources->count];
+	int fd = make_socket();
+	int error;
+
+	source->wanted_port = wanted_port;
+	error = fd < 0 ? fd : bind_near(source, fd, wanted_port);
+	if (error)
+		descriptor_close(fd);
+	else
+		sources->count++;
+	return error;
+}
+
+int sources_open(struct sources *sources)
+{
+	int error = add(sources, 0);
+
+	sources->segments = !error && !udp_set(sources->each[0].fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+	return error;
+}
+
+void sources_close(struct sources *sources)
+{
+	while (sources->count)
+		descriptor_close(sources->each[--sources->count].fd);
+}
+
+struct source *sources_choose(struct sources *sources, uint16_t wanted_port)
+{
+	for (unsigned int i = 0; i < sources->count; i++)
+		if (sources->each[i].wanted_port == wanted_port)
+			return &sources->each[i];
+	if (!sources->closed && !add(sources, wanted_port)) {
+		sources->closed = sources->count == ARRAY_SIZE(sources->each);
+		return &sources->each[sources->count - 1];
+	}
+	sources->closed = true;
+	return &sources->each[wanted_port % sources->count];
+}
+
+/*
+ * The kernel takes a tag's priority bits from the socket's priority, by the interface's egress map.
+ * The highest priority is for the privileged, so it is tried last.
+ */
+static void set_priority(int fd, const struct addressing *addressing, const struct gid_entry *entry)
+{
+	static atomic_bool explained;
+	unsigned int wanted = addressing->vlan_tag >> VLAN_PRIORITY_SHIFT;
+	uint8_t usual = qos_from_tos(addressing->traffic_class, &entry->priorities).priority;
+
+	if ((!addressing->tagged || entry->egress.sl[usual] == wanted) &&
+	    !udp_set(fd, SOL_SOCKET, SO_PRIORITY, usual))
+		return;
+	for (int priority = 0; addressing->tagged && priority < PRIORITIES; priority++)
+		if (entry->egress.sl[priority] == wanted &&
+		    !udp_set(fd, SOL_SOCKET, SO_PRIORITY, priority))
+			return;
+	if (addressing->tagged && !atomic_exchange(&explained, true))
+		log_error(
+			"SL %u cannot go into the VLAN tags of %s, since no socket priority maps to it: run `ip link set %s type vlan egress-qos-map %u:%u`, or use --driver af_packet",
+			wanted, entry->netdev, entry->netdev, MIN(wanted, PRIORITIES - 2), wanted);
+}
+
+/* A TOS that came with the call would bring Linux's own priority for it, so it is an option. */
+bool source_set_class(struct source *source, const struct addressing *addressing)
+{
+	uint64_t class = source_class(addressing);
+	struct gid_entry entry;
+
+	if (!udp_find_interface(0, addressing->vlan_tag & VLAN_ID_MASK, &entry))
+		return false;
+	if (gid_is_ipv4(&addressing->destination))
+		udp_set(source->fd, IPPROTO_IP, IP_TOS, addressing->traffic_class);
+	else
+		udp_set(source->fd, IPPROTO_IPV6, IPV6_TCLASS, addressing->traffic_class);
+	set_priority(source->fd, addressing, &entry);
+	source->ifindex = entry.ifindex;
+	source->class = class;
+	return true;
+}
+
+void source_renew(struct source *source)
+{
+	int fd = make_socket();
+
+	if (fd < 0)
+		return;
+	descriptor_close(source->fd);
+	bind_near(source, fd, source->port);
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The sockets that an engine sends from. A source port takes a socket, so the first few ports that
+ * paths ask for get one each, and later ones share those. A path always leaves by the same socket.
+ * None is connected, since a connected socket numbers its packets from a secret start.
+ */
+#pragma once
+
+#include "drivers/udp/socket.h"
+
+#define SOURCES_MAX 16
+
+struct source {
+	int fd;
+	uint16_t wanted_port;
+	uint16_t port;
+	/* What it is set up for: see source_class(). */
+	uint64_t class;
+	unsigned int ifindex;
+};
+
+/* The first has a port of the kernel's choice, and serves when no other can be opened. */
+struct sources {
+	unsigned int count;
+	bool segments; /* the kernel has UDP_SEGMENT */
+	bool closed;   /* to new ports: all places are taken, or descriptors have run out */
+	struct source each[1 + SOURCES_MAX];
+};
+
+/* Returns 0 or -errno. */
+int sources_open(struct sources *sources);
+void sources_close(struct sources *sources);
+
+struct source *sources_choose(struct sources *sources, uint16_t wanted_port);
+
+/* All that a socket's options decide of a packet. It is never 0. */
+static inline uint64_t source_class(const struct addressing *addressing)
+{
+	return (uint64_t)port_generation() << 32 | (uint32_t)addressing->vlan_tag << 16 |
+	       addressing->traffic_class << 8 | gid_is_ipv4(&addressing->destination) << 1 | 1;
+}
+
+/* Sets the socket up for such packets. False if the port has no interface for them. */
+bool source_set_class(struct source *source, const struct addressing *addressing);
+
+/* Replaces the socket with one whose send buffer is empty, on the same port if it can. */
+void source_renew(struct source *source);

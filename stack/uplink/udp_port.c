@@ -1,0 +1,260 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/uplink/udp_port.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "stack/base/descriptor.h"
+#include "stack/base/fork.h"
+#include "stack/engine/engine.h"
+#include "stack/host/directory.h"
+#include "stack/host/groups.h"
+#include "stack/uplink/borrower.h"
+#include "stack/uplink/ethtool.h"
+#include "stack/uplink/guests.h"
+#include "stack/uplink/ingress.h"
+#include "stack/uplink/sink.h"
+#include "stack/uplink/steering.h"
+
+#define CHECK_NS (250 * MILLISECOND)
+/* A `uroce serve` that is stopped must not hold up our start. */
+#define TERMS_WAIT_MS 100
+
+static void check_port(struct task *task);
+static void hear_terms(struct watch *watch);
+
+static atomic_bool opened;
+static const struct engines *port_engines;
+static struct udp_receiver *receivers[LIMIT_ENGINES];
+static struct link_tx *senders[LIMIT_ENGINES];
+static uint32_t overflows;
+static struct welcome welcome;
+static bool keeps_door;
+static struct task checking = {.run = check_port};
+/* Of this user's `uroce serve`, we borrow only the list of whom to trust. */
+static struct borrower server = {.fd = -1};
+static struct watch server_watch = {.ready = hear_terms};
+
+bool udp_port_is_open(void)
+{
+	return opened;
+}
+
+void udp_port_surveyed(const struct survey *survey)
+{
+	if (opened)
+		ingress_follow(survey);
+}
+
+/* Guests have no socket to get a copy of their own. */
+static void relay_multicast(void *context, const struct frame *frame, const union ibv_gid *group)
+{
+	struct engine *engine = context;
+	uint32_t members[GROUP_MEMBERS_MAX];
+	unsigned int count;
+
+	if (engine != port_engines->each[0] || !owner_is_us(steering_stray_taker()))
+		return;
+	count = group_members(group, members);
+	for (unsigned int i = 0; i < count; i++) {
+		struct peer *peer;
+
+		if (steering_has_socket_for(members[i] & QPN_MASK))
+			continue;
+		peer = peers_find(&engine->host, members[i] & QPN_MASK);
+		if (!peer || !peer_forward(peer, frame, FRAME_STEERED))
+			engine_count(engine, COUNTER_FORWARD_FULL);
+	}
+}
+
+static void close_sockets(void)
+{
+	for (unsigned int i = port_engines->count; i--;) {
+		struct link_rx *link = receivers[i] ? udp_receiver_link(receivers[i]) : NULL;
+
+		if (link)
+			link->ops->close(link);
+		if (senders[i])
+			senders[i]->ops->close(senders[i]);
+	}
+}
+
+static int open_sockets(const struct plan *plan)
+{
+	static const struct udp_upcalls upcalls = {relay_multicast};
+	int error = 0;
+
+	memset(receivers, 0, sizeof(receivers));
+	memset(senders, 0, sizeof(senders));
+	for (unsigned int i = 0; !error && i < port_engines->count; i++) {
+		struct udp_options options = {plan->socket_buffer_bytes, &upcalls,
+					      port_engines->each[i]};
+
+		error = udp_receiver_open(&options, &receivers[i])
+				?: udp_sender_open(udp_buffer_bytes(receivers[i]),
+						   mtu_from_link(plan->iface.mtu), &senders[i]);
+	}
+	return error;
+}
+
+/* A firewall may treat loopback worse than the port, so silence alone is no reason to give up. */
+int udp_port_open(const struct plan *plan, const struct engines *engines,
+		  struct attachment *attachment)
+{
+	struct hardware hardware = ethtool_describe(plan->device);
+	int error;
+
+	port_engines = engines;
+	error = open_sockets(plan);
+	if (!error) {
+		directory_open(geteuid());
+		error = steering_locate(engines, receivers);
+	}
+	if (error == -ETIMEDOUT && !plan->may_be_raw) {
+		udp_port_explain(plan, error);
+		error = 0;
+	}
+	if (error) {
+		close_sockets();
+		return error;
+	}
+	welcome = (struct welcome){.attachment = {.ifindex = plan->iface.ifindex,
+						  .link_mtu = UINT16_MAX,
+						  .speed_mbps = hardware.speed_mbps,
+						  .numa_node = hardware.numa_node,
+						  .held = true,
+						  .by_kernel = true}};
+	*attachment = welcome.attachment;
+	opened = true;
+	return 0;
+}
+
+void udp_port_explain(const struct plan *plan, int error)
+{
+	const char *instead =
+		plan->may_be_raw ? " Meanwhile raw frames are used, which is slower." : "";
+	uid_t stranger = error == -EADDRINUSE ? sink_find_stranger() : 0;
+
+	if (error == -EPERM || error == -ETIMEDOUT)
+		log_error(
+			"%s UDP port %d: remove the rule (`nft list ruleset` shows it), or run as root with --driver af_packet.%s",
+			error == -EPERM
+				? "this host's firewall drops what is sent to"
+				: "this host's firewall, or af_packet or af_xdp on another interface, drops what comes to",
+			ROCE_UDP_PORT, instead);
+	else if (stranger)
+		log_error(
+			"user %u has bound UDP port %d: end that program (`ss -uanp` names it), or have root share the port with `uroce serve --iface %s --allow USER`.%s",
+			stranger, ROCE_UDP_PORT, plan->device, instead);
+	else if (error == -EADDRINUSE)
+		log_error(
+			"UDP port %d is taken, by Soft-RoCE (`rdma link delete`, then `modprobe -r rdma_rxe`) or by a program that `ss -uanp` names: end that, or have root run `uroce serve --iface %s --allow USER`.%s",
+			ROCE_UDP_PORT, plan->device, instead);
+	else
+		log_error("cannot open UDP port %d (%s): check `ulimit -n`, and free memory.%s",
+			  ROCE_UDP_PORT, strerror(-error), instead);
+}
+
+static void hear_terms(struct watch *watch)
+{
+	int error = borrower_read_welcome(&server, 0);
+
+	if (!error)
+		access_enforce(&server.welcome.access);
+	if (!error || error == -EAGAIN)
+		return;
+	reactor_unwatch(watch);
+	descriptor_close(server.fd);
+	server.fd = -1;
+}
+
+/* Its guests reach us over the rings, as they would if we borrowed the port too. */
+static void ask_for_terms(int timeout_ms)
+{
+	if (welcome.served || server.fd >= 0 || !steering_stray_taker() ||
+	    borrower_connect(&server, SERVED_NAME))
+		return;
+	if (!borrower_read_welcome(&server, timeout_ms))
+		access_enforce(&server.welcome.access);
+	server_watch.fd = server.fd;
+	reactor_watch(&server_watch);
+}
+
+static void take_door(void)
+{
+	int door =
+		keeps_door ? -1 : host_listen_alone(door_name_of(welcome.attachment.ifindex).text);
+
+	keeps_door |= door >= 0;
+	if (door >= 0)
+		guests_admit(door);
+}
+
+static void check_port(struct task *task)
+{
+	uint32_t total = 0;
+
+	for (unsigned int i = 0; i < port_engines->count; i++)
+		total += udp_overflows(receivers[i]);
+	count_shared(COUNTER_PORT_RX_MISSED, total - overflows);
+	overflows = total;
+	take_door();
+	ask_for_terms(0);
+	reactor_schedule(task, clock_now_ns() + CHECK_NS);
+}
+
+static int give_to_engines(void)
+{
+	static const struct outbound_policy from_our_addresses = {ingress_is_from_us};
+	int error = 0;
+
+	for (unsigned int i = 0; !error && i < port_engines->count; i++) {
+		struct engine *engine = port_engines->each[i];
+
+		if (i < ARRAY_SIZE(welcome.home_qpns))
+			welcome.home_qpns[welcome.queue_count++] = engine_home_qpn(engine);
+		error = engine_set_uplink(engine, senders[i], &from_our_addresses)
+				?: engine_add_receiver(engine, udp_receiver_link(receivers[i]));
+	}
+	return error;
+}
+
+int udp_port_run(int listener, int served_listener, const struct access *served)
+{
+	int error = give_to_engines();
+
+	if (served) {
+		welcome.served = SERVED;
+		welcome.access = *served;
+	}
+	if (!error) {
+		guests_set_welcome(&welcome);
+		guests_expect(port_engines);
+		steering_start(served);
+		ask_for_terms(TERMS_WAIT_MS);
+	}
+	if (!error && served)
+		error = guests_admit(listener) ?: guests_admit(served_listener);
+	if (error) {
+		log_error("cannot give the port to the engines (%s): raise `ulimit -n`, or free "
+			  "memory",
+			  strerror(-error));
+		return error;
+	}
+	take_door();
+	reactor_schedule(&checking, clock_now_ns() + CHECK_NS);
+	return 0;
+}
+
+static void in_child(void)
+{
+	opened = keeps_door = false;
+	server.fd = -1;
+	overflows = 0;
+}
+
+CONSTRUCTOR(RANK_UPLINK) static void follow_forks(void)
+{
+	pthread_atfork(NULL, NULL, in_child);
+}

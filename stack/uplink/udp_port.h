@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The UDP link as this process's port: giving its sockets to the engines, and lending it. */
+#pragma once
+
+#include "stack/uplink/plan.h"
+#include "stack/uplink/sharing.h"
+
+/*
+ * Opens the sockets and this user's directory, and says what the port is attached to. Returns 0, or
+ * -errno with nothing said and nothing left open but the directory.
+ */
+int udp_port_open(const struct plan *plan, const struct engines *engines,
+		  struct attachment *attachment);
+
+/* One line with the cause of that failure, and the fix. */
+void udp_port_explain(const struct plan *plan, int error);
+
+/*
+ * Follows udp_port_open(), once the port has been surveyed. With `served`, guests are admitted from
+ * both listeners. Returns 0, or -errno after one line with the cause and the fix.
+ */
+int udp_port_run(int listener, int served_listener, const struct access *served);
+
+/* From any thread. */
+bool udp_port_is_open(void);
+
+/* For struct follower. It does nothing unless the port is open. */
+void udp_port_surveyed(const struct survey *survey);
