@@ -38,8 +38,9 @@ command_sources = []
 foreach room : ['stack/base', 'stack/wire', 'stack/mem', 'stack/net', 'stack/ipc', 'stack/transport',
                 'drivers/shm', 'drivers/ethdev', 'drivers/udp', 'stack/host', 'stack/engine',
                 'stack/observe', 'stack/uplink', 'stack/adapter', 'stack/cm', 'stack/sdp',
-                'stack/abi/verbs', 'stack/abi/rdmacm', 'stack/abi/sockets', 'stack/abi/libc',
-                'stack/abi/libc/threads', 'apps/uroce']
+                'stack/abi/verbs', 'stack/abi/rdmacm', 'stack/abi/sockets', 'stack/abi/netlink',
+                'stack/abi/libc',
+                'stack/abi/libc/threads', 'stack/abi/libc/loader', 'apps/uroce']
   subdir(room)
 endforeach
 
@@ -67,7 +68,6 @@ if ethdev_sources.length() > 0
                            include_directories: root, dependencies: ethdev_dependencies,
                            install: true, install_dir: get_option('libdir') / 'uroce')
 endif
-subdir('stack/abi/verbs/alias')
 subdir('apps/install')
 alias_target('product', product)
 

@@ -22,7 +22,7 @@ LAYERS = (
     ("stack/cm",),
     ("stack/sdp",),
     ("stack/abi/verbs",),
-    ("stack/abi/rdmacm", "stack/abi/sockets"),
+    ("stack/abi/rdmacm", "stack/abi/sockets", "stack/abi/netlink"),
     ("stack/abi/libc",),
 )
 # The public header needs no room, and any room may implement a part of it.

@@ -17,12 +17,17 @@ enum observation_kind {
 	OBSERVE_STATE = 1,
 	/* One reply says that frames are being appended, and a second that this has ended. */
 	OBSERVE_FRAMES,
+	/* The file is one of totals.h. One reply follows the adding. */
+	OBSERVE_TOTALS,
 };
 
 struct observation_request {
 	struct hello hello;
 	uint32_t kind;
-	uint32_t frames; /* the most to capture */
+	union {
+		uint32_t frames; /* the most to capture */
+		uint32_t layout; /* of the totals */
+	};
 };
 
 struct observation_reply {

@@ -13,6 +13,7 @@
 #include "stack/engine/engines.h"
 #include "stack/observe/monitor.h"
 #include "stack/observe/report.h"
+#include "stack/observe/totals.h"
 
 #define SESSIONS 16
 #define ACCEPT_PAUSE_NS SECOND
@@ -112,7 +113,7 @@ static int start_report(struct session *session)
 	return report_process(session->file);
 }
 
-/* Writing to anything but a regular file could block. */
+/* Returns 0 if the session goes on, 1 if it is done, or -errno. */
 static int serve(struct session *session, struct observation_request *request)
 {
 	struct stat status;
@@ -121,10 +122,13 @@ static int serve(struct session *session, struct observation_request *request)
 		return -EPROTO;
 	if (session->file < 0)
 		return -EMFILE;
+	/* Writing to anything but a regular file could block. */
 	if (fstat(session->file, &status) || !S_ISREG(status.st_mode))
 		return -EBADF;
 	if (request->kind == OBSERVE_STATE)
 		return start_report(session);
+	if (request->kind == OBSERVE_TOTALS)
+		return totals_add(session->file, request->layout) ?: 1;
 	return request->kind == OBSERVE_FRAMES && request->frames
 		       ? start_capture(session, request->frames)
 		       : -EPROTO;
@@ -147,7 +151,7 @@ static void hear(struct watch *watch)
 		return;
 	error = length == sizeof(request) ? serve(session, &request) : -EPROTO;
 	if (error)
-		finish(session, error);
+		finish(session, MIN(error, 0));
 }
 
 /* Frames hold the program's data, so only those may look who could also trace it. */
@@ -201,6 +205,13 @@ void observer_start(void)
 	else
 		log_error("`uroce stat` will not see this process: %s. Check `ulimit -n`.",
 			  strerror(-listener.fd));
+}
+
+/* Lower ranks end later, so this counts what the rooms above still send as they close. */
+DESTRUCTOR(RANK_DESCRIPTORS) static void leave_totals(void)
+{
+	if (started)
+		totals_add_at_exit();
 }
 
 /* The child has lost their descriptors, and the reactor has let go of their tasks. */

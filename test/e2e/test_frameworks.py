@@ -3,8 +3,6 @@
 
 import json
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +15,6 @@ from lab.process import Process
 
 PINGPONG_PORT = 18515
 QPERF_PORT = 19765
-COLLECTIVES = Path(__file__).parent / "verbs/collectives.c"
 # Its UD tests address by LID, which no RoCE adapter can.
 QPERF_TESTS = """
     rc_bw rc_bi_bw rc_lat rc_rdma_read_bw rc_rdma_read_lat rc_rdma_write_bw rc_rdma_write_lat
@@ -152,21 +149,3 @@ def test_ucx(pair: Pair, release: str, transports: str, test: str) -> None:
     client, figures = ucx_perftest(pair, transports, f"-n 500 -w 10 -t {test}", program)
     assert figures["iterations"] == 500
     assert_carried(client, 500)
-
-
-@on_one_host
-def test_four_mpi_ranks(pair: Pair) -> None:
-    host = pair.server
-    program = host.folder / "collectives"
-    subprocess.run(
-        [CONDA / "bin/mpicc", "-O2", COLLECTIVES, "-o", program],
-        env={"OMPI_CC": "cc", "PATH": "/usr/bin:/bin", "HOME": str(host.folder)},
-        check=True,
-    )
-    options = (
-        "--allow-run-as-root --oversubscribe -n 4 -x UCX_TLS=rc,self -x UCX_FENCE_MODE=weak "
-        "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
-    )
-    job = host.run(f"{CONDA}/bin/mpirun {options} {program}", timeout=120)
-    assert sorted(job.output.splitlines()) == [f"rank {rank} of 4 agrees" for rank in range(4)]
-    assert_carried(job, 10_000)

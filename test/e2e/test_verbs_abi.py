@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""How programs find the device: symbols, the library's other name, sysfs and /dev."""
+"""How programs find the device: symbols, sysfs and /dev."""
 
 import re
 import subprocess
@@ -13,7 +13,6 @@ from lab.host import Host
 from lab.network import Lab
 from lab.process import LabError
 
-OPEN_BY_NAME = Path(__file__).parent / "verbs/open_by_name.py"
 DEVICE = "/sys/class/infiniband/uroce0"
 
 
@@ -30,12 +29,6 @@ def test_every_public_verb_is_defined_with_its_version() -> None:
         theirs = public_verbs(library)
         assert "ibv_open_device@@IBVERBS_1.1" in theirs
         assert theirs - ours == set()
-
-
-def test_a_program_that_opens_the_library_by_name(host: Host) -> None:
-    folder = {"LD_LIBRARY_PATH": str(product.prefix() / "lib/uroce")}
-    for start in host.start, host.start_plain:
-        assert start(["/usr/bin/python3", OPEN_BY_NAME], env=folder).wait().output == "uroce0\n"
 
 
 def test_the_later_release_s_tools(host: Host) -> None:

@@ -21,8 +21,7 @@ def ucx_perftest(
     pair: Pair, transports: str, test: str, program: Path | str = "ucx_perftest"
 ) -> tuple[Process, dict[str, float]]:
     """Returns the client, and its final figures."""
-    # Later releases make a strong fence with a key that only their mlx5 transport has.
-    command = ["env", f"UCX_TLS={transports}", "UCX_FENCE_MODE=weak", program, "-f", *words(test)]
+    command = ["env", f"UCX_TLS={transports}", program, "-f", *words(test)]
     _, client = pair.run(command, [*command, pair.server.address], UCX_PORT)
     figures = map(float, re.findall(r"[\d.]+|inf", client.output.splitlines()[-1]))
     return client, dict(zip(UCX_COLUMNS, figures, strict=True))

@@ -1,1 +1,1 @@
-command_sources += files('run.c', 'serve.c', 'standby.c')
+command_sources += files('environment.c', 'run.c', 'serve.c', 'standby.c')

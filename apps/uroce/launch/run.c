@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "apps/uroce/command.h"
+#include "apps/uroce/launch/environment.h"
 #include "stack/base/installation.h"
 #include "stack/base/log.h"
 
@@ -28,6 +29,8 @@ static bool preload(const char *library)
 	}
 	if (!others || !*others)
 		return setenv("LD_PRELOAD", library, 1) == 0;
+	if (strstr(others, library))
+		return true;
 	if (asprintf(&list, "%s:%s", others, library) < 0)
 		return false;
 	done = setenv("LD_PRELOAD", list, 1) == 0;
@@ -45,7 +48,7 @@ static int run_program(int count, char **words)
 		return EXIT_USAGE;
 	}
 	library = installation_find("liburoce.so");
-	ready = library && preload(library);
+	ready = library && preload(library) && environment_supply();
 	free(library);
 	if (!ready)
 		return EXIT_FAILURE;

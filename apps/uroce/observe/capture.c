@@ -12,11 +12,11 @@
 #include <unistd.h>
 
 #include "apps/uroce/command.h"
-#include "apps/uroce/observe/subject.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
 #include "stack/net/text.h"
 #include "stack/observe/capture.h"
+#include "stack/observe/subject.h"
 
 /* A busy process fills a disk in seconds. These take 430 MB at most. */
 #define FRAMES_DEFAULT 100000

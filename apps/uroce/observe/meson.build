@@ -1,2 +1,2 @@
-command_sources += files('capture.c', 'json.c', 'prometheus.c', 'sample.c', 'stat.c', 'subject.c',
+command_sources += files('capture.c', 'json.c', 'prometheus.c', 'sample.c', 'stat.c',
                          'table.c')

@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "apps/uroce/observe/subject.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
 #include "stack/cm/explain.h"
+#include "stack/observe/subject.h"
 
 /* Room for a stream on every descriptor. */
 #define LINE_MAX_BYTES (256U << 20)

@@ -7,9 +7,9 @@
 
 #include "apps/uroce/command.h"
 #include "apps/uroce/observe/sample.h"
-#include "apps/uroce/observe/subject.h"
 #include "stack/base/clock.h"
 #include "stack/base/log.h"
+#include "stack/observe/subject.h"
 
 #define WATCH_NS SECOND
 /* A table needs two samples for its rates, and the first one should not keep anyone waiting. */

@@ -71,8 +71,15 @@ static void print_lcores(const struct change *change)
 	}
 }
 
+static double gigabits(const struct change *change, enum counter bytes)
+{
+	return rate(change, change->now->counters[bytes], change->before->counters[bytes]) * 8e-9;
+}
+
 static void print_counters(const struct change *change)
 {
+	printf("  traffic: %.3f Gb/s sent, %.3f Gb/s received\n",
+	       gigabits(change, COUNTER_SENT_BYTES), gigabits(change, COUNTER_RECEIVED_BYTES));
 	printf("  %-26s %14s %10s\n", "COUNTER", "TOTAL", "PER SECOND");
 	for (size_t i = 0; i < COUNTERS; i++)
 		if (change->now->counters[i] || i == COUNTER_SENT_PACKETS ||

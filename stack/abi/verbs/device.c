@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "stack/abi/verbs/objects.h"
+#include "stack/adapter/placement.h"
 #include "stack/base/thread.h"
 #include "stack/mem/mappings.h"
 #include "stack/net/port.h"
@@ -109,7 +110,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	/* It takes no commands, but programs duplicate it. */
 	verbs->cmd_fd = context->events.fd;
 	verbs->async_fd = context->events.fd;
-	verbs->num_comp_vectors = 1;
+	verbs->num_comp_vectors = (int)placement_vectors();
 	pthread_mutex_init(&verbs->mutex, NULL);
 	install_operations(&context->verbs);
 	registry_init(&context->registry);

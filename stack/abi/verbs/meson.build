@@ -2,7 +2,5 @@ abi_sources += files('address.c', 'batch.c', 'cq.c', 'device.c', 'domains.c', 'e
                      'events.c', 'kernel.c', 'names.c', 'polling.c', 'qp.c', 'query.c',
                      'regions.c', 'registry.c', 'srq.c', 'unsupported.c', 'windows.c', 'xrc.c')
 
-verbs_versions = files('versions.map')
-verbs_versions_argument = '-Wl,--version-script=' + meson.current_source_dir() / 'versions.map'
-abi_link_args += verbs_versions_argument
-abi_link_depends += verbs_versions
+abi_link_args += '-Wl,--version-script=' + meson.current_source_dir() / 'versions.map'
+abi_link_depends += files('versions.map')

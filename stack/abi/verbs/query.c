@@ -9,8 +9,6 @@
 
 #undef ibv_query_port
 
-#define PHYSICAL_DISABLED 3
-#define PHYSICAL_LINK_UP 5
 #define DEVICE_FLUSH_GLOBAL (UINT64_C(1) << 38)
 #define DEVICE_ATOMIC_WRITE (UINT64_C(1) << 40)
 /* What a port of unknown speed reports. Frameworks rank transports by it. */
@@ -97,7 +95,7 @@ static void describe_port(struct ibv_port_attr *attributes)
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = port.active_mtu,
 		.gid_tbl_len = GID_TABLE_LENGTH,
-		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+		.port_cap_flags = PORT_CAPABILITIES,
 		.max_msg_sz = MESSAGE_MAX,
 		.bad_pkey_cntr = (uint32_t)counters[COUNTER_BAD_PKEY],
 		.qkey_viol_cntr = (uint32_t)counters[COUNTER_BAD_QKEY],

@@ -9,7 +9,7 @@
 
 static void *real(const char *name, const void *ours)
 {
-	void *theirs = made(dlsym(made(dlopen("libibverbs.so.1", RTLD_LAZY)), name));
+	void *theirs = made(dlsym(made(dlmopen(LM_ID_BASE, "libibverbs.so.1", RTLD_LAZY)), name));
 
 	cr_assert_neq(theirs, ours);
 	return theirs;

@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "stack/abi/libc/paths/statistics.h"
 #include "stack/abi/verbs/device.h"
 #include "stack/abi/verbs/query.h"
+#include "stack/adapter/adapter.h"
 #include "stack/net/port.h"
 
 #define PORT DEVICE_SYSFS_PATH "/ports/1"
@@ -64,6 +66,27 @@ static int write_rate(char text[VIEW_TEXT_MAX], unsigned int index UNUSED)
 	return print(text, "%u%s Gb/sec\n", mbps / 1000, mbps % 1000 ? ".5" : "");
 }
 
+bool name_interface(char name[NAME_MAX + 1], unsigned int index)
+{
+	struct port_info port;
+
+	if (index || adapter_start())
+		return false;
+	port_query(&port);
+	return snprintf(name, NAME_MAX + 1, "%s", port.netdev) > 0;
+}
+
+static int write_capabilities(char text[VIEW_TEXT_MAX], unsigned int index UNUSED)
+{
+	return print(text, "0x%08x\n", PORT_CAPABILITIES);
+}
+
+static bool name_gid(char name[NAME_MAX + 1], unsigned int index)
+{
+	snprintf(name, NAME_MAX + 1, "%u", index);
+	return index < GID_TABLE_LENGTH;
+}
+
 /* An empty entry has a GID of zeros, and attributes that cannot be read. */
 
 static int write_gid(char text[VIEW_TEXT_MAX], unsigned int index)
@@ -106,6 +129,16 @@ static int write_gid_interface(char text[VIEW_TEXT_MAX], unsigned int index)
 		.path = (where), .type = S_IFREG, .write = (writer)                                \
 	}
 
+#define EACH_GID(where, writer)                                                                    \
+	{                                                                                          \
+		.path = where "/*", .type = S_IFREG, .write = (writer), .name = name_gid           \
+	}
+#define COUNTERS_IN(where, kind)                                                                   \
+	{                                                                                          \
+		.path = where "/*", .type = S_IFREG, .write = write_##kind, .name = name_##kind,   \
+		.needs_no_adapter = true                                                           \
+	}
+
 const struct view_node view_nodes[] = {
 	DIRECTORY("/dev/infiniband"),
 	DEVICE("/dev/infiniband/rdma_cm"),
@@ -120,6 +153,8 @@ const struct view_node view_nodes[] = {
 	DIRECTORY(DEVICE_SYSFS_PATH),
 	FIXED(DEVICE_SYSFS_PATH "/node_type", "1: CA"),
 	FIXED(DEVICE_SYSFS_PATH "/node_desc", "uroce"),
+	FIXED(DEVICE_SYSFS_PATH "/hca_type", "uroce"),
+	FIXED(DEVICE_SYSFS_PATH "/hw_rev", "0x0"),
 	FIXED(DEVICE_SYSFS_PATH "/fw_ver", UROCE_VERSION),
 	LIVE(DEVICE_SYSFS_PATH "/node_guid", write_guid),
 	LIVE(DEVICE_SYSFS_PATH "/sys_image_guid", write_guid),
@@ -127,24 +162,36 @@ const struct view_node view_nodes[] = {
 	DIRECTORY(DEVICE_SYSFS_PATH "/device"),
 	LIVE(DEVICE_SYSFS_PATH "/device/numa_node", write_numa_node),
 	DIRECTORY(DEVICE_SYSFS_PATH "/device/net"),
-	DIRECTORY(DEVICE_SYSFS_PATH "/device/net/" THE_INTERFACE),
+	{.path = DEVICE_SYSFS_PATH "/device/net/*", .type = S_IFDIR, .name = name_interface},
 
 	DIRECTORY(DEVICE_SYSFS_PATH "/ports"),
 	DIRECTORY(PORT),
 	FIXED(PORT "/link_layer", "Ethernet"),
 	FIXED(PORT "/lid", "0x0"),
+	FIXED(PORT "/lid_mask_count", "0"),
+	FIXED(PORT "/sm_lid", "0x0"),
+	FIXED(PORT "/sm_sl", "0"),
+	LIVE(PORT "/cap_mask", write_capabilities),
 	LIVE(PORT "/state", write_state),
 	LIVE(PORT "/phys_state", write_physical_state),
 	LIVE(PORT "/rate", write_rate),
 	DIRECTORY(PORT "/pkeys"),
 	FIXED(PORT "/pkeys/0", "0xffff"),
 	DIRECTORY(PORT "/gids"),
-	LIVE(PORT "/gids/" EACH_GID, write_gid),
+	EACH_GID(PORT "/gids", write_gid),
 	DIRECTORY(PORT "/gid_attrs"),
 	DIRECTORY(PORT "/gid_attrs/types"),
-	LIVE(PORT "/gid_attrs/types/" EACH_GID, write_gid_type),
+	EACH_GID(PORT "/gid_attrs/types", write_gid_type),
 	DIRECTORY(PORT "/gid_attrs/ndevs"),
-	LIVE(PORT "/gid_attrs/ndevs/" EACH_GID, write_gid_interface),
+	EACH_GID(PORT "/gid_attrs/ndevs", write_gid_interface),
+	DIRECTORY(PORT "/counters"),
+	COUNTERS_IN(PORT "/counters", port_counter),
+	DIRECTORY(PORT "/hw_counters"),
+	COUNTERS_IN(PORT "/hw_counters", hw_counter),
+
+	/* For an interface that the kernel shows no device for. It holds /sys/class/infiniband. */
+	DIRECTORY(NET_DEVICE_PATH),
+	DIRECTORY(NET_DEVICE_PATH "/infiniband"),
 };
 
 const size_t view_node_count = ARRAY_SIZE(view_nodes);

@@ -13,6 +13,7 @@ static struct listing {
 	DIR *_Atomic stream; /* NULL if the slot is free */
 	struct view_file directory;
 	unsigned int position;
+	bool has_stand_in; /* as the stream's descriptor */
 	struct dirent entry;
 } listings[LISTINGS_MAX];
 
@@ -28,7 +29,7 @@ static struct listing *listing_of(const DIR *stream)
 	return NULL;
 }
 
-static bool start_listing(DIR *stream, const struct view_file *directory)
+static bool start_listing(DIR *stream, const struct view_file *directory, bool has_stand_in)
 {
 	for (struct listing *listing = listings; listing < listings + LISTINGS_MAX; listing++) {
 		DIR *none = NULL;
@@ -36,6 +37,7 @@ static bool start_listing(DIR *stream, const struct view_file *directory)
 		if (atomic_compare_exchange_strong(&listing->stream, &none, stream)) {
 			listing->directory = *directory;
 			listing->position = 0;
+			listing->has_stand_in = has_stand_in;
 			atomic_fetch_add(&listings_open, 1);
 			return true;
 		}
@@ -47,20 +49,47 @@ EXPORT DIR *opendir(const char *path)
 {
 	struct view_file file;
 
-	if (!view_find(path, &file))
+	if (!view_find(&path, &file))
 		return NEXT(opendir)(path);
 	if (file.error || !S_ISDIR(view_mode(&file))) {
 		errno = file.error ? -file.error : ENOTDIR;
 		return NULL;
 	}
-	/* None of the view's names is found here, should the caller use dirfd(). */
+	/* Most callers never ask for the descriptor, and they need no place to write. */
 	DIR *stream = NEXT(opendir)("/sys");
 
-	if (!stream || start_listing(stream, &file))
+	if (!stream || start_listing(stream, &file, false))
 		return stream;
 	NEXT(closedir)(stream);
 	errno = EMFILE;
 	return NULL;
+}
+
+EXPORT DIR *fdopendir(int fd)
+{
+	DIR *stream = NEXT(fdopendir)(fd);
+	struct view_file file;
+
+	/* With no slot left, the directory looks empty: closing it would take the caller's `fd`. */
+	if (stream && view_find_directory(fd, &file))
+		start_listing(stream, &file, true);
+	return stream;
+}
+
+EXPORT int dirfd(DIR *stream)
+{
+	struct listing *listing = listing_of(stream);
+	int fd = NEXT(dirfd)(stream);
+
+	if (!listing || listing->has_stand_in)
+		return fd;
+	int stand_in = view_open_directory(&listing->directory, O_CLOEXEC);
+
+	if (stand_in < 0)
+		return (int)result_of(stand_in);
+	listing->has_stand_in = NEXT(dup3)(stand_in, fd, O_CLOEXEC) == fd;
+	NEXT(close)(stand_in);
+	return fd;
 }
 
 EXPORT struct dirent *readdir(DIR *stream)

@@ -41,7 +41,9 @@ static int open_file(const struct view_file *file, int flags)
 		return file->error;
 	if (rdmacm_is_path(file->node->path))
 		return rdmacm_open(flags);
-	/* No kernel stands behind the verbs node, or behind a directory's descriptor. */
+	if (S_ISDIR(view_mode(file)))
+		return (flags & O_ACCMODE) == O_RDONLY ? view_open_directory(file, flags) : -EISDIR;
+	/* No kernel stands behind the verbs node. */
 	if (!S_ISREG(view_mode(file)))
 		return -EOPNOTSUPP;
 	if (flags & O_DIRECTORY)
@@ -59,7 +61,7 @@ EXPORT int open(const char *path, int flags, ...)
 	struct view_file file;
 	va_list arguments;
 
-	if (view_find(path, &file))
+	if (view_find(&path, &file))
 		return result_of(open_file(&file, flags));
 	va_start(arguments, flags);
 	mode_t mode = mode_argument(flags, arguments);
@@ -73,7 +75,7 @@ EXPORT int openat(int directory, const char *path, int flags, ...)
 	struct view_file file;
 	va_list arguments;
 
-	if (view_find(path, &file))
+	if (view_find_at(directory, &path, &file))
 		return result_of(open_file(&file, flags));
 	va_start(arguments, flags);
 	mode_t mode = mode_argument(flags, arguments);
@@ -86,23 +88,23 @@ EXPORT int __open_2(const char *path, int flags)
 {
 	struct view_file file;
 
-	return view_find(path, &file) ? result_of(open_file(&file, flags))
-				      : NEXT(__open_2)(path, flags);
+	return view_find(&path, &file) ? result_of(open_file(&file, flags))
+				       : NEXT(__open_2)(path, flags);
 }
 
 EXPORT int __openat_2(int directory, const char *path, int flags)
 {
 	struct view_file file;
 
-	return view_find(path, &file) ? result_of(open_file(&file, flags))
-				      : NEXT(__openat_2)(directory, path, flags);
+	return view_find_at(directory, &path, &file) ? result_of(open_file(&file, flags))
+						     : NEXT(__openat_2)(directory, path, flags);
 }
 
 EXPORT FILE *fopen(const char *path, const char *mode)
 {
 	struct view_file file;
 
-	if (!view_find(path, &file))
+	if (!view_find(&path, &file))
 		return NEXT(fopen)(path, mode);
 	int access = *mode == 'r' && !strchr(mode, '+') ? O_RDONLY : O_RDWR;
 	int fd = result_of(open_file(&file, access | (strchr(mode, 'e') ? O_CLOEXEC : 0)));

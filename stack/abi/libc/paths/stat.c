@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "stack/abi/rdmacm/rdmacm.h"
@@ -38,22 +39,23 @@ static int stat_path(const char *path, struct stat *status)
 {
 	struct view_file file;
 
-	return view_find(path, &file) ? describe(&file, status) : NEXT(stat)(path, status);
+	return view_find(&path, &file) ? describe(&file, status) : NEXT(stat)(path, status);
 }
 
 static int stat_link(const char *path, struct stat *status)
 {
 	struct view_file file;
 
-	return view_find(path, &file) ? describe(&file, status) : NEXT(lstat)(path, status);
+	return view_find(&path, &file) ? describe(&file, status) : NEXT(lstat)(path, status);
 }
 
 static int stat_at(int directory, const char *path, struct stat *status, int flags)
 {
 	struct view_file file;
 
-	return view_find(path, &file) ? describe(&file, status)
-				      : NEXT(fstatat)(directory, path, status, flags);
+	return view_find_at(directory, &path, &file)
+		       ? describe(&file, status)
+		       : NEXT(fstatat)(directory, path, status, flags);
 }
 
 EXPORT int statx(int directory, const char *path, int flags, unsigned int mask,
@@ -62,7 +64,7 @@ EXPORT int statx(int directory, const char *path, int flags, unsigned int mask,
 	struct view_file file;
 	struct stat status;
 
-	if (!view_find(path, &file))
+	if (!view_find_at(directory, &path, &file))
 		return NEXT(statx)(directory, path, flags, mask, extended);
 	if (describe(&file, &status))
 		return -1;
@@ -93,7 +95,10 @@ static dev_t kernel_device_number(void)
 static int stat_descriptor(int fd, struct stat *status)
 {
 	int result = NEXT(fstat)(fd, status);
+	struct view_file file;
 
+	if (!result && S_ISDIR(status->st_mode) && view_find_directory(fd, &file))
+		return describe(&file, status);
 	if (!result && rdmacm_owns(fd)) {
 		status->st_mode = S_IFCHR | 0666;
 		status->st_rdev = kernel_device_number();
@@ -138,17 +143,44 @@ EXPORT int access(const char *path, int wanted)
 {
 	struct view_file file;
 
-	return view_find(path, &file) ? permit(&file, wanted) : NEXT(access)(path, wanted);
+	return view_find(&path, &file) ? permit(&file, wanted) : NEXT(access)(path, wanted);
 }
 
 EXPORT int faccessat(int directory, const char *path, int wanted, int flags)
 {
 	struct view_file file;
 
-	return view_find(path, &file) ? permit(&file, wanted)
-				      : NEXT(faccessat)(directory, path, wanted, flags);
+	return view_find_at(directory, &path, &file)
+		       ? permit(&file, wanted)
+		       : NEXT(faccessat)(directory, path, wanted, flags);
 }
 
+EXPORT int euidaccess(const char *path, int wanted)
+{
+	struct view_file file;
+
+	return view_find(&path, &file) ? permit(&file, wanted) : NEXT(euidaccess)(path, wanted);
+}
+
+/* `ls -l` asks for these. */
+
+EXPORT ssize_t getxattr(const char *path, const char *name, void *value, size_t size)
+{
+	struct view_file file;
+
+	return view_find(&path, &file) ? result_of(file.error ?: -ENODATA)
+				       : NEXT(getxattr)(path, name, value, size);
+}
+
+EXPORT ssize_t lgetxattr(const char *path, const char *name, void *value, size_t size)
+{
+	struct view_file file;
+
+	return view_find(&path, &file) ? result_of(file.error ?: -ENODATA)
+				       : NEXT(lgetxattr)(path, name, value, size);
+}
+
+TWIN(eaccess, euidaccess);
 TWIN(stat, stat_path);
 TWIN(stat64, stat_path);
 TWIN(lstat, stat_link);

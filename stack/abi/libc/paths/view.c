@@ -2,32 +2,37 @@
 #include "stack/abi/libc/paths/view.h"
 
 #include <stdio.h>
+#include <sys/syscall.h>
 
 #include "stack/abi/libc/paths/attributes.h"
+#include "stack/abi/libc/paths/stand_in.h"
 #include "stack/abi/verbs/device.h"
 #include "stack/adapter/adapter.h"
+#include "stack/base/settings.h"
 #include "stack/base/thread.h"
-#include "stack/net/port.h"
 
-/* Longer than any path in the view. */
-#define VIEW_PATH_MAX 128
+#define CLASS "/sys/class/infiniband"
+#define INTERFACES "/sys/class/net/"
 
 static bool starts_with(const char *text, const char *prefix)
 {
 	return !strncmp(text, prefix, strlen(prefix));
 }
 
-/* Drops repeated and final slashes, and each ".". False if the result is too long to be ours. */
-static bool tidy(const char *path, char tidied[VIEW_PATH_MAX])
+/* Follows `path` from `tidied`, which has no symbolic link. False if it is too long to be ours. */
+static bool follow(const char *path, char tidied[VIEW_PATH_MAX])
 {
-	size_t used = 0;
+	size_t used = strlen(tidied);
 
 	while (*(path += strspn(path, "/"))) {
 		size_t length = strcspn(path, "/");
 
 		if (used + length + 2 > VIEW_PATH_MAX)
 			return false;
-		if (length != 1 || *path != '.') {
+		if (length == 2 && starts_with(path, "..")) {
+			while (used && tidied[--used] != '/')
+				continue;
+		} else if (length != 1 || *path != '.') {
 			tidied[used++] = '/';
 			memcpy(tidied + used, path, length);
 			used += length;
@@ -35,6 +40,8 @@ static bool tidy(const char *path, char tidied[VIEW_PATH_MAX])
 		path += length;
 	}
 	tidied[used] = '\0';
+	if (!used)
+		memcpy(tidied, "/", 2);
 	return true;
 }
 
@@ -53,23 +60,9 @@ static bool same_directory(const char *a, const char *b)
 /* A node may stand for several files. False if it has none with that index. */
 static bool name_of(const struct view_node *node, unsigned int index, char name[NAME_MAX + 1])
 {
-	const char *part = last_part(node->path);
-	struct port_info port;
-
-	if (!strcmp(part, EACH_GID)) {
-		snprintf(name, NAME_MAX + 1, "%u", index);
-		return index < GID_TABLE_LENGTH;
-	}
-	if (index)
-		return false;
-	if (!strcmp(part, THE_INTERFACE)) {
-		if (adapter_start())
-			return false;
-		port_query(&port);
-		part = port.netdev;
-	}
-	snprintf(name, NAME_MAX + 1, "%s", part);
-	return *name;
+	if (node->name)
+		return node->name(name, index);
+	return !index && snprintf(name, NAME_MAX + 1, "%s", last_part(node->path));
 }
 
 static bool look_up(const char *path, struct view_file *file)
@@ -82,29 +75,85 @@ static bool look_up(const char *path, struct view_file *file)
 			continue;
 		for (unsigned int index = 0; name_of(node, index, name); index++) {
 			if (!strcmp(name, last_part(path))) {
-				*file = (struct view_file){node, index, 0};
+				file->node = node;
+				file->index = index;
+				file->error = 0;
 				return true;
 			}
 		}
 	}
-	return false;
+	file->error = -ENOENT;
+	return starts_with(path, DEVICE_SYSFS_PATH "/");
 }
 
-bool view_find(const char *path, struct view_file *file)
+static bool is_named(const char *name, size_t length, const char *other)
 {
-	char tidied[VIEW_PATH_MAX];
+	return other && strlen(other) == length && !memcmp(name, other, length);
+}
+
+/*
+ * Below the port's interface, device/infiniband leads to the class. Programs tell a virtual
+ * interface by its lack of a `device`, so that itself is made up only for one that --iface names.
+ */
+static bool look_up_interface(struct view_file *file)
+{
+	const char *name = file->path + strlen(INTERFACES);
+	size_t length = strcspn(name, "/");
+	const char *rest = name + length;
+	char text[NAME_MAX + 1];
+
+	if (!strcmp(rest, "/device"))
+		return settings_get() && is_named(name, length, settings_get()->iface) &&
+		       syscall(SYS_faccessat, AT_FDCWD, file->path, F_OK) &&
+		       look_up(NET_DEVICE_PATH, file);
+	if (!starts_with(rest, "/device/infiniband") || !name_interface(text, 0) ||
+	    !is_named(name, length, text))
+		return false;
+	snprintf(text, sizeof(text), CLASS "%s", rest + strlen("/device/infiniband"));
+	return look_up(text, file);
+}
+
+bool view_find_directory(int directory, struct view_file *file)
+{
+	int index = stand_in_node(directory);
+	char name[NAME_MAX + 1];
+
+	if (likely(index < 0) || (size_t)index >= view_node_count)
+		return false;
+	*file = (struct view_file){.node = &view_nodes[index]};
+	if (starts_with(file->node->path, NET_DEVICE_PATH))
+		return settings_get() && settings_get()->iface && follow(INTERFACES, file->path) &&
+		       follow(settings_get()->iface, file->path) && follow("device", file->path);
+	return name_of(file->node, 0, name) && follow(file->node->path, file->path) &&
+	       follow("..", file->path) && follow(name, file->path);
+}
+
+static bool may_be_ours(const char *path)
+{
+	return starts_with(path, CLASS) || starts_with(path, "/dev/infiniband") ||
+	       (starts_with(path, INTERFACES) && strstr(path, "/device"));
+}
+
+bool view_find_at(int directory, const char **path, struct view_file *file)
+{
+	const char *given = *path;
 
 	/* Runtimes pass NULL on purpose, to learn from the error whether a system call exists. */
-	if (!path || likely(!starts_with(path, "/sys/class/infiniband") &&
-			    !starts_with(path, "/dev/infiniband")))
+	if (!given || (!*given && directory == AT_FDCWD))
 		return false;
+	if (*given == '/' ? likely(!may_be_ours(given)) : !view_find_directory(directory, file))
+		return false;
+	if (*given == '/')
+		*file->path = '\0';
 	/* DPDK's drivers, on the stack's own threads, must see the real machine. */
-	if (thread_is_ours() || !tidy(path, tidied))
+	if (thread_is_ours() || !follow(given, file->path))
 		return false;
-	if (look_up(tidied, file))
+	if (starts_with(file->path, INTERFACES) ? look_up_interface(file)
+						: look_up(file->path, file))
 		return true;
-	*file = (struct view_file){.error = -ENOENT};
-	return starts_with(tidied, DEVICE_SYSFS_PATH "/");
+	if (*given != '/')
+		*path = file->path;
+	return false;
 }
 
 mode_t view_mode(const struct view_file *file)
@@ -116,16 +165,21 @@ mode_t view_mode(const struct view_file *file)
 
 ino_t view_inode(const struct view_file *file)
 {
-	return (ino_t)(file->node - view_nodes) * GID_TABLE_LENGTH + file->index + 1;
+	return (ino_t)(file->node - view_nodes) * NODE_FILES_MAX + file->index + 1;
 }
 
 int view_read(const struct view_file *file, char text[VIEW_TEXT_MAX])
 {
 	if (file->node->text)
 		return snprintf(text, VIEW_TEXT_MAX, "%s", file->node->text);
-	int error = adapter_start();
+	int error = file->node->needs_no_adapter ? 0 : adapter_start();
 
 	return error ? error : file->node->write(text, file->index);
+}
+
+int view_open_directory(const struct view_file *directory, int flags)
+{
+	return stand_in_open((unsigned int)(directory->node - view_nodes), flags);
 }
 
 bool view_next(const struct view_file *directory, unsigned int *position, struct view_file *entry,
@@ -134,13 +188,14 @@ bool view_next(const struct view_file *directory, unsigned int *position, struct
 	char inside[VIEW_PATH_MAX];
 
 	snprintf(inside, sizeof(inside), "%s/", directory->node->path);
-	while (*position < view_node_count * GID_TABLE_LENGTH) {
-		*entry = (struct view_file){.node = &view_nodes[*position / GID_TABLE_LENGTH],
-					    .index = *position % GID_TABLE_LENGTH};
+	while (*position < view_node_count * NODE_FILES_MAX) {
+		*entry = (struct view_file){.node = &view_nodes[*position / NODE_FILES_MAX],
+					    .index = *position % NODE_FILES_MAX};
 		++*position;
 		if (same_directory(entry->node->path, inside) &&
 		    name_of(entry->node, entry->index, name))
 			return true;
+		*position = (unsigned int)align_up(*position, NODE_FILES_MAX);
 	}
 	return false;
 }

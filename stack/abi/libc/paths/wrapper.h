@@ -4,6 +4,8 @@
 
 #include "stack/abi/libc/wrapper.h"
 
+#include <string.h>
+
 #include "stack/abi/libc/paths/view.h"
 
 _Static_assert(sizeof(off_t) == sizeof(off64_t), "a call and its large-file twin are the same");

@@ -22,8 +22,11 @@ ssize_t subjects_find(const pid_t *pids, size_t count, struct subject **subjects
 void subject_explain_absence(pid_t pid);
 
 /* Returns 0 or -errno. */
-int subject_ask(const struct subject *subject, enum observation_kind kind, uint32_t frames,
+int subject_ask(const struct subject *subject, enum observation_kind kind, uint32_t argument,
 		int file);
+
+/* By a signal, or by a debugger. */
+bool subject_is_stopped(const struct subject *subject);
 
 /* When to stop waiting for a request that is made now. */
 uint64_t subject_deadline(void);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "apps/uroce/observe/subject.h"
+#include "stack/observe/subject.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -119,10 +119,10 @@ void subject_explain_absence(pid_t pid)
 		pid, pid);
 }
 
-int subject_ask(const struct subject *subject, enum observation_kind kind, uint32_t frames,
+int subject_ask(const struct subject *subject, enum observation_kind kind, uint32_t argument,
 		int file)
 {
-	struct observation_request request = {hello_offer(), kind, frames};
+	struct observation_request request = {hello_offer(), kind, {argument}};
 
 	return host_send(subject->connection, &request, sizeof(request), file);
 }
@@ -132,14 +132,13 @@ uint64_t subject_deadline(void)
 	return clock_now_ns() + PATIENCE_NS;
 }
 
-/* By a signal, or by a debugger. */
-static bool is_stopped(pid_t pid)
+bool subject_is_stopped(const struct subject *subject)
 {
 	bool stopped = false;
 	char line[256];
 	FILE *status;
 
-	snprintf(line, sizeof(line), "/proc/%d/status", pid);
+	snprintf(line, sizeof(line), "/proc/%d/status", subject->pid);
 	status = fopen(line, "re");
 	if (!status)
 		return false;
@@ -180,7 +179,7 @@ const char *subject_await(const struct subject *subject, uint64_t deadline_ns,
 	       length == -ECONNRESET) {
 		if (clock_now_ns() >= deadline_ns)
 			return "it does not answer";
-		if (!poll(&source, 1, LOOK_MS) && is_stopped(subject->pid))
+		if (!poll(&source, 1, LOOK_MS) && subject_is_stopped(subject))
 			return "it is stopped";
 	}
 	if (length <= 0)

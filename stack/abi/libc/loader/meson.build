@@ -1,0 +1,1 @@
+abi_sources += files('dlopen.S', 'libraries.c', 'mpich.c', 'sanitizers.c')

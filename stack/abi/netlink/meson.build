@@ -1,0 +1,1 @@
+abi_sources += files('answers.c', 'sockets.c')
