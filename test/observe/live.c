@@ -24,7 +24,7 @@ static void connect_if_ours(const struct host_name *name, void *found)
 
 static int ask(enum observation_kind kind, int file)
 {
-	struct observation_request request = {hello_offer(), kind, 1000};
+	struct observation_request request = {hello_offer(), kind, {1000}};
 	int connection = -1;
 
 	cr_assert_eq(host_names(OBSERVER_NAME_PREFIX, connect_if_ours, &connection), 0);
