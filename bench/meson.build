@@ -1,6 +1,7 @@
 subdir('ceiling')
 subdir('connections')
 subdir('crossing')
+subdir('events')
 subdir('fabric')
 subdir('queues')
 subdir('verbs')

@@ -1,0 +1,2 @@
+executable('bench_events', 'main.c', 'rdma.c', 'tcp.c', include_directories: root,
+           dependencies: dependency('libibverbs'))
