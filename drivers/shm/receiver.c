@@ -108,9 +108,13 @@ static void release(struct link_rx *link, unsigned int count)
 	store_release(&receiver->ring->consumed, receiver->position);
 }
 
-static void arm(struct link_rx *link)
+static void arm(struct link_rx *link, enum doorbell wanted)
 {
-	store_relaxed(&receiver_of(link)->ring->wants_doorbell, true);
+	struct ring *ring = receiver_of(link)->ring;
+
+	if (load_relaxed(&ring->wants_doorbell) == wanted)
+		return;
+	store_relaxed(&ring->wants_doorbell, wanted);
 	/* Pairs with the fence in publish(). */
 	atomic_thread_fence(memory_order_seq_cst);
 }

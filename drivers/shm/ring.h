@@ -35,7 +35,7 @@
 struct ring {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t consumed;  /* the reader's position */
 	CACHE_ALIGNED _Atomic uint64_t held_ack;	     /* see struct link_rx */
-	_Alignas(2 * CACHE_LINE) atomic_uint wants_doorbell; /* the reader sleeps */
+	_Alignas(2 * CACHE_LINE) atomic_uint wants_doorbell; /* enum doorbell */
 	_Alignas(2 * CACHE_LINE) uint8_t bytes[RING_BYTES + RING_SLACK];
 };
 

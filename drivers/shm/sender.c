@@ -16,6 +16,7 @@
 #include "stack/base/descriptor.h"
 #include "stack/base/invariant.h"
 #include "stack/mem/copy.h"
+#include "stack/wire/opcode.h"
 
 /* A full ring pushes back, so the window only has to be large. */
 #define WINDOW 65536
@@ -172,6 +173,31 @@ static COLD void ring_doorbell(struct sender *sender)
 	errno = saved_errno;
 }
 
+/* The reader could have changed the records, but would only cheat itself of a doorbell. */
+static bool burst_is_only_acks(struct sender *sender)
+{
+	const uint32_t length = sizeof(struct bth) + sizeof(uint32_t);
+
+	for (uint32_t at = sender->newest_burst; (int32_t)(sender->last - at) >= 0;
+	     at = record_next(at, record_size(at, length))) {
+		uint32_t header = load_relaxed(ring_header(sender->ring, at));
+		const uint8_t *frame = record_frame(sender->ring, at, length);
+
+		if ((header & RECORD_LENGTH_MASK) != length ||
+		    !(header >> RECORD_FLAGS_SHIFT & FRAME_BARE) || frame[0] != OP_ACKNOWLEDGE ||
+		    (frame[sizeof(struct bth)] & SYNDROME_KIND_MASK) != SYNDROME_ACK)
+			return false;
+	}
+	return true;
+}
+
+static COLD void ring_if_wanted(struct sender *sender, enum doorbell wanted)
+{
+	if ((wanted != DOORBELL_UNLESS_ACKS || !burst_is_only_acks(sender)) &&
+	    atomic_exchange(&sender->ring->wants_doorbell, DOORBELL_NONE))
+		ring_doorbell(sender);
+}
+
 /* Whether to wrap early, at SHORT_LAP_BYTES. The start of the ring must be mostly free for that. */
 static bool lap_can_end(struct sender *sender)
 {
@@ -202,6 +228,7 @@ static void publish(struct sender *sender)
 	uint32_t lines = (sender->position - sender->published - 1) / CACHE_LINE;
 	uint32_t header = sender->first_header | MIN(lines, RECORD_LINES_MAX) << RECORD_LINES_SHIFT;
 	uint32_t ending = RECORD_ENDS_BURST | (lap_can_end(sender) ? RECORD_ENDS_LAP : 0);
+	enum doorbell wanted;
 
 	INVARIANT(sender->published % CACHE_LINE == 0);
 	if (sender->long_frames_ns)
@@ -223,9 +250,9 @@ static void publish(struct sender *sender)
 	sender->doorbell_rung = false;
 	/* Pairs with the fence in arm(): the reader sees the burst, or we see its wish. */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (unlikely(load_relaxed(&ring->wants_doorbell)) &&
-	    atomic_exchange(&ring->wants_doorbell, false))
-		ring_doorbell(sender);
+	wanted = load_relaxed(&ring->wants_doorbell);
+	if (unlikely(wanted))
+		ring_if_wanted(sender, wanted);
 	/* After a one-line burst, zero the next one's end now, so that it too writes only one line.
 	 */
 	if (!lines && fits(sender, CACHE_LINE)) {
@@ -242,6 +269,9 @@ static uint64_t check_reader(struct sender *sender, uint64_t now_ns)
 	uint64_t unread_ns;
 
 	if (consumed == sender->published || sender->stalled)
+		return NEVER;
+	/* It has asked since any other frame was sent, so only ACKs are left, which can wait. */
+	if (load_relaxed(&sender->ring->wants_doorbell) == DOORBELL_UNLESS_ACKS)
 		return NEVER;
 	if (consumed != sender->consumed_seen && consumed != sender->newest_burst)
 		sender->unread_since_ns = now_ns;

@@ -117,16 +117,23 @@ struct link_tx {
 	int hangup_fd;	      /* polls as hung up once the far end is gone; or -1 */
 };
 
+/* Which frames the reader of a ring wants to be woken for. */
+enum doorbell {
+	DOORBELL_NONE,
+	DOORBELL_UNLESS_ACKS,
+	DOORBELL_ALWAYS,
+};
+
 struct link_rx_ops {
 	/* Gives the oldest frames that are not released, at most `capacity` of them. */
 	unsigned int (*receive)(struct link_rx *link, struct frame *frames, unsigned int capacity);
 	/* Follows each receive() that gave frames. The first `count` of them are done with. */
 	void (*release)(struct link_rx *link, unsigned int count);
 	/*
-	 * Asks that `wake_fd` become readable when the next frame arrives. The engine polls once
-	 * more before it sleeps. NULL when the descriptor needs no asking.
+	 * Asks that `wake_fd` become readable when the next such frame arrives. The engine polls
+	 * once more before it sleeps. NULL when the descriptor needs no asking.
 	 */
-	void (*arm)(struct link_rx *link);
+	void (*arm)(struct link_rx *link, enum doorbell wanted);
 	/* Follows a wake-up by `wake_fd`. Returns false once the far end is gone. May be NULL. */
 	bool (*woken)(struct link_rx *link);
 	void (*close)(struct link_rx *link);

@@ -7,20 +7,23 @@
 #include "stack/base/thread.h"
 #include "stack/engine/round.h"
 
-#define TICK_NS MILLISECOND
-/* Each tick preempts the application, so the tick grows with how long that has been polling. */
-#define LONG_TICK_NS (4 * MILLISECOND)
-#define TICKS_PER_SPELL 8
-#define SPIN_NS (50 * MICROSECOND)
-#define NAP_NS (50 * MICROSECOND)
-/* How long after the last frame it goes on ticking. */
-#define LINGER_NS (10 * MILLISECOND)
-/* A port that cannot wake us is polled ever more rarely while idle, down to this. */
-#define SILENT_PORT_NS (2 * MILLISECOND)
-/* An application that does less than one thing in this long is not polling. */
-#define POLLING_GAP_NS (10 * MICROSECOND)
-/* Long enough for the application to get the core back and reply. */
-#define ACK_HOLD_BACKGROUND_NS (100 * MICROSECOND)
+/* What the thread sleeps on next, besides its alarm and background_wake(). */
+struct repose {
+	uint64_t timeout_ns;
+	int links_fd; /* the gate, the doorbells alone, or -1 */
+};
+
+/* The holder may be a thread that we have just taken the core from. A port stays readable. */
+#define SHUT_OUT ((struct repose){NAP_NS, -1})
+
+struct background_state {
+	uint32_t activity; /* the application's, at the last look */
+	uint64_t looked_ns;
+	uint64_t busy_ns;  /* when the engine last had work, or the application ran it */
+	uint64_t check_ns; /* the time between checks on a polling application */
+	struct pace pace;
+	uint64_t spin_end_ns; /* 0 unless it spins */
+};
 
 void background_wake(struct engine *engine)
 {
@@ -28,47 +31,35 @@ void background_wake(struct engine *engine)
 
 	if (engine->mode != ENGINE_INLINE)
 		return;
-	store_relaxed(&engine->background.waits, BACKGROUND_AWAITS_FRAME_OR_TICK);
+	store_relaxed(&engine->custody.keeper, KEEPER_BACKGROUND);
+	store_relaxed(&engine->custody.armed, DOORBELL_NONE);
 	eventfd_write(engine->background.wake_fd, 1);
 	errno = saved_errno;
 }
 
 void background_ensure(struct engine *engine)
 {
-	if (unlikely(load_relaxed(&engine->background.waits) == BACKGROUND_AWAITS_FRAME))
-		background_wake(engine);
+	if (unlikely(custody_keeper_sleeps(&engine->custody)))
+		custody_review(engine);
 }
 
-/* Returns whether something woke it before the time was up. */
-static bool sleep_for(struct engine *engine, uint64_t duration_ns, bool hear_ports)
+/* Returns whether another thread or process woke it. */
+static bool sleep_on(struct engine *engine, struct repose repose)
 {
-	struct timespec timeout = timespec_from_ns(duration_ns);
-	struct pollfd sources[2 + PORT_FDS_MAX];
-	/* Pairs with the release in watch_link(). */
-	unsigned int ports = hear_ports ? load_acquire(&engine->receivers.port_fd_count) : 0;
-	eventfd_t wakes;
+	struct timespec timeout = timespec_from_ns(repose.timeout_ns);
+	struct pollfd sources[] = {
+		{.fd = engine->custody.alarm_fd, .events = POLLIN},
+		{.fd = engine->background.wake_fd, .events = POLLIN},
+		{.fd = repose.links_fd, .events = POLLIN},
+	};
+	uint64_t count;
 
-	sources[0] = (struct pollfd){.fd = engine->background.wake_fd, .events = POLLIN};
-	sources[1] = (struct pollfd){.fd = engine->receivers.doorbells_fd, .events = POLLIN};
-	for (unsigned int i = 0; i < ports; i++)
-		sources[2 + i] =
-			(struct pollfd){.fd = engine->receivers.port_fds[i], .events = POLLIN};
-	if (ppoll(sources, 2 + ports, duration_ns == NEVER ? NULL : &timeout, NULL) <= 0)
-		return false;
-	if (sources[0].revents)
-		eventfd_read(engine->background.wake_fd, &wakes);
-	if (sources[1].revents)
-		receivers_answer(engine);
-	return true;
+	ppoll(sources, ARRAY_SIZE(sources), repose.timeout_ns == NEVER ? NULL : &timeout, NULL);
+	for (int i = 0; i < 2; i++)
+		if (sources[i].revents)
+			eventfd_read(sources[i].fd, &count);
+	return sources[1].revents || sources[2].revents;
 }
-
-struct background_state {
-	uint32_t activity; /* the application's, at the last look */
-	uint64_t looked_ns;
-	uint64_t busy_ns; /* when the engine last had work, or the application was polling */
-	/* The application holds the engine. A port stays readable meanwhile, so it is not heard. */
-	bool shut_out;
-};
 
 static bool application_polls(struct engine *engine, struct background_state *state)
 {
@@ -84,118 +75,164 @@ static bool application_polls(struct engine *engine, struct background_state *st
 	return polls;
 }
 
+static bool lease_runs(const struct engine *engine, uint64_t now_ns)
+{
+	return custody_is_leased(&engine->custody) &&
+	       now_ns < load_relaxed(&engine->custody.lease_end_ns);
+}
+
+static bool take_engine(struct engine *engine)
+{
+	if (!spin_trylock(&engine->lock))
+		return false;
+	engine_note_holder(engine);
+	engine_read_clock(engine);
+	return true;
+}
+
 /* With the engine held and idle, and its doorbells armed. */
 static uint64_t plan_sleep(struct engine *engine, const struct background_state *state)
 {
 	uint64_t now_ns = engine->transport.now_ns;
 	uint64_t deadline_ns = transport_deadline(&engine->transport);
 	uint64_t idle_ns = now_ns - MIN(state->busy_ns, now_ns);
-	uint64_t sleep_ns = idle_ns < LINGER_NS ? TICK_NS : NEVER;
+	uint64_t sleep_ns = NEVER;
 
-	store_relaxed(&engine->background.waits, sleep_ns == NEVER
-							 ? BACKGROUND_AWAITS_FRAME
-							 : BACKGROUND_AWAITS_FRAME_OR_TICK);
 	if (engine->receivers.silent_ports)
-		sleep_ns = MIN(sleep_ns, MIN(MAX(idle_ns / 4, NAP_NS), SILENT_PORT_NS));
+		sleep_ns = MIN(MAX(idle_ns / 4, NAP_NS), SILENT_PORT_NS);
 	if (deadline_ns != NEVER)
 		sleep_ns = MIN(sleep_ns, MAX(deadline_ns, now_ns + NAP_NS) - now_ns);
 	return sleep_ns;
 }
 
-/* Runs the engine for as long as that helps. Returns for how long to sleep then. */
-static uint64_t serve(struct engine *engine, struct background_state *state)
+/* Follows each round. Returns whether to run another before sleeping. */
+static bool goes_on(struct background_state *state, uint64_t now_ns, bool busy, bool may_spin)
+{
+	bool was_spinning = state->spin_end_ns;
+
+	if (busy) {
+		pace_note_events(&state->pace, now_ns, 1);
+		state->busy_ns = now_ns;
+	} else if (may_spin && !was_spinning) {
+		state->spin_end_ns = pace_spin_until(&state->pace, now_ns);
+		return state->spin_end_ns;
+	} else if (may_spin && now_ns < state->spin_end_ns) {
+		return true;
+	}
+	if (was_spinning && may_spin)
+		bet_settle(&state->pace.spin, busy);
+	state->spin_end_ns = 0;
+	return busy;
+}
+
+/* Runs the engine for as long as that helps. */
+static struct repose serve(struct engine *engine, struct background_state *state)
 {
 	struct transport *transport = &engine->transport;
+	struct repose repose = {0, engine->custody.gate_fd};
+	bool worked = state->spin_end_ns;
 	bool delivered = false;
 
-	for (;;) {
-		uint64_t sleep_ns = 0;
-		uint64_t now_ns;
+	while (!repose.timeout_ns) {
 		uint32_t completions;
+		uint64_t now_ns;
 		bool busy;
 
 		engine_let_waiters_in(engine);
-		/* The holder may be a thread that we have just taken the core from. */
-		state->shut_out = !spin_trylock(&engine->lock);
-		if (state->shut_out)
-			return NAP_NS;
-		engine_note_holder(engine);
-		engine_read_clock(engine);
+		if (!take_engine(engine))
+			return SHUT_OUT;
 		now_ns = transport->now_ns;
-		transport->ack_hold_ns =
-			application_rests(&engine->progress) ? 0 : ACK_HOLD_BACKGROUND_NS;
+		if (lease_runs(engine, now_ns)) {
+			custody_stand_by(engine);
+			spin_unlock(&engine->lock);
+			state->spin_end_ns = 0;
+			return (struct repose){NEVER, engine->custody.gate_fd};
+		}
 		completions = transport->completions;
+		custody_take_back(engine);
+		transport->ack_hold_ns =
+			application_rests(&engine->progress) ? 0 : ACK_HOLD_EVENT_NS;
 		busy = engine_round(engine);
+		worked |= busy;
 		delivered |= transport->completions != completions;
-		if (!busy && (delivered || !list_empty(&transport->held_acks) ||
-			      now_ns > state->busy_ns + SPIN_NS)) {
-			receivers_arm(&engine->receivers);
-			busy = engine_round(engine);
-			sleep_ns = busy ? 0 : plan_sleep(engine, state);
-		}
-		if (busy) {
-			state->busy_ns = now_ns;
-			store_relaxed(&engine->background.waits, BACKGROUND_AWAITS_FRAME_OR_TICK);
-		}
+		/* After a completion or a held ACK, the application needs the core. */
+		if (!goes_on(state, now_ns, busy,
+			     worked && !delivered && list_empty(&transport->held_acks)) &&
+		    custody_arm_for_background(engine))
+			repose.timeout_ns = plan_sleep(engine, state);
 		spin_unlock(&engine->lock);
-		if (sleep_ns)
-			return sleep_ns;
+		if (repose.timeout_ns)
+			break;
 		if (load_relaxed(&engine->progress.activity) != state->activity &&
-		    application_polls(engine, state))
-			return NAP_NS;
+		    application_polls(engine, state)) {
+			state->spin_end_ns = 0;
+			return (struct repose){NAP_NS, engine->receivers.doorbells_fd};
+		}
 		/* New links and ended ones must not wait for a long transfer. */
-		if (now_ns > state->looked_ns + TICK_NS)
-			return 0;
+		if (now_ns > state->looked_ns + MILLISECOND)
+			return (struct repose){0, engine->receivers.doorbells_fd};
 	}
+	return repose;
 }
 
-/* A doorbell came though the application seems to poll, so this runs one round. It arms nothing. */
-static void help_out(struct engine *engine)
+/* Returns false if the application has just said that it would sleep. */
+static bool watch(struct engine *engine)
 {
-	if (!spin_trylock(&engine->lock))
-		return;
-	engine_note_holder(engine);
-	engine_read_clock(engine);
-	engine->transport.ack_hold_ns = ACK_HOLD_BACKGROUND_NS;
-	engine_round(engine);
-	spin_unlock(&engine->lock);
+	/* Pairs with the fence in custody_hand_over(). */
+	engine->background.watches = true;
+	atomic_thread_fence(memory_order_seq_cst);
+	return !application_rests(&engine->progress);
 }
 
-static uint64_t tick_after(uint64_t polled_ns)
+/* After a doorbell it runs one round, since the application may have stopped polling just now. */
+static struct repose check_on_pollers(struct engine *engine, struct background_state *state,
+				      bool woken)
 {
-	return MIN(MAX(polled_ns / TICKS_PER_SPELL, TICK_NS), LONG_TICK_NS);
+	struct custody *custody = &engine->custody;
+
+	state->check_ns = next_check_ns(woken ? 0 : state->check_ns);
+	if ((woken || load_relaxed(&custody->keeper) != KEEPER_POLLERS) && take_engine(engine)) {
+		if (!application_rests(&engine->progress)) {
+			store_relaxed(&custody->keeper, KEEPER_POLLERS);
+			store_relaxed(&custody->armed, DOORBELL_NONE);
+			custody_drop_ports(engine);
+		}
+		engine->transport.ack_hold_ns = ACK_HOLD_EVENT_NS;
+		engine_round(engine);
+		spin_unlock(&engine->lock);
+	}
+	if (load_relaxed(&custody->keeper) != KEEPER_POLLERS)
+		state->check_ns = next_check_ns(0);
+	return (struct repose){state->check_ns, engine->receivers.doorbells_fd};
 }
 
 static void run_in_background(void *argument)
 {
 	struct engine *engine = argument;
 	struct background_state state = {0};
-	uint64_t spell_start_ns = clock_now_ns();
-	uint64_t sleep_ns = 0;
+	struct repose repose = {0, -1};
 
-	for (bool watching = false;;) {
-		bool woken = sleep_for(engine, sleep_ns, !watching && !state.shut_out);
+	for (;;) {
+		bool woken = sleep_on(engine, repose);
+		bool polled = application_polls(engine, &state);
+		bool leased = lease_runs(engine, state.looked_ns);
 
-		watching = application_polls(engine, &state);
-		if (watching) {
-			/* Pairs with engine_rest(), which wakes us if it sees this. */
-			engine->background.waits = BACKGROUND_AWAITS_TICK;
-			watching = !application_rests(&engine->progress);
-		}
-		if (!watching) {
-			sleep_ns = serve(engine, &state);
-			spell_start_ns = state.looked_ns;
+		if (woken)
+			receivers_answer(engine);
+		if (polled && !leased && watch(engine)) {
+			repose = check_on_pollers(engine, &state, woken);
 			continue;
 		}
-		/* After a doorbell, the application may have stopped polling just now. */
-		sleep_ns = woken ? 2 * NAP_NS : tick_after(state.looked_ns - spell_start_ns);
-		if (woken)
-			help_out(engine);
+		store_relaxed(&engine->background.watches, false);
+		state.check_ns = SHORT_LEASE_NS / 16;
+		repose = serve(engine, &state);
 	}
 }
 
 int background_start(struct engine *engine)
 {
-	engine->progress.rested_at = -RESTING_ACTIVITY;
-	return thread_start("uroce-progress", THREAD_SLEEPS, run_in_background, engine);
+	int error = custody_open(engine);
+
+	engine->progress.rested_at = -RESTING_POLLS;
+	return error ?: thread_start("uroce-progress", THREAD_SLEEPS, run_in_background, engine);
 }

@@ -10,6 +10,7 @@
 
 #include "stack/base/thread.h"
 #include "stack/engine/background.h"
+#include "stack/engine/custody.h"
 #include "stack/engine/inline.h"
 #include "stack/engine/lcore.h"
 #include "stack/engine/links.h"
@@ -35,6 +36,7 @@ struct engine {
 	_Atomic pid_t holder; /* the thread that last took it to do more than look */
 	atomic_uint exact_clock_users;
 	struct inline_progress progress;
+	struct custody custody;
 	struct background background;
 	struct receivers receivers;
 	struct transport transport;

@@ -4,11 +4,16 @@
 #include "stack/engine/round.h"
 #include "stack/transport/express.h"
 
-#define ACK_HOLD_POLLING_NS (10 * MICROSECOND)
-
 #define POSTS_SENT_AT_ONCE 8
 #define POSTS_PER_BURST 16
 #define SHORT_POST_BYTES 512
+
+static uint32_t ack_hold_ns(const struct engine *engine)
+{
+	if (custody_is_leased(&engine->custody))
+		return engine->custody.ack_hold_ns;
+	return application_rests(&engine->progress) ? 0 : ACK_HOLD_POLLED_NS;
+}
 
 /* The caller has taken only the spinlock. This forbids cancellation too, and releases both. */
 static NOINLINE bool work_for_poller(struct engine *engine)
@@ -16,8 +21,7 @@ static NOINLINE bool work_for_poller(struct engine *engine)
 	unsigned int handled;
 
 	engine_forbid_cancellation(engine);
-	engine->transport.ack_hold_ns =
-		application_rests(&engine->progress) ? 0 : ACK_HOLD_POLLING_NS;
+	engine->transport.ack_hold_ns = ack_hold_ns(engine);
 	handled = engine_work(engine);
 	engine->entries += handled / 4;
 	if (handled)
@@ -101,23 +105,18 @@ void engine_ring_doorbell(struct qp *qp)
 	engine_unlock(engine);
 }
 
+/* A thread that has a lease waits through our own calls, which do the rest. */
 void engine_rest(struct engine *engine)
 {
-	bool busy;
+	struct custody *custody = &engine->custody;
 
+	note_rest(&engine->progress);
+	if (custody_is_leased(custody) && !custody_keeper_sleeps(custody))
+		return;
 	engine_enter(engine);
-	store_relaxed(&engine->progress.rested_at, load_relaxed(&engine->progress.activity));
-	engine->transport.ack_hold_ns = 0;
-	transport_release_acks(&engine->transport);
-	receivers_arm(&engine->receivers);
-	/* A second round tells a burst that has ended from a stream that goes on. */
-	busy = engine_round(engine);
-	if (busy)
+	if (custody_is_leased(custody))
 		background_ensure(engine);
-	if ((busy && engine_round(engine)) || !transport_deadline(&engine->transport) ||
-	    engine->receivers.silent_ports ||
-	    (engine->receivers.ports &&
-	     load_relaxed(&engine->background.waits) == BACKGROUND_AWAITS_TICK))
-		background_wake(engine);
+	else
+		custody_hand_over(engine);
 	engine_unlock(engine);
 }

@@ -5,10 +5,7 @@
  */
 #pragma once
 
-#include "stack/base/compiler.h"
-
-/* A program that waits for events polls a few times after arming, before it sleeps. */
-#define RESTING_ACTIVITY 64
+#include "stack/engine/policy.h"
 
 struct engine;
 struct qp;
@@ -21,7 +18,7 @@ struct inline_progress {
 
 /* These three take the engine themselves. Polling returns whether any frame came or left. */
 bool engine_poll(struct engine *engine);
-/* Says that the calling thread is about to sleep, so the background thread must take over. */
+/* Says that the calling thread may be about to sleep, by a route that we do not see. */
 void engine_rest(struct engine *engine);
 /* Says that the queue pair has new posts. It serves for a pinned engine too. */
 void engine_ring_doorbell(struct qp *qp);
@@ -32,9 +29,14 @@ static inline void note_activity(struct inline_progress *progress, unsigned int 
 	store_relaxed(&progress->activity, load_relaxed(&progress->activity) + amount);
 }
 
+static inline void note_rest(struct inline_progress *progress)
+{
+	store_relaxed(&progress->rested_at, load_relaxed(&progress->activity));
+}
+
 /* Whether the application has said that it would sleep, and has hardly polled since. */
 static inline bool application_rests(const struct inline_progress *progress)
 {
 	return load_relaxed(&progress->activity) - load_relaxed(&progress->rested_at) <
-	       RESTING_ACTIVITY;
+	       RESTING_POLLS;
 }

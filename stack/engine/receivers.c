@@ -23,22 +23,18 @@ static void count_port(struct receivers *receivers, const struct link_rx *link, 
 		receivers->silent_ports += change;
 }
 
-/* In an epoll set, a port's socket would take its lock for every frame: a tenth of af_xdp's time.
- */
+/* A port is in no epoll set while the engine is polled: see custody_drop_ports(). */
 static int watch_link(struct receivers *receivers, struct link_rx *link)
 {
 	struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
-	unsigned int count = load_relaxed(&receivers->port_fd_count);
 
 	if (link->ops->arm)
 		return epoll_ctl(receivers->doorbells_fd, EPOLL_CTL_ADD, link->wake_fd, &event)
 			       ? -errno
 			       : 0;
-	if (count == PORT_FDS_MAX)
+	if (receivers->port_fd_count == PORT_FDS_MAX)
 		return -E2BIG;
-	receivers->port_fds[count] = link->wake_fd;
-	/* Pairs with the acquire in sleep_for(). */
-	store_release(&receivers->port_fd_count, count + 1);
+	receivers->port_fds[receivers->port_fd_count++] = link->wake_fd;
 	return 0;
 }
 
@@ -124,23 +120,23 @@ void receivers_activate_all(struct receivers *receivers)
 	}
 }
 
-static void arm(struct link_rx *link)
+static void arm(struct link_rx *link, enum doorbell wanted)
 {
 	link->looks_to_skip = 0;
 	if (link->ops->arm)
-		link->ops->arm(link);
+		link->ops->arm(link, wanted);
 }
 
 /* An idle link stays armed until it rings, so most calls leave them all alone. */
-void receivers_arm(struct receivers *receivers)
+void receivers_arm(struct receivers *receivers, enum doorbell wanted)
 {
 	list_for_each(node, &receivers->active)
-		arm(receiver_at(node));
-	if (!load_relaxed(&receivers->idle_unarmed) ||
+		arm(receiver_at(node), wanted);
+	if (wanted == DOORBELL_NONE || !load_relaxed(&receivers->idle_unarmed) ||
 	    !atomic_exchange(&receivers->idle_unarmed, false))
 		return;
 	list_for_each(node, &receivers->idle) {
-		arm(receiver_at(node));
+		arm(receiver_at(node), DOORBELL_ALWAYS);
 		if (receiver_may_have_frames(receiver_at(node)))
 			activate(receivers, receiver_at(node));
 	}
@@ -149,8 +145,10 @@ void receivers_arm(struct receivers *receivers)
 void receivers_answer(struct engine *engine)
 {
 	struct epoll_event events[16];
-	int ready = epoll_wait(engine->receivers.doorbells_fd, events, ARRAY_SIZE(events), 0);
+	int ready;
 
+	spin_lock(&engine->receivers.answering);
+	ready = epoll_wait(engine->receivers.doorbells_fd, events, ARRAY_SIZE(events), 0);
 	/* Pairs with receivers_add(): the link came through epoll, not the lock. */
 	if (ready > 0)
 		(void)load_acquire(&engine->receivers.links_added);
@@ -165,4 +163,5 @@ void receivers_answer(struct engine *engine)
 			engine->receivers.idle_unarmed = true;
 		}
 	}
+	spin_unlock(&engine->receivers.answering);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "stack/base/link.h"
+#include "stack/base/spinlock.h"
 
 #define IDLE_AFTER_LOOKS 4096
 
@@ -20,10 +21,11 @@ struct receivers {
 	struct list *next_idle;
 	atomic_bool idle_unarmed; /* some idle link has not been asked for a doorbell */
 	atomic_uint links_added;
+	struct spinlock answering; /* is taken before the engine */
 	int doorbells_fd;	   /* epoll: the links that wake us only when asked */
 	unsigned int ports;	   /* links that have no doorbell */
 	unsigned int silent_ports; /* those among them that have no descriptor either */
-	atomic_uint port_fd_count;
+	unsigned int port_fd_count;
 	int port_fds[PORT_FDS_MAX]; /* readable at every frame; a port never ends */
 };
 
@@ -37,8 +39,8 @@ void receivers_set_idle(struct receivers *receivers, struct link_rx *link);
 bool receivers_look_at_some_idle(struct receivers *receivers);
 void receivers_activate_all(struct receivers *receivers);
 /* Asks every link for a doorbell. A round must follow, for the frames that came before. */
-void receivers_arm(struct receivers *receivers);
-/* For the engine's own thread: learns which links have rung, and removes those that ended. */
+void receivers_arm(struct receivers *receivers, enum doorbell wanted);
+/* Learns which links have rung, and removes those that ended. */
 void receivers_answer(struct engine *engine);
 
 static inline struct link_rx *receiver_at(struct list *node)

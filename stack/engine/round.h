@@ -15,7 +15,7 @@ static ALWAYS_INLINE void keep_time(struct engine *engine)
 {
 	engine->transport.now_is_exact = false;
 	if (unlikely(++engine->entries >= ENTRIES_PER_CLOCK ||
-		     load_relaxed(&engine->background.waits) == BACKGROUND_AWAITS_FRAME ||
+		     custody_keeper_sleeps(&engine->custody) ||
 		     load_relaxed(&engine->exact_clock_users))) {
 		engine->entries = 0;
 		engine_read_clock(engine);

@@ -5,10 +5,6 @@
 #include "stack/base/thread.h"
 #include "stack/engine/engine.h"
 
-#define SPIN_ALONE_NS (300 * MICROSECOND)
-#define SPIN_CROWDED_NS (2 * MICROSECOND)
-/* A yield that takes this long gave the core to someone else. */
-#define CROWDED_YIELD_NS (3 * MICROSECOND)
 #define SHUT_OUT_YIELDS 16
 #define RANK_CHECK_NS (10 * MILLISECOND)
 
@@ -55,7 +51,7 @@ void yield_if_due(struct engine *engine)
 	uint64_t now_ns = clock_now_ns();
 
 	if (empty_polls == POLLS_PER_LOOK) {
-		yield_at_ns = now_ns + (crowded ? SPIN_CROWDED_NS : SPIN_ALONE_NS);
+		yield_at_ns = now_ns + (crowded ? YIELD_CROWDED_NS : YIELD_ALONE_NS);
 	} else if (now_ns >= yield_at_ns) {
 		empty_polls = 0;
 		crowded = yield_core(engine);

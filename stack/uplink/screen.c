@@ -160,11 +160,11 @@ static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned
 	return passed;
 }
 
-static void arm(struct link_rx *link)
+static void arm(struct link_rx *link, enum doorbell wanted)
 {
 	struct link_rx *inner = screen_of(link)->inner;
 
-	inner->ops->arm(inner);
+	inner->ops->arm(inner, wanted);
 }
 
 static bool woken(struct link_rx *link)

@@ -58,7 +58,7 @@ Test(receivers, an_idle_link_wakes_a_sleeping_engine_each_time, .timeout = TEST_
 		while (active_links())
 			adapter_poll();
 		adapter_rest();
-		while (inline_engine->background.waits != BACKGROUND_AWAITS_FRAME)
+		while (!custody_keeper_sleeps(&inline_engine->custody))
 			usleep(1000);
 		send_runt(links[i % 2 * (LINKS - 1)]);
 		while (adapter_counter(COUNTER_BAD_LENGTH) == i)

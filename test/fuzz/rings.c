@@ -106,7 +106,7 @@ static void read_frames(void)
 
 static void doze(void)
 {
-	rx->ops->arm(rx);
+	rx->ops->arm(rx, DOORBELL_ALWAYS);
 	demand(rx->ops->woken(rx) || model.spoiled);
 }
 

@@ -1,4 +1,5 @@
-abi_sources += files('cancellation.c', 'connections.c', 'descriptors.c', 'io.c', 'next.c',
+abi_sources += files('cancellation.c', 'channel_waits.c', 'connections.c', 'descriptors.c',
+                     'io.c', 'next.c',
                      'process.c', 'self_signals.c', 'stdio.c', 'syscall.c', 'waiting.c')
 
 subdir('memory')

@@ -5,6 +5,7 @@
 #include <sys/select.h>
 #include <sys/time.h>
 
+#include "stack/abi/libc/channel_waits.h"
 #include "stack/base/clock.h"
 
 /* What a program built with _FORTIFY_SOURCE calls when it knows the room in the array. */
@@ -30,26 +31,60 @@ static uint64_t from_timespec(const struct timespec *timeout)
 	return (uint64_t)timeout->tv_sec * SECOND + (uint64_t)timeout->tv_nsec;
 }
 
+/* These two give what is left of a timeout back to the kernel. */
+static int to_milliseconds(uint64_t timeout_ns)
+{
+	return timeout_ns == NEVER ? -1 : (int)howmany(timeout_ns, MILLISECOND);
+}
+
+static const struct timespec *to_timespec(uint64_t timeout_ns, const struct timespec *given,
+					  struct timespec *left)
+{
+	if (!is_valid(given) || timeout_ns == NEVER)
+		return given;
+	*left = timespec_from_ns(timeout_ns);
+	return left;
+}
+
+/* The stack polls its own descriptors with an engine held. */
+static int serve_poll(struct pollfd *entries, nfds_t count, int timeout_ms, bool by_program)
+{
+	uint64_t timeout_ns = from_milliseconds(timeout_ms);
+
+	SERVE_IF(sockets_in_use(), sockets_poll(entries, count, timeout_ns, NULL));
+	SERVE_IF(channels_in_use() && by_program, channels_poll(entries, count, &timeout_ns, NULL));
+	return NEXT(poll)(entries, count, to_milliseconds(timeout_ns));
+}
+
+static int serve_ppoll(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
+		       const sigset_t *signals, bool by_program)
+{
+	uint64_t timeout_ns = from_timespec(timeout);
+	struct timespec left;
+
+	SERVE_IF(sockets_in_use() && is_valid(timeout),
+		 sockets_poll(entries, count, timeout_ns, signals));
+	SERVE_IF(channels_in_use() && by_program && is_valid(timeout),
+		 channels_poll(entries, count, &timeout_ns, signals));
+	return NEXT(ppoll)(entries, count, to_timespec(timeout_ns, timeout, &left), signals);
+}
+
 EXPORT int poll(struct pollfd *entries, nfds_t count, int timeout_ms)
 {
-	SERVE_IF(sockets_in_use(),
-		 sockets_poll(entries, count, from_milliseconds(timeout_ms), NULL));
-	return NEXT(poll)(entries, count, timeout_ms);
+	return serve_poll(entries, count, timeout_ms, CALLED_BY_PROGRAM());
 }
 
 EXPORT int ppoll(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
 		 const sigset_t *signals)
 {
-	SERVE_IF(sockets_in_use() && is_valid(timeout),
-		 sockets_poll(entries, count, from_timespec(timeout), signals));
-	return NEXT(ppoll)(entries, count, timeout, signals);
+	return serve_ppoll(entries, count, timeout, signals, CALLED_BY_PROGRAM());
 }
 
 EXPORT int __poll_chk(struct pollfd *entries, nfds_t count, int timeout_ms, size_t room)
 {
 	if (count > room / sizeof(*entries))
 		__chk_fail();
-	return poll(entries, count, timeout_ms);
+	return serve_poll(entries, count, timeout_ms, CALLED_BY_PROGRAM());
 }
 
 EXPORT int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
@@ -57,28 +92,40 @@ EXPORT int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timesp
 {
 	if (count > room / sizeof(*entries))
 		__chk_fail();
-	return ppoll(entries, count, timeout, signals);
+	return serve_ppoll(entries, count, timeout, signals, CALLED_BY_PROGRAM());
+}
+
+static int serve_select(int limit, fd_set *sets[3], uint64_t *timeout_ns, const sigset_t *signals)
+{
+	int result =
+		sockets_in_use() ? sockets_select(limit, sets, *timeout_ns, signals) : SOCKETS_PASS;
+
+	return result == SOCKETS_PASS && channels_in_use()
+		       ? channels_select(limit, sets, timeout_ns, signals)
+		       : result;
 }
 
 /* Linux leaves the time that remains in the timeout. */
 static int select_and_count_down(int limit, fd_set *sets[3], struct timeval *timeout)
 {
-	uint64_t timeout_ns;
-	uint64_t start_ns;
+	uint64_t timeout_ns = NEVER;
+	uint64_t end_ns;
 	int result;
 
 	if (!timeout || timeout->tv_sec > INT32_MAX)
-		return sockets_select(limit, sets, NEVER, NULL);
+		return serve_select(limit, sets, &timeout_ns, NULL);
 	if (timeout->tv_sec < 0 || timeout->tv_usec < 0 || timeout->tv_usec > INT32_MAX)
 		return SOCKETS_PASS;
 	timeout_ns = (uint64_t)timeout->tv_sec * SECOND + (uint64_t)timeout->tv_usec * MICROSECOND;
-	start_ns = timeout_ns ? clock_now_ns() : 0;
-	result = sockets_select(limit, sets, timeout_ns, NULL);
-	if (result != SOCKETS_PASS && timeout_ns) {
-		uint64_t waited_ns = clock_now_ns() - start_ns;
-		struct timespec left = timespec_from_ns(timeout_ns - MIN(timeout_ns, waited_ns));
+	end_ns = timeout_ns ? clock_now_ns() + timeout_ns : 0;
+	result = serve_select(limit, sets, &timeout_ns, NULL);
+	if (end_ns) {
+		uint64_t now_ns = clock_now_ns();
+		struct timespec left = timespec_from_ns(end_ns - MIN(end_ns, now_ns));
 
-		TIMESPEC_TO_TIMEVAL(timeout, &left);
+		/* If the kernel is still to wait for it, it must not end early. */
+		timeout->tv_sec = left.tv_sec;
+		timeout->tv_usec = MIN(howmany(left.tv_nsec, 1000), 999999);
 	}
 	return result;
 }
@@ -88,7 +135,8 @@ EXPORT int select(int limit, fd_set *reading, fd_set *writing, fd_set *urgent,
 {
 	fd_set *sets[] = {reading, writing, urgent};
 
-	SERVE_IF(sockets_in_use(), select_and_count_down(limit, sets, timeout));
+	SERVE_IF(sockets_in_use() || channels_in_use(),
+		 select_and_count_down(limit, sets, timeout));
 	return NEXT(select)(limit, reading, writing, urgent, timeout);
 }
 
@@ -96,55 +144,78 @@ EXPORT int pselect(int limit, fd_set *reading, fd_set *writing, fd_set *urgent,
 		   const struct timespec *timeout, const sigset_t *signals)
 {
 	fd_set *sets[] = {reading, writing, urgent};
+	uint64_t timeout_ns = from_timespec(timeout);
+	struct timespec left;
 
-	SERVE_IF(sockets_in_use() && is_valid(timeout),
-		 sockets_select(limit, sets, from_timespec(timeout), signals));
-	return NEXT(pselect)(limit, reading, writing, urgent, timeout, signals);
+	SERVE_IF(is_valid(timeout), serve_select(limit, sets, &timeout_ns, signals));
+	return NEXT(pselect)(limit, reading, writing, urgent,
+			     to_timespec(timeout_ns, timeout, &left), signals);
+}
+
+/* Its number may have been that of a set with channels. */
+static int note_new_set(int fd, bool by_program)
+{
+	channel_set_kind(fd, CHANNEL_NONE);
+	if (fd >= 0 && by_program && sockets_enabled())
+		sockets_add_epoll(fd);
+	return fd;
 }
 
 EXPORT int epoll_create(int size)
 {
-	int fd = NEXT(epoll_create)(size);
-
-	if (fd >= 0 && CALLED_BY_PROGRAM() && sockets_enabled())
-		sockets_add_epoll(fd);
-	return fd;
+	return note_new_set(NEXT(epoll_create)(size), CALLED_BY_PROGRAM());
 }
 
 EXPORT int epoll_create1(int flags)
 {
-	int fd = NEXT(epoll_create1)(flags);
-
-	if (fd >= 0 && CALLED_BY_PROGRAM() && sockets_enabled())
-		sockets_add_epoll(fd);
-	return fd;
+	return note_new_set(NEXT(epoll_create1)(flags), CALLED_BY_PROGRAM());
 }
 
 EXPORT int epoll_ctl(int epoll_fd, int operation, int fd, struct epoll_event *event)
 {
+	if (channel_kind(fd) > channel_kind(epoll_fd) && operation == EPOLL_CTL_ADD &&
+	    CALLED_BY_PROGRAM())
+		channel_set_kind(epoll_fd, channel_kind(fd));
 	SERVE_IF(is_tracked(fd), sockets_epoll_control(epoll_fd, operation, fd, event));
 	return NEXT(epoll_ctl)(epoll_fd, operation, fd, event);
 }
 
+static int serve_epoll(int fd, struct epoll_event *events, int capacity, uint64_t *timeout_ns,
+		       const sigset_t *signals)
+{
+	if (sockets_kind(fd) == FILE_EPOLL)
+		return sockets_epoll_wait(fd, events, capacity, *timeout_ns, signals);
+	return channels_epoll_wait(fd, events, capacity, timeout_ns, signals);
+}
+
+#define SET_CONCERNS_US(fd)                                                                        \
+	(sockets_kind(fd) == FILE_EPOLL || (channel_kind(fd) && CALLED_BY_PROGRAM()))
+
 EXPORT int epoll_wait(int fd, struct epoll_event *events, int capacity, int timeout_ms)
 {
-	SERVE_IF(sockets_kind(fd) == FILE_EPOLL,
-		 sockets_epoll_wait(fd, events, capacity, from_milliseconds(timeout_ms), NULL));
-	return NEXT(epoll_wait)(fd, events, capacity, timeout_ms);
+	uint64_t timeout_ns = from_milliseconds(timeout_ms);
+
+	SERVE_IF(SET_CONCERNS_US(fd), serve_epoll(fd, events, capacity, &timeout_ns, NULL));
+	return NEXT(epoll_wait)(fd, events, capacity, to_milliseconds(timeout_ns));
 }
 
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int capacity, int timeout_ms,
 		       const sigset_t *signals)
 {
-	SERVE_IF(sockets_kind(fd) == FILE_EPOLL,
-		 sockets_epoll_wait(fd, events, capacity, from_milliseconds(timeout_ms), signals));
-	return NEXT(epoll_pwait)(fd, events, capacity, timeout_ms, signals);
+	uint64_t timeout_ns = from_milliseconds(timeout_ms);
+
+	SERVE_IF(SET_CONCERNS_US(fd), serve_epoll(fd, events, capacity, &timeout_ns, signals));
+	return NEXT(epoll_pwait)(fd, events, capacity, to_milliseconds(timeout_ns), signals);
 }
 
 EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int capacity,
 			const struct timespec *timeout, const sigset_t *signals)
 {
-	SERVE_IF(sockets_kind(fd) == FILE_EPOLL && is_valid(timeout),
-		 sockets_epoll_wait(fd, events, capacity, from_timespec(timeout), signals));
-	return NEXT(epoll_pwait2)(fd, events, capacity, timeout, signals);
+	uint64_t timeout_ns = from_timespec(timeout);
+	struct timespec left;
+
+	SERVE_IF(SET_CONCERNS_US(fd) && is_valid(timeout),
+		 serve_epoll(fd, events, capacity, &timeout_ns, signals));
+	return NEXT(epoll_pwait2)(fd, events, capacity, to_timespec(timeout_ns, timeout, &left),
+				  signals);
 }

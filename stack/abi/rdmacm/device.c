@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "stack/abi/rdmacm/rdmacm.h"
+#include "stack/abi/verbs/channels.h"
 #include "stack/adapter/adapter.h"
 #include "stack/base/clock.h"
 #include "stack/base/fork.h"
@@ -69,6 +70,7 @@ static int add_channel(int fd)
 	sem_init(&channel->wakeups, 0, 0);
 	pages[fd / FAN_OUT][fd % FAN_OUT] = channel;
 	highest = MAX(highest, fd);
+	channel_set_kind(fd, CHANNEL_CM);
 	return 0;
 }
 
@@ -114,7 +116,7 @@ static int adopt_after_fork(struct channel *channel)
 	channel->process = process;
 	channel->references = 2; /* the descriptor's and the caller's */
 	channel->readable = false;
-	channel->spinners = channel->sleepers = 0;
+	channel->waiters = channel->sleepers = 0;
 	list_for_each(node, &channel->events) {
 		struct ucma_context *request =
 			event_remove(container_of(node, struct event, in_channel));
@@ -161,8 +163,8 @@ static void let_event_thread_return(int fd)
 
 	for (const struct channel *channel;
 	     (channel = channel_of(fd)) && clock_now_ns() < end_ns;) {
-		if (!channel->has_event_thread || channel->spinners || channel->sleepers ||
-		    channel->process != process || !pthread_equal(pthread_self(), channel->opener))
+		if (!channel->has_event_thread || channel->waiters || channel->process != process ||
+		    !pthread_equal(pthread_self(), channel->opener))
 			return;
 		pthread_mutex_unlock(&device_lock);
 		usleep(100);
@@ -185,6 +187,7 @@ void rdmacm_close(int fd)
 	if (channel) {
 		pages[fd / FAN_OUT][fd % FAN_OUT] = NULL;
 		channel->fd = -1;
+		channel_set_kind(fd, CHANNEL_NONE);
 		while (!list_empty(&channel->contexts))
 			context_destroy(
 				container_of(channel->contexts.next, struct ucma_context, node));

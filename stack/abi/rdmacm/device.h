@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The inside of the device. One lock guards all of it, and each function below needs it held. The
- * manager's handler takes it too, so it is dropped around cm_destroy() and cm_progress().
+ * manager's handler takes it too, so it is dropped around cm_destroy() and every wait.
  */
 #pragma once
 
@@ -31,18 +31,17 @@ enum event_number {
 
 /* One open descriptor. It outlives its closing for as long as a thread waits on it. */
 struct channel {
-	int fd; /* -1 once closed */
+	atomic_int fd; /* -1 once closed */
 	unsigned int references;
 	pid_t process; /* whose eventfd it is */
 	struct list contexts;
 	struct list events;
 	atomic_bool has_events;
 	bool readable;
-	bool busy; /* the last wait for an event was short */
 	pthread_t opener;
 	bool has_event_thread; /* the last thread that waited was not the opener */
-	unsigned int spinners;
-	unsigned int sleepers;
+	unsigned int waiters;
+	unsigned int sleepers; /* those among them that wait for the next */
 	sem_t wakeups;
 };
 

@@ -6,25 +6,16 @@
 #include <sys/eventfd.h>
 
 #include "stack/abi/rdmacm/device.h"
+#include "stack/abi/verbs/channels.h"
 #include "stack/adapter/adapter.h"
-#include "stack/base/clock.h"
 #include "stack/base/log.h"
-
-/*
- * A peer that is awake answers within the short spin, which saves three threads a wake-up each.
- * While events come thick and fast, the long one outlasts the wake-up of a peer that fell asleep:
- * otherwise each side would keep the other sleeping.
- */
-#define SHORT_SPIN_NS (50 * MICROSECOND)
-#define LONG_SPIN_NS (500 * MICROSECOND)
 
 void channel_announce(struct channel *channel)
 {
 	eventfd_t ignored;
 
 	channel->has_events = !list_empty(&channel->events);
-	/* A thread that spins will take the event, and then announce what is left. */
-	if (channel->fd < 0 || (channel->has_events && channel->spinners))
+	if (channel->fd < 0)
 		return;
 	if (channel->has_events)
 		eventfd_write(channel->fd, 1);
@@ -146,46 +137,53 @@ void on_manager_event(struct cm_id *id, const struct cm_event *news, void *conte
 		cm_destroy(id);
 }
 
-/* Lends this thread to the stack until an event comes, or until `end_ns`. */
-static void spin(struct channel *channel, uint64_t end_ns)
+static bool needs_no_wait(void *argument)
 {
-	channel->spinners++;
-	pthread_mutex_unlock(&device_lock);
-	do
-		cm_progress();
-	while (!channel->has_events && clock_now_ns() < end_ns);
-	pthread_mutex_lock(&device_lock);
-	channel->spinners--;
+	const struct channel *channel = argument;
+
+	return channel->has_events || channel->fd < 0;
 }
 
-/* It stays among the sleepers: the spare wake-up only makes another thread look once more. */
-static void on_cancel(void *channel)
+/* A sleeper stays counted: the spare wake-up only makes another thread look once more. */
+static void on_cancel(void *argument)
 {
+	struct channel *channel = argument;
+
 	pthread_mutex_lock(&device_lock);
+	channel->waiters--;
 	channel_put(channel);
 	pthread_mutex_unlock(&device_lock);
 }
 
-/* sem_wait() takes signals and cancellation just as the kernel's write() does. */
-static int sleep_on(struct channel *channel)
+/*
+ * The descriptor may be closed or replaced under a thread that waits, so the wait of last resort is
+ * sem_wait(), which takes signals and cancellation just as the kernel's write() does.
+ */
+static int wait_unlocked(struct channel *channel, bool first)
 {
-	int error;
+	int fd = channel->fd;
+	volatile int error;
 
-	channel->sleepers++;
+	channel->waiters++;
+	channel->sleepers += !first;
 	pthread_mutex_unlock(&device_lock);
-	adapter_rest();
+	if (!first)
+		adapter_rest();
 	pthread_cleanup_push(on_cancel, channel);
 	pthread_setcancelstate(caller_cancel_state, NULL);
-	error = sem_wait(&channel->wakeups) ? -errno : 0;
+	if (first)
+		error = channel_await(fd, CHANNEL_CM, needs_no_wait, channel);
+	else
+		error = sem_wait(&channel->wakeups) ? -errno : 0;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 	pthread_cleanup_pop(false);
 	pthread_mutex_lock(&device_lock);
+	channel->waiters--;
 	return error;
 }
 
 static int wait_for_event(struct channel *channel)
 {
-	uint64_t start_ns;
 	int error = 0;
 
 	if (!list_empty(&channel->events))
@@ -193,11 +191,8 @@ static int wait_for_event(struct channel *channel)
 	if (fcntl(channel->fd, F_GETFL) & O_NONBLOCK)
 		return -EAGAIN;
 	channel->has_event_thread = !pthread_equal(pthread_self(), channel->opener);
-	start_ns = clock_now_ns();
-	spin(channel, start_ns + (channel->busy ? LONG_SPIN_NS : SHORT_SPIN_NS));
-	while (list_empty(&channel->events) && !error)
-		error = sleep_on(channel);
-	channel->busy = clock_now_ns() - start_ns < 2 * LONG_SPIN_NS;
+	for (bool first = true; list_empty(&channel->events) && !error; first = false)
+		error = wait_unlocked(channel, first);
 	return error;
 }
 

@@ -8,15 +8,9 @@
 
 #include "stack/abi/sockets/moving.h"
 #include "stack/abi/sockets/signals.h"
-#include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 #include "stack/base/thread.h"
-
-/* About what a sleep and its wake-up cost, twice over. Traffic extends it, up to the second. */
-#define SPIN (100 * MICROSECOND)
-#define SPIN_MAX MILLISECOND
-#define ROUNDS_PER_LOOK 16
 
 /* A waiting thread. They are kept for reuse, so that a late wake-up never finds one closed. */
 struct waiter {
@@ -25,6 +19,12 @@ struct waiter {
 	atomic_bool woken;
 	bool asleep;
 	int fd;
+};
+
+struct stream_wait {
+	struct waiting waiting;
+	struct wait *wait;
+	struct waiter *waiter;
 };
 
 static THREAD_LOCAL struct {
@@ -36,8 +36,6 @@ static THREAD_LOCAL struct {
 
 static struct list waiters = LIST_INITIALIZER(waiters);
 static struct list spare_waiters = LIST_INITIALIZER(spare_waiters);
-/* One thread polls for all, and the rest sleep. */
-static bool somebody_spins;
 
 bool call_begin(void)
 {
@@ -160,32 +158,21 @@ static bool is_interrupted(const struct wait *wait)
 	return !wait->firm && signals_arrived();
 }
 
-/* Returns whether there is a reason to look again. */
-static bool spin(struct wait *wait, struct waiter *waiter, uint64_t now_ns)
+/* Returns 1 when the caller should look again. This and the sleep run without the hub's lock. */
+static int look(struct waiting *waiting, bool thorough)
 {
-	uint64_t limit_ns = MIN(now_ns + SPIN_MAX, wait->deadline_ns);
-	bool traffic = false;
+	const struct stream_wait *self = container_of(waiting, struct stream_wait, waiting);
+	const struct wait *wait = self->wait;
 
-	for (unsigned int round = 1; !load_relaxed(&waiter->woken); round++) {
-		traffic |= cm_progress();
-		if (hub_has_news()) {
-			hub_lock();
-			hub_unlock();
-		}
-		if (round % ROUNDS_PER_LOOK)
-			continue;
-		now_ns = clock_now_ns();
-		if (traffic)
-			wait->spin_end_ns = now_ns + SPIN;
-		traffic = false;
-		if (now_ns >= MIN(wait->spin_end_ns, limit_ns) || is_interrupted(wait)) {
-			wait->spin_end_ns = now_ns;
-			return false;
-		}
-		if (wait->kernel_count && NEXT(poll)(wait->kernel, wait->kernel_count, 0))
-			return true;
+	if (hub_has_news()) {
+		hub_lock();
+		hub_unlock();
 	}
-	return true;
+	if (load_relaxed(&self->waiter->woken))
+		return 1;
+	if (is_interrupted(wait))
+		return -EINTR;
+	return thorough && wait->kernel_count && NEXT(poll)(wait->kernel, wait->kernel_count, 0);
 }
 
 /* The sleeper that lay down last hears of completions, so that no other thread must pass them on.
@@ -219,58 +206,75 @@ static int cancellable_poll(struct pollfd *entries, nfds_t count, uint64_t timeo
 			    struct waiter *waiter, int cancel_state)
 {
 	struct timespec timeout = timespec_from_ns(timeout_ns);
+	const struct timespec *volatile limit = timeout_ns > INT32_MAX * SECOND ? NULL : &timeout;
 	volatile int result;
 
 	pthread_cleanup_push(on_cancellation, waiter);
 	pthread_setcancelstate(cancel_state, NULL);
-	result = NEXT(ppoll)(entries, count, &timeout, NULL) < 0 ? -errno : 0;
+	result = NEXT(ppoll)(entries, count, limit, NULL) < 0 ? -errno : 0;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 	pthread_cleanup_pop(false);
 	return result;
 }
 
-static int sleep_once(struct wait *wait, struct waiter *waiter, uint64_t now_ns)
+static int sleep_once(struct waiting *waiting, struct pollfd *links, unsigned int count,
+		      uint64_t timeout_ns)
 {
-	struct pollfd alone;
-	struct pollfd *entries = wait->kernel ? wait->kernel : &alone;
+	const struct stream_wait *self = container_of(waiting, struct stream_wait, waiting);
+	const struct wait *wait = self->wait;
+	struct waiter *waiter = self->waiter;
+	struct pollfd few[WAIT_FDS_ADDED + 1];
+	struct pollfd *entries = wait->kernel_count > 1 ? wait->kernel : few;
 	struct pollfd *own = &entries[wait->kernel_count];
-	/* A process that is out of descriptors has nothing to be woken through. */
-	uint64_t timeout_ns = MIN(wait->deadline_ns - now_ns, waiter->fd < 0 ? MILLISECOND : NEVER);
-	bool unattended = wait->spin && !somebody_spins;
 	eventfd_t ignored;
 	int result = 0;
 
+	if (wait->kernel_count == 1)
+		few[0] = wait->kernel[0];
 	*own = (struct pollfd){.fd = waiter->fd, .events = POLLIN};
+	for (unsigned int i = 0; i < count; i++)
+		own[1 + i] = links[i];
+	/* A process that is out of descriptors has nothing to be woken through. */
+	if (waiter->fd < 0)
+		timeout_ns = MIN(timeout_ns, MILLISECOND);
+	hub_lock();
 	waiter->asleep = true;
 	appoint_sentry();
 	hub_unlock();
 	hub_leave();
-	if (unattended)
-		adapter_rest();
 	signals_wake_through(waiter->fd);
-	if (!is_interrupted(wait))
-		result = cancellable_poll(entries, wait->kernel_count + 1, timeout_ns, waiter,
+	if (!is_interrupted(wait) && !load_relaxed(&waiter->woken))
+		result = cancellable_poll(entries, wait->kernel_count + 1 + count, timeout_ns,
+					  waiter,
 					  wait->firm ? PTHREAD_CANCEL_DISABLE : call.cancel_state);
 	if (own->revents)
 		eventfd_read(waiter->fd, &ignored);
+	for (unsigned int i = 0; i < count; i++)
+		links[i].revents = own[1 + i].revents;
 	get_up(waiter);
-	return result == -EINTR && wait->firm ? 0 : result;
+	hub_unlock();
+	if (result < 0)
+		return result == -EINTR && wait->firm ? 1 : result;
+	while (own > entries)
+		if ((--own)->revents)
+			return 1;
+	return load_relaxed(&waiter->woken);
 }
 
 static void start_waiting(struct wait *wait, uint64_t now_ns)
 {
 	wait->deadline_ns = now_ns + MIN(wait->timeout_ns, NEVER - now_ns);
-	wait->spin_end_ns = now_ns + SPIN;
 	if (wait->signals)
 		signals_mask_until_release(wait->signals);
 }
 
 int call_wait(struct wait *wait)
 {
+	struct stream_wait self = {
+		.waiting = {.progress = cm_progress, .look = look, .sleep = sleep_once},
+		.wait = wait};
 	uint64_t now_ns = clock_now_ns();
-	struct waiter *waiter;
-	bool look = false;
-	int error = 0;
+	int result;
 
 	if (!wait->deadline_ns)
 		start_waiting(wait, now_ns);
@@ -278,25 +282,19 @@ int call_wait(struct wait *wait)
 		return -EINTR;
 	if (now_ns >= wait->deadline_ns)
 		return -ETIMEDOUT;
-	waiter = join_waiters(wait->files);
-	if (!waiter)
+	self.waiter = join_waiters(wait->files);
+	if (!self.waiter)
 		return -ENOMEM;
-	if (wait->spin && !somebody_spins && now_ns < wait->spin_end_ns) {
-		somebody_spins = true;
-		hub_unlock();
-		look = spin(wait, waiter, now_ns);
-		hub_lock();
-		somebody_spins = false;
-		if (!look)
-			now_ns = MIN(clock_now_ns(), wait->deadline_ns);
-	}
+	self.waiting.deadline_ns = wait->deadline_ns;
+	hub_unlock();
+	if (wait->spin)
+		result = adapter_wait(&self.waiting);
+	else
+		result = sleep_once(&self.waiting, NULL, 0, wait->deadline_ns - now_ns);
+	hub_lock();
 	hub_serve();
-	if (!look && !load_relaxed(&waiter->woken)) {
-		error = sleep_once(wait, waiter, now_ns);
-		hub_serve();
-	}
-	leave_waiters(waiter);
-	return error;
+	leave_waiters(self.waiter);
+	return result > 0 || result == -ETIMEDOUT ? 0 : result;
 }
 
 void call_pause(const struct file *file, uint64_t duration_ns)
@@ -312,6 +310,5 @@ void call_forget_others(void)
 {
 	list_init(&waiters);
 	list_init(&spare_waiters);
-	somebody_spins = false;
 	hub_attend();
 }

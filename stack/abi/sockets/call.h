@@ -6,6 +6,9 @@
 #pragma once
 
 #include "stack/abi/sockets/file.h"
+#include "stack/adapter/waiting.h"
+
+#define WAIT_FDS_ADDED (1 + WAIT_LINKS_MAX)
 
 /* False when the caller is the stack itself, whose calls go to the kernel. */
 bool call_begin(void);
@@ -27,13 +30,13 @@ struct wait {
 	uint64_t files;		 /* the bits of those that it waits for */
 	uint64_t timeout_ns;	 /* or NEVER; counted from the first wait */
 	const sigset_t *signals; /* the mask to wait under */
-	struct pollfd *kernel;	 /* further descriptors, with room for one more */
+	struct pollfd
+		*kernel; /* further descriptors; if several, with room for WAIT_FDS_ADDED more */
 	nfds_t kernel_count;
-	bool spin; /* streams are among the files */
+	bool spin; /* it waits for the links, so it runs the engine */
 	bool firm; /* no signal or cancellation ends it */
 
 	uint64_t deadline_ns;
-	uint64_t spin_end_ns;
 };
 
 /* Returns 0 when the caller should look again, -ETIMEDOUT, -EINTR, or another -errno. */

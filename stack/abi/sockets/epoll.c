@@ -9,6 +9,7 @@
 
 #include "stack/abi/sockets/call.h"
 #include "stack/abi/sockets/moving.h"
+#include "stack/abi/verbs/channels.h"
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/next.h"
@@ -365,9 +366,9 @@ static int collect(struct poller *poller, int epoll_fd, struct epoll_event *even
 static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity,
 			  uint64_t timeout_ns, const sigset_t *signals)
 {
-	struct pollfd kernel[2] = {{.fd = epoll_fd, .events = POLLIN}};
+	struct pollfd kernel = {.fd = epoll_fd, .events = POLLIN};
 	struct wait wait = {
-		.timeout_ns = timeout_ns, .signals = signals, .kernel = kernel, .kernel_count = 1};
+		.timeout_ns = timeout_ns, .signals = signals, .kernel = &kernel, .kernel_count = 1};
 	struct file *file;
 	int result;
 
@@ -381,12 +382,14 @@ static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity
 	while (!result) {
 		result = collect(poller_of(file), epoll_fd, events, capacity);
 		wait.files = file->bit;
-		wait.spin = poller_of(file)->ours;
+		wait.spin = poller_of(file)->ours || channel_kind(epoll_fd) != CHANNEL_NONE;
 		if (!result && hub_has_work())
 			hub_serve();
 		else if (!result)
 			result = timeout_ns ? call_wait(&wait) : -ETIMEDOUT;
 	}
+	if (result > 0 && wait.spin && (result > 1 || !wait.deadline_ns))
+		adapter_note_events((unsigned int)result);
 	call_end();
 	return result == -ETIMEDOUT ? 0 : result;
 }
@@ -425,7 +428,7 @@ int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, u
 
 	if (!set || !events || capacity <= 0 || (size_t)capacity > INT_MAX / sizeof(*events))
 		return SOCKETS_PASS;
-	if (!load_relaxed(&set->needs)) {
+	if (!load_relaxed(&set->needs) && channel_kind(epoll_fd) == CHANNEL_NONE) {
 		start_ns = counts_down ? clock_now_ns() : 0;
 		result = wait_in_kernel(set, epoll_fd, events, capacity, timeout_ns, signals);
 		if (result != -EAGAIN)

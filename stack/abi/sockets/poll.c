@@ -7,6 +7,7 @@
 #include "stack/abi/sockets/call.h"
 #include "stack/abi/sockets/epoll.h"
 #include "stack/abi/sockets/moving.h"
+#include "stack/abi/verbs/channels.h"
 #include "stack/base/next.h"
 
 /* Up to this many descriptors need no allocation. */
@@ -60,6 +61,7 @@ static int sort_out(struct pollfd *entries, nfds_t count, struct wait *wait)
 			if (unlikely(file && file->kind == FILE_EPOLL))
 				poller_expose(poller_of(file));
 			wait->kernel[wait->kernel_count++] = *entry;
+			wait->spin |= channel_kind(entry->fd) != CHANNEL_NONE;
 		}
 	}
 	return ready;
@@ -78,7 +80,7 @@ static int ask_kernel(struct pollfd *entries, nfds_t count, const struct wait *w
 	return ready;
 }
 
-/* `wait->kernel` has room for one more than `count`. */
+/* `wait->kernel` has room for WAIT_FDS_ADDED more than `count`. */
 static int poll_until_ready(struct pollfd *entries, nfds_t count, struct wait *wait)
 {
 	int result;
@@ -94,6 +96,8 @@ static int poll_until_ready(struct pollfd *entries, nfds_t count, struct wait *w
 		else if (!result)
 			result = call_wait(wait);
 	} while (!result);
+	if (result > 0 && wait->spin && (result > 1 || !wait->deadline_ns))
+		adapter_note_events((unsigned int)result);
 	return result == -ETIMEDOUT ? 0 : result;
 }
 
@@ -114,7 +118,7 @@ static bool concerns_us(int fd)
 int sockets_poll(struct pollfd *entries, nfds_t count, uint64_t timeout_ns, const sigset_t *signals)
 {
 	struct wait wait = {.timeout_ns = timeout_ns, .signals = signals};
-	struct pollfd few[FEW + 1];
+	struct pollfd few[FEW + WAIT_FDS_ADDED];
 	bool ours = false;
 	int result;
 
@@ -128,7 +132,8 @@ int sockets_poll(struct pollfd *entries, nfds_t count, uint64_t timeout_ns, cons
 	if (!call_begin())
 		return SOCKETS_PASS;
 	prepare(entries, count, timeout_ns);
-	wait.kernel = count <= FEW ? few : call_scratch((count + 1) * sizeof(*entries));
+	wait.kernel =
+		count <= FEW ? few : call_scratch((count + WAIT_FDS_ADDED) * sizeof(*entries));
 	result = wait.kernel ? poll_until_ready(entries, count, &wait) : -ENOMEM;
 	call_end();
 	return result;
@@ -210,7 +215,7 @@ static void store_answers(const struct pollfd *entries, nfds_t count, fd_set *se
 int sockets_select(int limit, fd_set *sets[3], uint64_t timeout_ns, const sigset_t *signals)
 {
 	struct wait wait = {.timeout_ns = timeout_ns, .signals = signals};
-	struct pollfd few[2 * FEW + 1];
+	struct pollfd few[2 * FEW + WAIT_FDS_ADDED];
 	struct pollfd *entries = few;
 	bool ours = false;
 	nfds_t count;
@@ -226,7 +231,8 @@ int sockets_select(int limit, fd_set *sets[3], uint64_t timeout_ns, const sigset
 	pthread_testcancel();
 	if (!call_begin())
 		return SOCKETS_PASS;
-	if (count > FEW && (entries = call_scratch((2 * count + 1) * sizeof(*entries))))
+	if (count > FEW &&
+	    (entries = call_scratch((2 * count + WAIT_FDS_ADDED) * sizeof(*entries))))
 		list_sets(limit, sets, entries, count, &ours);
 	prepare(entries, entries ? count : 0, timeout_ns);
 	wait.kernel = entries ? entries + count : NULL;

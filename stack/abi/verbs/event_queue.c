@@ -74,12 +74,12 @@ static void give_token(const struct event_queue *queue)
 	syscall(SYS_write, queue->fd, &token, sizeof(token));
 }
 
-static void take_token_back(const struct event_queue *queue)
+static bool take_token_back(const struct event_queue *queue)
 {
 	eventfd_t token;
 	struct iovec vector = {&token, sizeof(token)};
 
-	syscall(SYS_preadv2, queue->fd, &vector, 1, -1L, -1L, RWF_NOWAIT);
+	return syscall(SYS_preadv2, queue->fd, &vector, 1, -1L, -1L, RWF_NOWAIT) > 0;
 }
 
 void event_queue_push(struct event_queue *queue, struct event_source *source,
@@ -105,8 +105,10 @@ void event_queue_push(struct event_queue *queue, struct event_source *source,
 static bool take_first(struct event_queue *queue, struct ibv_async_event *event)
 {
 	spin_lock(&queue->lock);
-	uint32_t count = load_relaxed(&queue->count);
+	uint32_t count = queue->void_tokens ? 0 : load_relaxed(&queue->count);
 
+	if (queue->void_tokens)
+		queue->void_tokens--;
 	if (count) {
 		struct queued_event *entry = entry_at(queue, 0);
 
@@ -124,7 +126,6 @@ int event_queue_pop(struct event_queue *queue, struct ibv_async_event *event)
 {
 	eventfd_t token;
 
-	/* A token has no event if its source was forgotten just after the token was read. */
 	do {
 		if (eventfd_read(queue->fd, &token))
 			return -errno;
@@ -139,7 +140,7 @@ static void drop_waiting(struct event_queue *queue, const struct event_source *s
 
 	for (uint32_t i = 0; i < count; i++) {
 		if (entry_at(queue, i)->source == source)
-			take_token_back(queue);
+			queue->void_tokens += !take_token_back(queue);
 		else
 			*entry_at(queue, kept++) = *entry_at(queue, i);
 	}
@@ -168,6 +169,7 @@ static void part_from_parent(struct event_queue *queue)
 		syscall(SYS_close, fd);
 	}
 	store_relaxed(&queue->count, 0);
+	queue->void_tokens = 0;
 	spin_unlock(&queue->lock);
 }
 

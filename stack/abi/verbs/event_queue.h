@@ -29,6 +29,7 @@ struct event_queue {
 	uint32_t capacity;
 	uint32_t first;
 	_Atomic uint32_t count;
+	uint32_t void_tokens; /* that a reader had just taken when their events were dropped */
 	struct list node;
 };
 

@@ -3,10 +3,7 @@
 
 #include <fcntl.h>
 
-#include "stack/base/clock.h"
-
-/* About what it costs to sleep and be woken through the background thread. */
-#define LENDING_NS (20 * MICROSECOND)
+#include "stack/abi/verbs/channels.h"
 
 /* Where a public struct counts its acknowledged events. */
 struct receipts {
@@ -132,7 +129,10 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 
 static int release_channel(struct object *object)
 {
-	event_queue_free(&container_of(object, struct verbs_channel, object)->events);
+	struct event_queue *queue = &container_of(object, struct verbs_channel, object)->events;
+
+	channel_set_kind(queue->fd, CHANNEL_NONE);
+	event_queue_free(queue);
 	return 0;
 }
 
@@ -150,6 +150,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 		return object_abandon(&channel->object, error);
 	channel->verbs.context = context;
 	channel->verbs.fd = channel->events.fd;
+	channel_set_kind(channel->verbs.fd, CHANNEL_COMPLETIONS);
 	return &channel->verbs;
 }
 
@@ -158,27 +159,28 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	return object_destroy(&channel_of(channel)->object);
 }
 
-/* A thread that would sleep runs the engine for a moment first: the event is often that close. */
-static void lend_thread(const struct event_queue *queue)
+static bool has_event(void *queue)
 {
-	if (load_relaxed(&queue->count) || fcntl(queue->fd, F_GETFL) & O_NONBLOCK)
-		return;
-	uint64_t deadline_ns = clock_now_ns() + LENDING_NS;
+	return load_relaxed(&((struct event_queue *)queue)->count);
+}
 
-	do
-		adapter_poll();
-	while (!load_relaxed(&queue->count) && clock_now_ns() < deadline_ns);
-	if (!load_relaxed(&queue->count))
-		adapter_rest();
+/* Returns 0 to go on to the read, or -errno. A program may also poll with this call. */
+static int await_event(struct event_queue *queue)
+{
+	if (has_event(queue))
+		return 0;
+	pthread_testcancel();
+	if (!(fcntl(queue->fd, F_GETFL) & O_NONBLOCK))
+		return channel_await(queue->fd, CHANNEL_COMPLETIONS, has_event, queue);
+	adapter_poll();
+	return has_event(queue) ? 0 : -EAGAIN;
 }
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
 	struct event_queue *queue = &channel_of(channel)->events;
 	struct ibv_async_event event;
-
-	lend_thread(queue);
-	int error = event_queue_pop(queue, &event);
+	int error = await_event(queue) ?: event_queue_pop(queue, &event);
 
 	if (error)
 		return as_minus_one(error);

@@ -115,7 +115,7 @@ Test(link, frames_arrive_whole_and_in_order_through_laps_cancels_and_a_full_ring
 Test(link, the_doorbell_rings_when_asked_for_or_when_frames_lie_unread, .init = open_both) {
 	uint64_t check_ns;
 
-	rx->ops->arm(rx);
+	rx->ops->arm(rx, DOORBELL_ALWAYS);
 	for (uint64_t number = 0; number < 2; number++) {
 		write_frame(number);
 		check_ns = tx->ops->flush(tx, SECOND);

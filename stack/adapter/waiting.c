@@ -1,0 +1,306 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/adapter/waiting.h"
+
+#include "stack/engine/engines.h"
+#include "stack/engine/yield.h"
+
+/* Events that come together are taken together, but a stream must not hide the first. */
+#define ROUNDS_PER_BATCH 8
+#define SPINS_PER_LOOK 16
+/* Signals are delivered only in a sleep, so a thread that traffic keeps awake feigns one. */
+#define AWAKE_MAX_NS MILLISECOND
+
+_Static_assert(WAIT_LINKS_MAX > PORT_FDS_MAX, "the ports and the doorbells");
+
+struct waiter_state {
+	struct waiting *waiting;
+	struct engine *engine; /* NULL if others run it */
+	uint64_t now_ns;
+	uint64_t slept_ns;
+	bool has_lease;
+};
+
+static THREAD_LOCAL struct pace pace;
+/* A thread that jumped out of its last sleep is still counted among these. */
+static THREAD_LOCAL atomic_uint *counted_in;
+
+/* A doorbell may have been meant for a keeper that has gone to sleep meanwhile. */
+static void answer_doorbells(struct engine *engine)
+{
+	receivers_answer(engine);
+	if (!custody_keeper_sleeps(&engine->custody))
+		return;
+	engine_lock(engine);
+	background_wake(engine);
+	engine_unlock(engine);
+}
+
+static void take_lease(struct waiter_state *state, bool rung)
+{
+	struct engine *engine = state->engine;
+
+	if (!engine)
+		return;
+	engine_enter(engine);
+	rung |= custody_take_lease(engine, KEEPER_WAITER, pace_is_busy(&pace));
+	engine_unlock(engine);
+	state->has_lease = true;
+	if (rung)
+		answer_doorbells(engine);
+}
+
+/* Whether the engine is this thread's to give away. Another may spin, or sleep on the links. */
+static bool is_keeper(const struct custody *custody)
+{
+	return !load_relaxed(&custody->spinners) &&
+	       (load_relaxed(&custody->keeper) != KEEPER_WAITER ||
+		load_relaxed(&custody->tenant) == thread_id() || !custody_keeper_sleeps(custody));
+}
+
+static void leave(struct engine *engine, bool has_lease, bool busy)
+{
+	struct custody *custody = &engine->custody;
+	bool renewed = false;
+
+	if (!busy && !has_lease && load_relaxed(&custody->keeper) != KEEPER_PROGRAM)
+		return;
+	engine_enter(engine);
+	if (is_keeper(custody)) {
+		if (busy && custody_may_keep(engine))
+			renewed = custody_take_lease(engine, KEEPER_PROGRAM, true);
+		else
+			custody_hand_over(engine);
+	}
+	engine_unlock(engine);
+	if (renewed)
+		answer_doorbells(engine);
+}
+
+static bool run_batch(const struct waiting *waiting)
+{
+	unsigned int rounds = 0;
+
+	empty_polls = 0;
+	while (rounds < ROUNDS_PER_BATCH && waiting->progress())
+		rounds++;
+	return rounds;
+}
+
+/* Goes on until the result is not 0, the engine has had work, or it is time to sleep. */
+static int spin(struct waiter_state *state, uint64_t end_ns, bool *busy)
+{
+	struct waiting *waiting = state->waiting;
+	bool lost_core = false;
+	int result = 0;
+
+	if (state->engine)
+		state->engine->custody.spinners++;
+	take_lease(state, false);
+	for (unsigned int spins = 1; !result && !*busy; spins++) {
+		bool due = spins % SPINS_PER_LOOK == 0;
+
+		*busy = run_batch(waiting);
+		result = waiting->look(waiting, *busy || due);
+		if (due || *busy || result) {
+			uint64_t before_ns = state->now_ns;
+
+			state->now_ns = clock_now_ns();
+			lost_core = !*busy &&
+				    pace_note_step(&pace, state->now_ns, state->now_ns - before_ns);
+			if (lost_core || state->now_ns >= MIN(end_ns, waiting->deadline_ns))
+				break;
+		}
+	}
+	if (state->engine)
+		state->engine->custody.spinners--;
+	if (result || *busy || state->now_ns >= end_ns)
+		bet_settle(&pace.spin, !lost_core && (result || *busy));
+	return result;
+}
+
+static unsigned int list_links(const struct receivers *receivers, struct pollfd *links)
+{
+	unsigned int count = 0;
+
+	links[count++] = (struct pollfd){.fd = receivers->doorbells_fd, .events = POLLIN};
+	for (unsigned int i = 0; i < receivers->port_fd_count; i++)
+		links[count++] = (struct pollfd){.fd = receivers->port_fds[i], .events = POLLIN};
+	return count;
+}
+
+/* Returns how many links to sleep on, and shortens the timeout; to 0 if the engine had work. */
+static unsigned int lie_down(struct waiter_state *state, struct pollfd *links, uint64_t *timeout_ns)
+{
+	struct engine *engine = state->engine;
+	unsigned int count = 0;
+
+	engine_enter(engine);
+	if (load_relaxed(&engine->custody.spinners)) {
+		state->has_lease = false;
+	} else if (engine->receivers.silent_ports) {
+		custody_hand_over(engine);
+		state->has_lease = false;
+	} else {
+		uint64_t most_ns = custody_sleep_on_links(engine, pace_is_busy(&pace));
+
+		*timeout_ns = MIN(*timeout_ns, most_ns);
+		count = most_ns ? list_links(&engine->receivers, links) : 0;
+		state->has_lease = true;
+	}
+	if (!counted_in && !state->waiting->gives_way) {
+		counted_in = &engine->custody.sleepers;
+		(*counted_in)++;
+	}
+	engine_unlock(engine);
+	return count;
+}
+
+static void get_up(void)
+{
+	if (counted_in)
+		(*counted_in)--;
+	counted_in = NULL;
+}
+
+static void on_cancellation(void *argument)
+{
+	const struct waiter_state *state = argument;
+
+	get_up();
+	if (state->engine)
+		leave(state->engine, state->has_lease, false);
+}
+
+static int sleep_cancellably(struct waiter_state *state, struct pollfd *links, unsigned int count,
+			     uint64_t timeout_ns)
+{
+	volatile int result;
+
+	pthread_cleanup_push(on_cancellation, state);
+	result = state->waiting->sleep(state->waiting, links, count, timeout_ns);
+	pthread_cleanup_pop(false);
+	return result;
+}
+
+/* Once other threads have run the engine, this one would only be woken for their messages. */
+static bool is_in_the_way(const struct engine *engine)
+{
+	return load_relaxed(&engine->custody.tenant) != thread_id() ||
+	       !application_rests(&engine->progress);
+}
+
+static void withdraw(struct waiter_state *state)
+{
+	struct engine *engine = state->engine;
+
+	if (load_relaxed(&engine->custody.tenant) == thread_id())
+		leave(engine, true, false);
+	state->has_lease = false;
+	state->engine = NULL;
+	/* It is woken through its descriptor from here on, so nobody may keep the engine idle. */
+	if (!state->waiting->gives_way) {
+		engine_enter(engine);
+		counted_in = &engine->custody.sleepers;
+		(*counted_in)++;
+		if (load_relaxed(&engine->custody.keeper) == KEEPER_PROGRAM)
+			custody_hand_over(engine);
+		engine_unlock(engine);
+	}
+}
+
+static int sleep_once(struct waiter_state *state)
+{
+	uint64_t deadline_ns = state->waiting->deadline_ns;
+	uint64_t timeout_ns =
+		deadline_ns == NEVER ? NEVER : deadline_ns - MIN(deadline_ns, state->now_ns);
+	struct pollfd links[WAIT_LINKS_MAX];
+	unsigned int count = state->engine && timeout_ns ? lie_down(state, links, &timeout_ns) : 0;
+	int result = sleep_cancellably(state, links, count, timeout_ns);
+	bool stirred = false;
+
+	state->slept_ns = state->now_ns = clock_now_ns();
+	/* A signal handler may have forked. */
+	if (state->engine && state->engine->mode != ENGINE_INLINE)
+		state->engine = NULL;
+	if (!state->engine)
+		return result;
+	get_up();
+	for (unsigned int i = 0; i < count; i++)
+		stirred |= links[i].revents;
+	if (stirred && is_in_the_way(state->engine))
+		withdraw(state);
+	else if (stirred)
+		take_lease(state, links[0].revents);
+	return result;
+}
+
+/* NULL if this thread cannot have it, as in a signal handler; or should not. */
+static struct engine *engine_for(bool gives_way)
+{
+	struct engine *engine = load_acquire(&inline_engine);
+
+	if (!engine)
+		return NULL;
+	if (gives_way && load_relaxed(&engine->custody.keeper) == KEEPER_POLLERS &&
+	    load_relaxed(&engine->holder) != thread_id())
+		return NULL;
+	if (unlikely(load_relaxed(&engine->lock.held))) {
+		if (!engine_lock_unless_stuck(engine))
+			return NULL;
+		engine_unlock(engine);
+	}
+	return engine;
+}
+
+/* One spin, or one sleep. `*busy` says whether the engine had work just before, and just after. */
+static int wait_once(struct waiter_state *state, bool *busy)
+{
+	struct waiting *waiting = state->waiting;
+	bool runs = state->engine || !load_relaxed(&inline_engine);
+	uint64_t end_ns;
+	int result = 0;
+
+	if (*busy)
+		pace_note_events(&pace, state->now_ns, 1);
+	*busy = false;
+	if (state->now_ns > state->slept_ns + AWAKE_MAX_NS) {
+		state->slept_ns = state->now_ns;
+		result = sleep_cancellably(state, NULL, 0, 0);
+	}
+	if (!result && runs && (end_ns = pace_spin_until(&pace, state->now_ns)))
+		result = spin(state, end_ns, busy);
+	if (result || (*busy && state->now_ns < waiting->deadline_ns))
+		return result;
+	result = sleep_once(state);
+	if (result)
+		return result;
+	*busy = runs && run_batch(waiting);
+	result = waiting->look(waiting, true);
+	return !result && state->now_ns >= waiting->deadline_ns ? -ETIMEDOUT : result;
+}
+
+int adapter_wait(struct waiting *waiting)
+{
+	struct waiter_state state = {.waiting = waiting, .engine = engine_for(waiting->gives_way)};
+	bool busy = state.engine && run_batch(waiting);
+	int result = waiting->look(waiting, true);
+
+	state.slept_ns = state.now_ns = clock_now_ns();
+	while (!result)
+		result = wait_once(&state, &busy);
+	get_up();
+	if (result > 0)
+		pace_note_events(&pace, state.now_ns, (uint32_t)result);
+	if (state.engine)
+		leave(state.engine, state.has_lease, result > 0 && pace_is_busy(&pace));
+	return result;
+}
+
+void adapter_note_events(unsigned int events)
+{
+	struct engine *engine = engine_for(false);
+
+	pace_note_events(&pace, clock_now_ns(), events);
+	if (engine)
+		leave(engine, false, pace_is_busy(&pace));
+}

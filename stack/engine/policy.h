@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The waiting policy. Every time by which a thread spins, sleeps or holds an ACK is here.
+ *
+ *  1. A message wakes at most one thread: the one that waits for it. That thread runs the engine
+ *     and sleeps on the links itself, while the background thread is kept deaf. An ACK that nobody
+ *     waits for wakes nobody.
+ *  2. A thread is busy while its events come less than BUSY_GAP_NS apart, so that wake-ups are a
+ *     fair part of its time. Only a busy thread spins, holds an ACK for its reply, or keeps the
+ *     engine from one wait to the next.
+ *  3. Each of those is a bet, and after each loss in a row twice as many chances are passed up.
+ *     A thread that has lately lost its core does not spin at all.
+ *  4. A program gives no notice when it stops running the engine, so it has it only on a lease. The
+ *     background thread takes the engine back when that ends: see custody.h.
+ *
+ * Nothing here reads a clock.
+ */
+#pragma once
+
+#include "stack/base/clock.h"
+#include "stack/base/compiler.h"
+
+/* Ten wake-ups of a thread on another core. */
+#define BUSY_GAP_NS (250 * MICROSECOND)
+/* It outlasts the wake-up of a peer that sleeps, or each end would keep the other sleeping. */
+#define SPIN_NS (100 * MICROSECOND)
+/* The shortest sleep with a timeout, since a shorter one costs more than it gives away. */
+#define NAP_NS (50 * MICROSECOND)
+/* A port that cannot wake anybody is polled ever more rarely while idle, down to this. */
+#define SILENT_PORT_NS (2 * MILLISECOND)
+
+/* While the program's own code runs; and the most that a deadline is late if it has results. */
+#define SHORT_LEASE_NS (4 * MILLISECOND)
+/* While a thread is inside a wait; and the most that any other deadline is late. */
+#define LONG_LEASE_NS (32 * MILLISECOND)
+
+/* A program that does less than one thing in this long is not polling. */
+#define POLLING_GAP_NS (10 * MICROSECOND)
+/* A program that waits for events polls a few times after arming, before it sleeps. */
+#define RESTING_POLLS 64
+
+/* How long an ACK waits for the reply of a thread that polls, and of one that gets an event. */
+#define ACK_HOLD_POLLED_NS (10 * MICROSECOND)
+#define ACK_HOLD_EVENT_NS (100 * MICROSECOND)
+
+/* A thread that polls cannot sleep, so it yields: after this long in vain, or soon if crowded. */
+#define YIELD_ALONE_NS (300 * MICROSECOND)
+#define YIELD_CROWDED_NS (2 * MICROSECOND)
+/* A yield that takes this long gave the core to another thread. */
+#define CROWDED_YIELD_NS (3 * MICROSECOND)
+
+/* Zeroed at first, like the next. */
+struct bet {
+	uint16_t to_skip;
+	uint8_t losses;
+};
+
+/* One thread's history. */
+struct pace {
+	uint64_t event_ns; /* when it last got events, */
+	uint32_t events;   /* and how many */
+	uint8_t score;
+	struct bet spin;
+	uint64_t crowded_until_ns;
+	uint64_t crowded_for_ns;
+};
+
+/* Whether to take this chance. */
+bool bet_is_on(struct bet *bet);
+void bet_settle(struct bet *bet, bool won);
+
+void pace_note_events(struct pace *pace, uint64_t now_ns, uint32_t events);
+bool pace_is_busy(const struct pace *pace);
+/* For a thread that has found nothing to do: until when it spins, or 0. It then settles `spin`. */
+uint64_t pace_spin_until(struct pace *pace, uint64_t now_ns);
+/* A spinning thread's clock has moved on by this much. Returns whether it had lost its core. */
+bool pace_note_step(struct pace *pace, uint64_t now_ns, uint64_t step_ns);
+
+/* When the background thread next checks on a program that it has found polling again. */
+static inline uint64_t next_check_ns(uint64_t last_ns)
+{
+	return MIN(MAX(4 * last_ns, 2 * NAP_NS), SHORT_LEASE_NS);
+}
