@@ -2,14 +2,17 @@
 /* A detour from its start to its end, and its messages on the queue pair. */
 #include "stack/sdp/detour.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
+#include "stack/base/next.h"
 #include "stack/net/address.h"
 #include "stack/net/port.h"
+#include "stack/sdp/knock.h"
 #include "stack/sdp/tenure.h"
 
 /* Less than it takes to kill a process and to learn of it. */
@@ -26,14 +29,14 @@ void detour_tell(struct detour *detour, unsigned int events)
 	hub_touch(&detour->member);
 }
 
-void detour_verify(struct detour *detour)
+void detour_give_up(struct detour *detour, const char *reason)
 {
-	if (detour->fd < 0 || tcp_identity(detour->fd) == detour->identity)
+	if (detour->reason)
 		return;
-	detour->fd = detour->owner->locate(detour->owner, detour->identity);
-	if (detour->fd < 0 && !detour->reason)
-		detour->reason = "it was closed past the C library";
-	detour_tell(detour, POLLNVAL);
+	detour->reason = reason;
+	if (!detour->near)
+		stream_say(&detour->stream, NOTICE_RETURN, 0, 0);
+	hub_touch(&detour->member);
 }
 
 void detour_transmit(struct detour *detour)
@@ -54,10 +57,7 @@ void detour_transmit(struct detour *detour)
 		if (message.payload_length)
 			parts[1].addr = (uintptr_t)message.payload;
 		if (message.header_length + message.payload_length > HUB_INLINE_MAX) {
-			struct bsdh *kept = &detour->headers[stream->sent % STREAM_SLOTS];
-
-			*kept = message.header;
-			parts[0].addr = (uintptr_t)kept;
+			parts[0].addr = (uintptr_t)stream_header(stream, 0);
 			request.send_flags = 0;
 		}
 		count_many(&shared_counters, COUNTER_SDP_BYTES_SENT, message.payload_length);
@@ -127,7 +127,6 @@ static void finish(struct detour *detour)
 		  detour->ends.remote.port, detour->reason);
 	meeting_end(detour);
 	if (detour->taken) {
-		detour_verify(detour);
 		tenure_clear(detour->fd);
 		tenure_leave(detour->fd);
 	}
@@ -147,8 +146,8 @@ void detour_advance(struct detour *detour)
 	if (unlikely(!detour->reason &&
 		     (detour->link_failed || stream_heard(&detour->stream, NOTICE_RETURN))))
 		detour->reason = "the other end took it back, or is gone";
+	input_advance(detour, false);
 	output_advance(detour);
-	input_advance(detour);
 	if (unlikely(detour->output == OUTPUT_DONE && detour->input == INPUT_DONE))
 		finish(detour);
 	else
@@ -165,7 +164,7 @@ static void run(struct member *member)
 		detour->starved = false;
 		detour->news |= EVENTS_OUT;
 	}
-	events = detour->news | (detour->solicited ? POLLMSG : 0);
+	events = detour->news;
 	detour->news = 0;
 	if (events && detour->owner)
 		detour->owner->changed(detour->owner, events);
@@ -173,11 +172,7 @@ static void run(struct member *member)
 
 void detour_return(struct detour *detour, const char *reason)
 {
-	if (!detour->reason) {
-		detour->reason = reason;
-		if (!detour->near)
-			stream_say(&detour->stream, NOTICE_RETURN, (struct notice){0});
-	}
+	detour_give_up(detour, reason);
 	detour_advance(detour);
 }
 
@@ -187,17 +182,10 @@ void detour_return_output(struct detour *detour)
 	detour_advance(detour);
 }
 
-void detour_abandon(struct detour *detour, const char *reason)
+void detour_depart(struct detour *detour, enum departure departure, const char *reason)
 {
+	detour->departure = MAX(detour->departure, departure);
 	detour_return(detour, reason);
-	if (detour->state == DETOUR_OVER)
-		return;
-	detour_verify(detour);
-	output_unguard(detour);
-	tcp_reset(detour->fd);
-	detour->output = OUTPUT_DONE;
-	detour->input = INPUT_DONE;
-	finish(detour);
 }
 
 static COLD bool review(struct detour *detour, int fd, const struct tcp_view *view)
@@ -206,13 +194,13 @@ static COLD bool review(struct detour *detour, int fd, const struct tcp_view *vi
 
 	if (tcp_identity(fd) != detour->identity)
 		return false;
-	detour->fd = fd;
+	detour->known_fd = fd == detour->fd && detour->taken ? detour->known_fd : fd;
 	detour->view = *view;
 	if (written && output_is_ours(detour) && output_is_overtaken(detour))
-		detour_return(detour, "it was written to past the C library");
-	input_review(detour);
+		detour_give_up(detour, "it was written to past the C library");
+	input_advance(detour, true);
 	if (view->phase == PHASE_CLOSED)
-		detour_return(detour, "the connection has ended");
+		detour_give_up(detour, "the connection has ended");
 	detour_advance(detour);
 	return true;
 }
@@ -228,10 +216,12 @@ bool detour_check(struct detour *detour, int fd)
 
 	if (unlikely(detour->state == DETOUR_OVER))
 		return true;
-	if (unlikely(!tcp_look(fd, &view) ||
-		     ((fd != detour->fd || memcmp(&view, &detour->view, sizeof(view)) != 0) &&
-		      !review(detour, fd, &view)))) {
-		detour_verify(detour);
+	if (unlikely(!tcp_look(fd, &view) || (((fd != detour->known_fd && fd != detour->fd) ||
+					       memcmp(&view, &detour->view, sizeof(view)) != 0) &&
+					      !review(detour, fd, &view)))) {
+		if (fd == detour->fd)
+			detour_return(detour, "it was closed past the C library");
+		detour_tell(detour, POLLNVAL);
 		return false;
 	}
 	/* Our hold on a dead peer's socket keeps back its FIN. */
@@ -251,7 +241,7 @@ unsigned int detour_events(struct detour *detour, unsigned int asked)
 		     (detour->near && ledger_is_frozen(&detour->peer_ledger->consumed)) ||
 		     (detour->ledger && ledger_is_frozen(&detour->ledger->written))))
 		detour_advance(detour);
-	if (detour->input >= INPUT_AWAITS_MARK && detour->input < INPUT_DONE) {
+	if (detour->input >= INPUT_PROVING && detour->input < INPUT_DONE) {
 		asked &= ~(EVENTS_IN | POLLPRI | (detour->input == INPUT_LEFTOVER ? 0 : POLLRDHUP));
 		events |= stream_unread(&detour->stream) && !detour->halted ? EVENTS_IN : 0;
 	}
@@ -270,12 +260,21 @@ unsigned int detour_events(struct detour *detour, unsigned int asked)
 
 bool detour_take(struct detour *detour)
 {
-	detour->taken = detour->taken || tenure_take(detour->fd);
+	int copy;
+
 	if (detour->taken)
-		sweep_add(detour);
-	else
-		detour_return(detour, "another process uses it too");
-	return detour->taken;
+		return true;
+	copy = descriptor_keep(NEXT(fcntl)(detour->fd, F_DUPFD_CLOEXEC, 0));
+	if (tcp_identity(copy) != detour->identity || !tenure_take(copy)) {
+		descriptor_close(copy);
+		detour_return(detour,
+			      copy < 0 ? "descriptors are short" : "another process uses it too");
+		return false;
+	}
+	detour->fd = copy;
+	detour->taken = true;
+	sweep_add(detour);
+	return true;
 }
 
 /* cm_destroy() waits for a handler, so it is left to the thread that runs them. */
@@ -301,6 +300,10 @@ void detour_close(struct detour *detour)
 	detour->owner = NULL;
 	chunk_release_all(&detour->stream.chunks);
 	descriptor_close(detour->ledger_fd);
+	if (detour->taken)
+		descriptor_close(detour->fd);
+	if (detour->knock)
+		knock_end(detour->knock);
 	reactor_schedule(&detour->disposal, 0);
 }
 
@@ -324,7 +327,10 @@ static const char *find_obstacle(struct detour *detour)
 		       gid_equal(remote, &detour->ends.local.address);
 	if (!detour->near && !(port.has_uplink && port_owns(&detour->ends.local.address)))
 		return "no link leads to the other end";
-	if (detour->near && !detour->haste && !detours_have_room())
+	detour->leads = !detour->near && tcp_saw_flag(detour->fd, remote);
+	if (!detour->near && !detour->leads && detour->role == TCP_ROLE_SERVER)
+		return "the client did not connect under --sdp";
+	if (!detour->haste && !detours_have_room())
 		return "descriptors are short";
 	return NULL;
 }
@@ -342,6 +348,8 @@ const char *detour_open(int fd, enum tcp_role role, enum detour_haste haste, str
 		.haste = haste,
 		.owner = owner,
 		.fd = fd,
+		.known_fd = fd,
+		.invites = haste,
 		.identity = tcp_identity(fd),
 		.role = role,
 		.ledger_fd = -1,

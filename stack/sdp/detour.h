@@ -5,7 +5,7 @@
  * of its own, and each goes back at the offset that its reader has reached. A detour is used once.
  *
  * On one host, the ends share their ledgers and hold each other's sockets. Between hosts, each
- * writes back its own bytes, and marks in the TCP stream say from where (see wire.h).
+ * writes back its own bytes, and marks on the TCP connection prove the ends (see wire.h).
  *
  * Every call needs the hub's lock, and none waits for the peer.
  */
@@ -14,6 +14,7 @@
 #include <poll.h>
 
 #include "stack/base/reactor.h"
+#include "stack/sdp/direction.h"
 #include "stack/sdp/hub.h"
 #include "stack/sdp/ledger.h"
 #include "stack/sdp/tcp.h"
@@ -35,8 +36,7 @@ enum detour_state {
 enum output_state {
 	OUTPUT_TCP,
 	OUTPUT_AWAITS_READY, /* from here on, what is written goes to the ring */
-	OUTPUT_AWAITS_REACHED,
-	OUTPUT_AWAITS_ECHO,
+	OUTPUT_PROVING,
 	OUTPUT_SDP,
 	OUTPUT_ENDING, /* from here on it goes to TCP again; stranded bytes are still being sent */
 	OUTPUT_DONE,
@@ -46,7 +46,7 @@ enum input_state {
 	INPUT_TCP,
 	INPUT_AWAITS_MOVE,
 	INPUT_DRAINING, /* TCP has bytes that come before the detour's */
-	INPUT_AWAITS_MARK,
+	INPUT_PROVING,
 	INPUT_SDP,
 	INPUT_SKIPPING, /* TCP repeats bytes that were consumed */
 	INPUT_LEFTOVER, /* no more will come, and TCP cannot repeat those that have */
@@ -61,12 +61,20 @@ enum detour_haste {
 	HASTE_INSISTS, /* and calls again, since the other end is known to be coming */
 };
 
+/* How far the program is done with what the detour brings. */
+enum departure {
+	DEPARTURE_NONE,
+	DEPARTURE_HANDS_OVER, /* only the kernel's socket will be read from now on */
+	DEPARTURE_CLOSES,     /* nothing will */
+};
+
 /* Both are called with the lock held. */
 struct owner {
-	/* Poll events may have come true. POLLMSG is a new state, and POLLNVAL follows locate(). */
+	/* Poll events may have come true. POLLMSG is a new state; POLLNVAL, a doubt of its
+	 * descriptors. */
 	void (*changed)(struct owner *owner, unsigned int events);
-	/* The descriptor was closed unseen. Returns another for that socket, or -1. */
-	int (*locate)(struct owner *owner, uint64_t identity);
+	/* Whether no call or epoll set would miss it if that direction left TCP now. */
+	bool (*may_move)(struct owner *owner, enum direction direction);
 };
 
 struct detour {
@@ -80,7 +88,11 @@ struct detour {
 	unsigned int news;  /* events that the owner has not heard of */
 	const char *reason; /* why it returns to TCP; NULL until it does */
 
-	int fd; /* the owner's, who keeps it current; -1 if it was closed unseen */
+	enum departure departure;
+	unsigned int leaving; /* sweeps for which the way back has waited for the other end */
+
+	int fd; /* the owner's; and once `taken`, a private copy that no close can take away */
+	int known_fd; /* the owner's that was last found to be this socket */
 	uint64_t identity;
 	enum tcp_role role;
 	struct tcp_ends ends;
@@ -92,25 +104,34 @@ struct detour {
 	struct ledger *ledger;
 	int ledger_fd;
 	size_t window;
-	size_t first_window; /* until the peer has read what TCP still has */
-	uint64_t secret;
+	size_t first_window;  /* until the peer has read what TCP still has */
 	struct linger linger; /* the program's own, while `guarded` */
 	bool guarded;	      /* a close would be a reset, since bytes would be lost with it */
 	bool starved;	      /* found unwritable since the owner last heard otherwise */
 	bool output_returns;
-	bool solicited;
-	unsigned int leaving; /* 1 once that is said, and one more with each sweep */
-	struct bsdh headers[STREAM_SLOTS];
 
 	/* Input. */
-	uint64_t ahead; /* TCP bytes still to be drained, or to be skipped */
+	uint64_t ahead;	   /* TCP bytes still to be drained, or to be skipped */
+	uint64_t position; /* TCP bytes that come before the detour's, or before the next mark */
+	bool invites;
 	bool input_is_cut;
 	bool halted;
-	uint64_t received_at_mark;
+	bool lay_unread;
+
+	/* Between hosts. */
+	bool leads;
+	bool proven;
+	bool discredited; /* a mark went unanswered, so the stream must get no other */
+	bool peer_has_left;
+	unsigned int marks_sent;
+	unsigned int marks_taken;
+	uint64_t sent_marks;
+	uint64_t taken_marks;
 
 	/* The meeting. */
 	struct cm_id *listener;
 	struct cm_id *id;
+	struct knock *knock;
 	struct greeting peer;
 	uint32_t peer_qpn;
 	unsigned int calls;
@@ -134,7 +155,7 @@ struct detour {
 	struct stillness {
 		uint64_t count;
 		unsigned int sweeps;
-	} reading, writing, traffic;
+	} reading, writing, sending, traffic;
 	struct list swept;
 	struct task disposal;
 };
@@ -159,12 +180,12 @@ static inline bool detour_is_attended(const struct detour *detour)
 bool detour_check(struct detour *detour, int fd);
 
 /* These two return a count or -errno, such as -EAGAIN; or DETOUR_USE_TCP. */
-ssize_t detour_write(struct detour *detour, struct buffers *source, bool may_move);
+ssize_t detour_write(struct detour *detour, struct buffers *source);
 /* The kernel may give at most `*limit` bytes, which are then reported to detour_drained(). */
 ssize_t detour_read(struct detour *detour, struct buffers *sink, bool peek, size_t *limit);
 void detour_drained(struct detour *detour, size_t length);
 
-/* Lets the peer move the direction that we read. No thread may be waiting for it in the kernel. */
+/* Lets the peer move the direction that we read. */
 void detour_ready(struct detour *detour);
 /*
  * Brings in up to `wanted` more of the bytes that a peer on this host has written by now, as
@@ -175,16 +196,14 @@ bool detour_catch_up(struct detour *detour, size_t wanted);
 /* What poll() would say, and what SIOCINQ would. */
 unsigned int detour_events(struct detour *detour, unsigned int asked);
 size_t detour_unread(struct detour *detour);
-/* Asks the peer to say so as soon as it reads. */
-void detour_solicit(struct detour *detour);
 /* Bytes written that the peer's program is not known to have read. */
 size_t detour_unconsumed(struct detour *detour);
 
 /* These start the way back to TCP. On one host they finish it too, but for stranded bytes. */
 void detour_return(struct detour *detour, const char *reason);
 void detour_return_output(struct detour *detour);
-/* Finishes it now, by a reset if need be. */
-void detour_abandon(struct detour *detour, const char *reason);
+/* The same. Bytes that TCP cannot repeat then reset the connection. */
+void detour_depart(struct detour *detour, enum departure departure, const char *reason);
 
 /* Returns the detour that has held a descriptor for longest, if `fd` shows that they run short. */
 void detours_make_room(int fd);
@@ -193,8 +212,16 @@ void detours_forget(void);
 
 /* The rest is for the other files of this room. */
 
-/* Comes before whatever would harm another file, should the descriptor now stand for one. */
-void detour_verify(struct detour *detour);
+/* How many sweeps an end on another host has to answer, as the stream goes back. */
+#define LEAVING_SWEEPS 5
+
+static inline bool detour_is_unanswered(const struct detour *detour)
+{
+	return !detour->linked || detour->leaving > LEAVING_SWEEPS;
+}
+
+/* Gives a reason to go back, unless there is one. The next detour_advance() acts on it. */
+void detour_give_up(struct detour *detour, const char *reason);
 void detour_tell(struct detour *detour, unsigned int events);
 void detour_transmit(struct detour *detour);
 /* Takes every step that is due, without telling the owner. */
@@ -212,11 +239,8 @@ void output_advance(struct detour *detour);
 bool output_is_writable(struct detour *detour);
 /* Whether something has written to the socket past us. */
 bool output_is_overtaken(const struct detour *detour);
-void output_unguard(struct detour *detour);
 
-void input_advance(struct detour *detour);
-/* The same, after the kernel's socket has changed. */
-void input_review(struct detour *detour);
+void input_advance(struct detour *detour, bool tcp_changed);
 
 int meeting_start(struct detour *detour);
 /* On the first message. */

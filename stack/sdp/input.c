@@ -9,10 +9,11 @@
  */
 #define ARRIVAL_PATIENCE (200 * MICROSECOND)
 
-enum mark_finding {
-	MARK_AWAITED,
-	MARK_TAKEN,
-	MARK_ABSENT, /* TCP has something else, or has ended */
+/* What TCP has, where a mark would be. */
+enum finding {
+	FOUND_NOTHING,
+	FOUND_MARK,
+	FOUND_OTHER, /* bytes, or the end */
 };
 
 static void enter(struct detour *detour, enum input_state state)
@@ -21,108 +22,140 @@ static void enter(struct detour *detour, enum input_state state)
 
 	detour->input = state;
 	detour->halted = false;
-	/* TCP has these now, or they are lost. */
 	if (state == INPUT_DONE) {
 		chunk_release_all(&stream->chunks);
-		stream->held = stream->consumed = stream->reported =
-			MAX(stream->held, stream->arrived);
+		stream->held = stream->consumed;
+		stream->discards = true;
+		if (!detour->near)
+			stream_say(stream, NOTICE_HALT, 0, 0);
 	}
 	detour_tell(detour, state == INPUT_DONE ? EVENTS_IN | POLLRDHUP : EVENTS_IN);
 }
 
 static void cut(struct detour *detour)
 {
-	detour_verify(detour);
 	tcp_reset(detour->fd);
 	enter(detour, INPUT_DONE);
 }
 
 void detour_ready(struct detour *detour)
 {
-	if (detour->input != INPUT_TCP || detour->state != DETOUR_OPEN)
-		return;
-	/* Urgent data spoils the kernel's count of unread bytes. */
-	if (tcp_events(detour->fd, POLLPRI | POLLRDHUP))
-		return;
-	detour->input = INPUT_AWAITS_MOVE;
-	stream_say(&detour->stream, NOTICE_READY, (struct notice){0});
+	detour->invites = true;
 	detour_advance(detour);
 }
 
+static void invite(struct detour *detour)
+{
+	if (!detour->invites || detour->state != DETOUR_OPEN || detour->reason ||
+	    (detour->leads && !detour->proven) ||
+	    !detour->owner->may_move(detour->owner, DIRECTION_IN) ||
+	    tcp_events(detour->fd, POLLPRI | POLLRDHUP))
+		return;
+	detour->input = INPUT_AWAITS_MOVE;
+	stream_say(&detour->stream, NOTICE_READY, 0, 0);
+}
+
 /* Returns false if the program has read past that point, so that TCP has gone on without us. */
-static bool drain_to(struct detour *detour, uint64_t start)
+static bool drain_to(struct detour *detour, uint64_t position)
 {
 	uint64_t consumed = tcp_consumed(detour->fd);
 
-	detour->ahead = start - consumed;
+	detour->position = position;
+	detour->ahead = position - consumed;
 	detour->input = INPUT_DRAINING;
-	return consumed <= start;
+	return consumed <= position;
 }
 
-static void say_reached(struct detour *detour)
+static enum finding look_for_mark(const struct detour *detour, uint8_t *mark)
 {
-	uint64_t first_byte = be64toh(detour->stream.theirs[NOTICE_MOVE].token) >> 56;
+	struct tcp_view view;
 
-	stream_say(&detour->stream, NOTICE_REACHED,
-		   (struct notice){.token = htobe64(first_byte << 56 | random_secret() >> 8)});
+	if (tcp_look(detour->fd, &view) && view.received <= detour->position &&
+	    view.phase != PHASE_CLOSED)
+		return FOUND_NOTHING;
+	return tcp_peek_mark(detour->fd, detour->position, mark) ? FOUND_MARK : FOUND_OTHER;
 }
 
-/* Asked before TCP's bytes are counted, so that an end which is seen has none behind it. */
-static bool has_ended(struct detour *detour)
+/* Nothing has been consumed yet, so TCP can go on from here whatever the writer does. */
+static void await_proof(struct detour *detour)
 {
-	detour_verify(detour);
-	return tcp_events(detour->fd, POLLRDHUP);
-}
+	struct stream *stream = &detour->stream;
+	unsigned int wanted = detour->leads ? FOLLOWER_MARKS : LEADER_MARKS;
+	uint64_t nibbles = be64toh(stream->ours[NOTICE_REACHED].value);
+	uint8_t mark;
+	enum finding finding = look_for_mark(detour, &mark);
 
-static enum mark_finding take_mark(struct detour *detour, uint64_t *value)
-{
-	bool ended = has_ended(detour);
-	__be64 token = detour->stream.ours[NOTICE_REACHED].token;
-	struct tcp_mark mark;
-	ssize_t length = 0;
-
-	if (tcp_unread(detour->fd))
-		length = NEXT(recv)(detour->fd, &mark, sizeof(mark), MSG_PEEK | MSG_DONTWAIT);
-	if (length > 0 && memcmp(&mark, &token, MIN((size_t)length, sizeof(token))) != 0)
-		return MARK_ABSENT;
-	if (length < (ssize_t)sizeof(mark))
-		return ended ? MARK_ABSENT : MARK_AWAITED;
-	NEXT(recv)(detour->fd, &mark, sizeof(mark), MSG_DONTWAIT);
-	*value = be64toh(mark.value);
-	return MARK_TAKEN;
-}
-
-static void await_first_mark(struct detour *detour)
-{
-	uint64_t secret;
-	enum mark_finding finding = take_mark(detour, &secret);
-
-	if (finding == MARK_TAKEN) {
-		stream_say(&detour->stream, NOTICE_ECHO, (struct notice){.value = htobe64(secret)});
-		detour->received_at_mark = tcp_consumed(detour->fd);
-		enter(detour, INPUT_SDP);
-	} else if (finding == MARK_ABSENT) {
+	if (finding == FOUND_MARK && mark >> 4 == (nibbles >> 4 * detour->marks_taken & 0xf)) {
+		tcp_drop_mark(detour->fd);
+		detour->position++;
+		detour->taken_marks = detour->taken_marks << 8 | mark;
+		stream_say(stream, NOTICE_ECHO, detour->taken_marks, ++detour->marks_taken);
+		hub_touch(&detour->member);
+		if (detour->marks_taken == wanted) {
+			detour->proven = true;
+			enter(detour, INPUT_SDP);
+		}
+	} else if (finding != FOUND_NOTHING || detour_is_unanswered(detour) ||
+		   (stream_heard(stream, NOTICE_LEAVING) &&
+		    detour->marks_taken >= be64toh(stream->theirs[NOTICE_LEAVING].count))) {
+		/* The mark of a writer that has gone back takes the place of one that lay unread.
+		 */
+		if (detour->marks_taken == wanted - 1 &&
+		    tcp_peek_mark(detour->fd, detour->position + 1, &mark))
+			tcp_drop_mark(detour->fd);
 		enter(detour, INPUT_DONE);
-		detour->reason = detour->reason ?: "the other end took it back";
+		detour_give_up(detour, "the other end took it back");
 	}
 }
 
+static void take_last_mark(struct detour *detour, uint8_t mark)
+{
+	struct stream *stream = &detour->stream;
+	uint32_t missed = (stream->messages_out - mark) & MARK_COUNT;
+
+	tcp_drop_mark(detour->fd);
+	detour->peer_has_left = mark & MARK_LEFT;
+	detour_give_up(detour, "the other end heard no answer");
+	if (missed > STREAM_SLOTS) {
+		cut(detour);
+		return;
+	}
+	detour->ahead = stream->consumed - stream_reported(stream, missed);
+	detour->position += 1 + detour->ahead;
+	enter(detour, INPUT_SKIPPING);
+}
+
+/* Whether TCP will go on from the next unread byte, however little more the writer hears. */
+static bool writer_knows_place(struct stream *stream)
+{
+	return stream_reported(stream, stream->in_flight) == stream->consumed;
+}
+
+/* A silent writer may only be stopped, so it is awaited for as long as TCP would await it. */
 static void await_last_mark(struct detour *detour)
 {
-	uint64_t resumed;
-	enum mark_finding finding = take_mark(detour, &resumed);
+	struct stream *stream = &detour->stream;
+	bool closes = detour->departure == DEPARTURE_CLOSES;
+	uint8_t mark;
+	enum finding finding = look_for_mark(detour, &mark);
 
-	if (finding == MARK_TAKEN ? resumed > detour->stream.consumed
-				  : finding == MARK_ABSENT && detour->halted && !detour->linked) {
-		cut(detour);
-	} else if (finding == MARK_TAKEN) {
-		detour->ahead = detour->stream.consumed - resumed;
-		enter(detour, INPUT_SKIPPING);
-	} else if (finding == MARK_ABSENT &&
-		   (!detour->linked || detour->view.phase == PHASE_CLOSED)) {
-		meeting_end(detour);
-		detour->input_is_cut = !stream_heard(&detour->stream, NOTICE_END);
+	if (finding == FOUND_MARK) {
+		take_last_mark(detour, mark);
+	} else if (finding == FOUND_OTHER && tcp_consumed(detour->fd) > detour->position) {
+		detour->halted = true;
+		detour_give_up(detour, "it was read past the C library");
+		if (detour_is_unanswered(detour))
+			writer_knows_place(stream) ? enter(detour, INPUT_DONE) : cut(detour);
+	} else if (finding == FOUND_OTHER && detour->halted && detour_is_unanswered(detour)) {
+		enter(detour, INPUT_DONE);
+	} else if (finding == FOUND_OTHER && !detour->linked) {
+		detour->input_is_cut = true;
 		enter(detour, INPUT_LEFTOVER);
+	} else if (detour->departure && detour_is_unanswered(detour) &&
+		   (closes || (finding == FOUND_NOTHING && writer_knows_place(stream)))) {
+		stream_say(stream, NOTICE_LEFT, 0, 0);
+		detour_transmit(detour);
+		closes &&stream_unread(stream) ? cut(detour) : enter(detour, INPUT_DONE);
 	}
 }
 
@@ -137,14 +170,16 @@ static void await_repeat(struct detour *detour)
 {
 	struct tcp_view view;
 
-	if (has_ended(detour) || !tcp_look(detour->fd, &view) ||
-	    view.received >= detour->received_at_mark + promised(detour))
+	if (tcp_events(detour->fd, POLLRDHUP) || !tcp_look(detour->fd, &view) ||
+	    view.received >= detour->position + promised(detour))
 		enter(detour, INPUT_DONE);
 }
 
+/* The end is asked for before TCP's bytes are counted, so that one which is seen has none behind.
+ */
 static void skip(struct detour *detour)
 {
-	bool ended = has_ended(detour);
+	bool ended = tcp_events(detour->fd, POLLRDHUP);
 	size_t length = MIN(detour->ahead, tcp_unread(detour->fd));
 	ssize_t skipped =
 		length ? NEXT(recv)(detour->fd, NULL, length, MSG_TRUNC | MSG_DONTWAIT) : 0;
@@ -152,38 +187,49 @@ static void skip(struct detour *detour)
 	detour->ahead -= (size_t)MAX(skipped, 0);
 	if (detour->ahead && ended)
 		cut(detour);
-	else if (!detour->ahead && (ended || tcp_unread(detour->fd) >= promised(detour)))
-		enter(detour, INPUT_DONE);
+	else if (!detour->ahead)
+		await_repeat(detour);
 }
 
-/* Marks are only written where the program has read all before them, so they can be taken out. */
+/* An unseen read may have taken what was written behind these bytes. */
+static void keep_stranded(struct detour *detour, uint64_t position)
+{
+	detour->input_is_cut = stream_unread(&detour->stream) && !drain_to(detour, position);
+	detour->input_is_cut ? cut(detour) : enter(detour, INPUT_LEFTOVER);
+}
+
 static void advance_far(struct detour *detour, bool tcp_changed)
 {
 	struct stream *stream = &detour->stream;
 
 	if (detour->input == INPUT_AWAITS_MOVE && stream_heard(stream, NOTICE_MOVE) &&
 	    !drain_to(detour, be64toh(stream->theirs[NOTICE_MOVE].value)))
-		detour->reason = detour->reason ?: "the other end took it back";
-	if (detour->input <= INPUT_DRAINING && detour->reason)
+		detour_give_up(detour, "the other end took it back");
+	if (detour->input <= INPUT_DRAINING &&
+	    (detour->reason || stream_heard(stream, NOTICE_LEAVING)))
 		enter(detour, INPUT_DONE);
 	if (detour->input == INPUT_DRAINING && !detour->ahead) {
-		say_reached(detour);
-		detour->input = INPUT_AWAITS_MARK;
+		stream_say(stream, NOTICE_REACHED, random_secret(), 0);
+		detour->input = INPUT_PROVING;
 	}
-	if (detour->input == INPUT_AWAITS_MARK)
-		await_first_mark(detour);
-	if (detour->input == INPUT_SDP && stream_heard(stream, NOTICE_END))
-		enter(detour, INPUT_LEFTOVER);
-	if (detour->input == INPUT_SDP && stream_heard(stream, NOTICE_LEAVING) && !detour->halted) {
-		stream_say(stream, NOTICE_HALT, (struct notice){0});
-		detour->halted = true;
-	}
-	if (detour->input == INPUT_SDP && stream_heard(stream, NOTICE_RESUME))
-		await_repeat(detour);
-	else if (detour->input == INPUT_SDP && (tcp_changed || detour->reason))
-		await_last_mark(detour);
+	if (detour->input == INPUT_PROVING)
+		await_proof(detour);
 	if (detour->input == INPUT_SKIPPING)
 		skip(detour);
+	if (detour->input != INPUT_SDP)
+		return;
+	if (unlikely(detour->view.phase == PHASE_CLOSED))
+		meeting_end(detour);
+	if (unlikely(stream_heard(stream, NOTICE_LEAVING))) {
+		stream_say(stream, NOTICE_HALT, 0, 0);
+		detour->halted = true;
+	}
+	if (unlikely(stream_heard(stream, NOTICE_END)))
+		keep_stranded(detour, detour->position);
+	else if (unlikely(stream_heard(stream, NOTICE_RESUME)))
+		await_repeat(detour);
+	else if (unlikely(tcp_changed || detour->reason || detour->halted))
+		await_last_mark(detour);
 }
 
 static bool take_from_ring(struct detour *detour)
@@ -198,12 +244,10 @@ static COLD void return_near(struct detour *detour)
 {
 	if (!detour->peer_ledger || ledger_return(detour->peer_ledger, detour->twin))
 		enter(detour, INPUT_DONE);
-	else if (detour->input == INPUT_TCP || !take_from_ring(detour) ||
-		 (detour->input == INPUT_AWAITS_MOVE &&
-		  !drain_to(detour, detour->peer_ledger->start)))
+	else if (detour->input == INPUT_TCP || !take_from_ring(detour))
 		cut(detour);
 	else
-		enter(detour, INPUT_LEFTOVER);
+		keep_stranded(detour, detour->peer_ledger->start);
 }
 
 static void advance_near(struct detour *detour, bool tcp_changed)
@@ -225,7 +269,7 @@ static void advance_near(struct detour *detour, bool tcp_changed)
 		return;
 	}
 	if (detour->input == INPUT_DRAINING && !detour->ahead) {
-		say_reached(detour);
+		stream_say(&detour->stream, NOTICE_REACHED, 0, 0);
 		enter(detour, INPUT_SDP);
 		tcp_changed = true;
 	}
@@ -233,28 +277,17 @@ static void advance_near(struct detour *detour, bool tcp_changed)
 		return_near(detour);
 }
 
-static void advance(struct detour *detour, bool tcp_changed)
+void input_advance(struct detour *detour, bool tcp_changed)
 {
-	if (unlikely(detour->fd < 0 && !detour->near && detour->input != INPUT_DONE))
-		enter(detour, INPUT_DONE);
+	if (unlikely(detour->input == INPUT_TCP))
+		invite(detour);
 	(detour->near ? advance_near : advance_far)(detour, tcp_changed);
-	if (unlikely(detour->input == INPUT_LEFTOVER) &&
-	    (!stream_unread(&detour->stream) || detour->fd < 0)) {
-		if (detour->input_is_cut)
-			cut(detour);
-		else
-			enter(detour, INPUT_DONE);
-	}
-}
-
-void input_advance(struct detour *detour)
-{
-	advance(detour, false);
-}
-
-void input_review(struct detour *detour)
-{
-	advance(detour, true);
+	if (likely(detour->input != INPUT_LEFTOVER))
+		return;
+	if (stream_unread(&detour->stream) ? detour->departure : detour->input_is_cut)
+		cut(detour);
+	else if (!stream_unread(&detour->stream))
+		enter(detour, INPUT_DONE);
 }
 
 static void await_arrival(struct detour *detour, uint64_t goal)
@@ -305,7 +338,7 @@ size_t detour_unread(struct detour *detour)
 
 	if (detour->input == INPUT_DRAINING && detour->near && in_kernel == detour->ahead)
 		return in_kernel + MIN(ledger_offset(&detour->peer_ledger->written), STREAM_RING);
-	if (detour->input < INPUT_AWAITS_MARK || detour->input == INPUT_DONE)
+	if (detour->input < INPUT_PROVING || detour->input == INPUT_DONE)
 		return in_kernel;
 	if (detour->halted)
 		return 0;
@@ -338,7 +371,7 @@ static COLD int find_next_bytes(struct detour *detour, size_t *limit)
 	case INPUT_LEFTOVER:
 		*limit = detour->ahead;
 		return detour->ahead ? DETOUR_USE_TCP : 0;
-	case INPUT_AWAITS_MARK:
+	case INPUT_PROVING:
 		return -EAGAIN;
 	case INPUT_SDP:
 	case INPUT_SKIPPING:
@@ -376,7 +409,10 @@ ssize_t detour_read(struct detour *detour, struct buffers *sink, bool peek, size
 	if (likely(!peek)) {
 		stream_consume(stream, length);
 		count_many(&shared_counters, COUNTER_SDP_BYTES_RECEIVED, length);
-		detour->ahead += detour->input == INPUT_SKIPPING ? length : 0;
+		if (unlikely(detour->input == INPUT_SKIPPING)) {
+			detour->ahead += length;
+			detour->position += length;
+		}
 		if (unlikely(detour->input != INPUT_SDP))
 			detour_advance(detour);
 		else

@@ -7,9 +7,12 @@
 #include "stack/base/clock.h"
 #include "stack/net/address.h"
 #include "stack/net/port.h"
+#include "stack/sdp/unseen.h"
 
 #define KNOCK_TIMEOUT (200 * MILLISECOND)
 #define REQUESTS_MAX 4096
+/* The CM takes a datagram's Hello only with no addresses, so one that has them stands here. */
+#define SECOND_HELLO 96
 /* After this long, a port that has knocked may be another client's. */
 #define NOTE_SECONDS 60
 
@@ -45,6 +48,29 @@ bool knocks_take(const struct tcp_ends *ends)
 	return note >> 16 == ends->local.port && (uint16_t)(seconds_now() - note) < NOTE_SECONDS;
 }
 
+/* Only the client's own host is told how its connection stands. */
+static enum knock_answer welcome(struct cm_id *id, const struct cm_parameters *request)
+{
+	struct cm_description way;
+	struct greeting named;
+	struct tcp_ends ends;
+	uid_t owner;
+	bool queued;
+
+	cm_describe(id, &way);
+	if (!greeting_parse(&named, SDP_HELLO, request->private_data + SECOND_HELLO,
+			    CM_PRIVATE_MAX - SECOND_HELLO) ||
+	    gid_is_any(&named.source.address) ||
+	    !(port_owns(&way.path.grh.dgid) ||
+	      gid_equal(&way.path.grh.dgid, &named.source.address)))
+		return KNOCK_WELCOMED;
+	ends = (struct tcp_ends){named.source, named.destination, 0};
+	/* With TCP_DEFER_ACCEPT, it is the kernel that waits. */
+	if (!tcp_find_peer(&ends, &owner, &queued))
+		return queued ? KNOCK_QUEUED : KNOCK_AWAITED;
+	return unseen_wait_is_possible() ? KNOCK_AWAITED : KNOCK_WELCOMED;
+}
+
 static void on_knock(struct cm_id *id, const struct cm_event *event, void *context UNUSED)
 {
 	const struct cm_parameters *request = &event->parameters;
@@ -58,7 +84,8 @@ static void on_knock(struct cm_id *id, const struct cm_event *event, void *conte
 		notes->by_port[hello.source.port] =
 			(uint32_t)hello.destination.port << 16 | seconds_now();
 		notes->any = true;
-		cm_accept(id, &(struct cm_parameters){0});
+		cm_accept(id, &(struct cm_parameters){.private_data = {welcome(id, request)},
+						      .private_length = 1});
 	}
 	cm_destroy(id);
 }
@@ -101,12 +128,14 @@ int knock_resolve(struct cm_id *id, const struct tcp_ends *ends, bool near, uint
 
 static int ask(struct knock *knock)
 {
-	struct greeting hello = {.source.port = knock->ends.local.port,
-				 .destination.port = knock->ends.remote.port};
-	struct cm_parameters parameters = {0};
+	const struct tcp_ends *ends = &knock->ends;
+	struct greeting hello = {.source.port = ends->local.port,
+				 .destination.port = ends->remote.port};
+	struct greeting named = {.source = ends->local, .destination = ends->remote};
+	struct cm_parameters parameters = {.private_length = 2 * SECOND_HELLO};
 
-	parameters.private_length =
-		(uint8_t)greeting_build(parameters.private_data, SDP_HELLO, &hello);
+	greeting_build(parameters.private_data, SDP_HELLO, &hello);
+	greeting_build(parameters.private_data + SECOND_HELLO, SDP_HELLO, &named);
 	return cm_connect(knock->id, &parameters);
 }
 
@@ -116,7 +145,8 @@ static void on_answer(struct cm_id *id UNUSED, const struct cm_event *event, voi
 
 	hub_lock();
 	if (event->type == CM_EVENT_ESTABLISHED)
-		knock->answer = KNOCK_WELCOMED;
+		knock->answer =
+			MIN(MAX(event->parameters.private_data[0], KNOCK_WELCOMED), KNOCK_AWAITED);
 	else if (event->type == CM_EVENT_REJECTED)
 		knock->answer = KNOCK_REFUSED;
 	else if (event->type != CM_EVENT_RESOLVED || event->status || ask(knock))

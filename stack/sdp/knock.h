@@ -10,9 +10,12 @@
 
 enum knock_answer {
 	KNOCK_PENDING,
-	KNOCK_WELCOMED,
-	KNOCK_REFUSED,
 	KNOCK_UNHEARD,
+	KNOCK_REFUSED,
+	KNOCK_WELCOMED,
+	/* A client that holds bytes back knocks again, and may then hear one of these. */
+	KNOCK_QUEUED,  /* nobody has accepted its connection yet */
+	KNOCK_AWAITED, /* the server may be waiting for the bytes where no wrapper sees it */
 };
 
 struct knock {

@@ -15,8 +15,8 @@
 #define ACK_TIMEOUT 10
 /* The shortest wait after an RNR NAK, 10 us: buffers come back as soon as a thread looks. */
 #define RNR_TIMER 1
-/* How long a silent peer keeps its queue pair. Its stream goes on over TCP in any case. */
-#define PATIENCE (10 * SECOND)
+/* How long a silent peer keeps its queue pair: as long as TCP would go on sending. */
+#define PATIENCE (900 * SECOND)
 #define CALL_TIMEOUT SECOND
 /* The pause between calls doubles from this, up to about a minute. */
 #define CALL_PAUSE (10 * MILLISECOND)
@@ -31,9 +31,12 @@ static void on_event(struct cm_id *id, const struct cm_event *event, void *conte
 
 static struct cm_parameters greet(const struct detour *detour, enum sdp_message_id id)
 {
-	struct greeting greeting = {detour->ends.local, detour->ends.remote,
+	struct greeting greeting = {detour->ends.local,
+				    detour->ends.remote,
 				    tcp_tos(detour->fd, &detour->ends),
-				    detour->near ? (uint32_t)detour->fd : 0, detour->rendezvous};
+				    detour->leads,
+				    detour->near ? (uint32_t)detour->fd : 0,
+				    detour->rendezvous};
 	struct cm_parameters parameters = {
 		.qpn = detour->member.qpn,
 		.retry_count = RETRY_FOREVER,
@@ -53,7 +56,8 @@ static bool hear_greeting(struct detour *detour, enum sdp_message_id id,
 		return false;
 	}
 	return endpoint_equal(&greeting->source, &detour->ends.remote) &&
-	       endpoint_equal(&greeting->destination, &detour->ends.local);
+	       endpoint_equal(&greeting->destination, &detour->ends.local) &&
+	       (detour->near || greeting->leads != detour->leads);
 }
 
 /* An end that has set no type of service follows the other's. */
@@ -165,7 +169,7 @@ int meeting_start(struct detour *detour)
 
 static void fail(struct detour *detour, const char *reason)
 {
-	detour->reason = detour->reason ?: reason;
+	detour_give_up(detour, reason);
 	detour->link_failed = true;
 	hub_touch(&detour->member);
 }
@@ -182,6 +186,7 @@ static void open_up(struct detour *detour)
 	detour->linked = true;
 	detour->has_met = true;
 	detour_tell(detour, POLLMSG);
+	detours_make_room(detour->fd);
 	detours_make_room(detour->twin);
 }
 
@@ -307,7 +312,7 @@ static void hear(struct detour *detour, const struct cm_event *event)
 		hear_reply(detour, &event->parameters);
 		break;
 	case CM_EVENT_ESTABLISHED:
-		stream_say(&detour->stream, NOTICE_MET, (struct notice){0});
+		stream_say(&detour->stream, NOTICE_MET, 0, 0);
 		complete(detour);
 		break;
 	case CM_EVENT_REJECTED:
@@ -325,8 +330,7 @@ static void on_event(struct cm_id *id, const struct cm_event *event, void *conte
 	struct detour *detour = context;
 
 	hub_lock();
-	if (!detour_check(detour, detour->fd))
-		detour_advance(detour);
+	detour_check(detour, detour->fd);
 	if (event->type == CM_EVENT_REQUEST)
 		hear_request(detour, id, &event->parameters);
 	else if (detour->member.qp && !detour->link_failed)

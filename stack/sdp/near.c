@@ -116,9 +116,10 @@ static bool peer_holds(const struct detour *detour, uint64_t identity)
 bool near_exchange(struct detour *detour)
 {
 	uid_t owner;
-	uint64_t identity = tcp_find_peer(&detour->ends, &owner);
+	bool queued;
+	uint64_t identity = tcp_find_peer(&detour->ends, &owner, &queued);
 
-	if (!identity || tcp_identity(detour->fd) != detour->identity)
+	if (!identity)
 		return false;
 	if (detour->twin < 0)
 		take(detour, identity);

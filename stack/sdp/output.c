@@ -7,8 +7,8 @@
 
 /* What may be written while TCP's own buffer is still full. tcp_push() makes room for it. */
 #define FIRST_WINDOW_MIN 4096
-/* How many sweeps a reader on another host has to halt. */
-#define LEAVING_SWEEPS 5
+/* A reader on this host reports this many times in each window, unless data does it sooner. */
+#define REPORTS_PER_WINDOW 4
 
 bool output_prepare(struct detour *detour)
 {
@@ -40,12 +40,10 @@ static void guard(struct detour *detour)
 	detour->guarded = true;
 }
 
-void output_unguard(struct detour *detour)
+static void unguard(struct detour *detour)
 {
-	if (!detour->guarded)
-		return;
-	detour_verify(detour);
-	set_linger(detour, detour->linger);
+	if (detour->guarded)
+		set_linger(detour, detour->linger);
 	detour->guarded = false;
 }
 
@@ -54,14 +52,15 @@ static void leave_tcp(struct detour *detour)
 {
 	uint64_t start;
 
-	if (!tcp_look(detour->fd, &detour->view) ||
+	if (!detour->owner->may_move(detour->owner, DIRECTION_OUT) ||
+	    !tcp_look(detour->fd, &detour->view) ||
 	    (detour->view.phase != PHASE_ESTABLISHED && detour->view.phase != PHASE_CLOSE_WAIT) ||
 	    !detour_take(detour))
 		return;
-	input_review(detour);
+	input_advance(detour, true);
 	if (!output_prepare(detour) || !tcp_written(detour->fd, detour->role, &start)) {
-		detour_return(detour, detour->ledger ? "the kernel's count of its bytes is unclear"
-						     : "memory or descriptors are short");
+		detour_give_up(detour, detour->ledger ? "the kernel's count of its bytes is unclear"
+						      : "memory or descriptors are short");
 		return;
 	}
 	detour->ledger->start = start;
@@ -82,138 +81,181 @@ bool output_is_overtaken(const struct detour *detour)
 	       tcp_queued(detour->fd) != detour->ledger->queued;
 }
 
-static bool push_mark(struct detour *detour, uint64_t value)
-{
-	struct tcp_mark mark = {detour->stream.theirs[NOTICE_REACHED].token, htobe64(value)};
-
-	detour->ledger->queued += sizeof(mark);
-	return tcp_push(detour->fd, &mark, sizeof(mark));
-}
-
 /*
- * If we go back before the peer's answer comes, TCP has our first byte where the peer looks for a
- * mark. So the peer is told to start its token with another.
+ * A reader on another host reports every read. If it is then stopped, TCP goes on from just where
+ * it stood, which is right even for a read that no wrapper sees.
  */
 static void announce(struct detour *detour)
 {
-	uint8_t other = (uint8_t)(detour->ledger->ring[0] + 1 + random_secret() % UINT8_MAX);
-
-	stream_say(&detour->stream, NOTICE_MOVE,
-		   (struct notice){htobe64(detour->ledger->start), htobe64((uint64_t)other << 56),
-				   htobe64(detour->window)});
-	detour->output = detour->near ? OUTPUT_SDP : OUTPUT_AWAITS_REACHED;
+	stream_say(&detour->stream, NOTICE_MOVE, detour->ledger->start,
+		   detour->near ? detour->window / REPORTS_PER_WINDOW : 0);
+	detour->output = detour->near ? OUTPUT_SDP : OUTPUT_PROVING;
 	detour->stream.flowing = detour->near;
 	if (detour->near)
-		output_unguard(detour);
+		unguard(detour);
+}
+
+static bool send_mark(struct detour *detour, uint8_t mark)
+{
+	bool sent = tcp_send_mark(detour->fd, mark);
+
+	detour->ledger->queued += sent;
+	return sent;
+}
+
+static bool has_sent_every_mark(const struct detour *detour)
+{
+	return detour->marks_sent == (detour->leads ? LEADER_MARKS : FOLLOWER_MARKS);
+}
+
+static bool marks_are_echoed(const struct detour *detour)
+{
+	const struct notice *echo = &detour->stream.theirs[NOTICE_ECHO];
+
+	return be64toh(echo->count) == detour->marks_sent &&
+	       be64toh(echo->value) == detour->sent_marks;
+}
+
+/* A wrong echo gets no further mark, which would turn this one into data if it lay unread. */
+static void prove(struct detour *detour)
+{
+	struct stream *stream = &detour->stream;
+	uint64_t nibbles = be64toh(stream->theirs[NOTICE_REACHED].value);
+	uint8_t mark;
+
+	if (!stream_heard(stream, NOTICE_REACHED) || !(detour->leads || detour->proven) ||
+	    be64toh(stream->theirs[NOTICE_ECHO].count) < detour->marks_sent)
+		return;
+	if (!marks_are_echoed(detour)) {
+		detour->link_failed = true;
+		detour_give_up(detour, "the other end is unproven");
+	} else if (has_sent_every_mark(detour)) {
+		detour->output = OUTPUT_SDP;
+		detour->proven = stream->flowing = true;
+		hub_touch(&detour->member);
+	} else {
+		mark = (uint8_t)(nibbles >> 4 * detour->marks_sent << 4 | (random_secret() & 0xf));
+		if (output_is_overtaken(detour) || !send_mark(detour, mark)) {
+			detour_give_up(detour, "it was written to past the C library");
+			return;
+		}
+		detour->sent_marks = detour->sent_marks << 8 | mark;
+		detour->marks_sent++;
+	}
 }
 
 static void end(struct detour *detour, bool whole)
 {
-	detour_verify(detour);
-	output_unguard(detour);
+	unguard(detour);
 	if (!whole)
 		tcp_reset(detour->fd);
+	detour->discredited = detour->leads && !marks_are_echoed(detour);
+	count_shared(COUNTER_SDP_UNPROVEN, detour->discredited);
 	detour->output = OUTPUT_DONE;
 	detour->stream.flowing = false;
 	detour_tell(detour, EVENTS_OUT);
 }
 
-/* Only the true reader of the TCP stream can echo the secret. It gets no byte before it has. */
-static void prove(struct detour *detour)
+static bool write_back(struct detour *detour)
 {
-	struct stream *stream = &detour->stream;
-
-	if (detour->output == OUTPUT_AWAITS_REACHED && stream_heard(stream, NOTICE_REACHED)) {
-		detour_verify(detour);
-		detour->secret = random_secret();
-		detour->output = OUTPUT_AWAITS_ECHO;
-		if (output_is_overtaken(detour) || !push_mark(detour, detour->secret))
-			end(detour, false);
-	}
-	if (detour->output != OUTPUT_AWAITS_ECHO)
-		return;
-	if (stream_heard(stream, NOTICE_ECHO) &&
-	    be64toh(stream->theirs[NOTICE_ECHO].value) == detour->secret) {
-		detour->output = OUTPUT_SDP;
-		stream->flowing = true;
-	} else if (stream_heard(stream, NOTICE_ECHO) || !detour->linked) {
-		count_shared(COUNTER_SDP_UNPROVEN, 1);
-		end(detour, false);
-	}
+	detour->ledger->consumed = detour->stream.released;
+	return ledger_return(detour->ledger, detour->fd);
 }
 
-/* A mark is the last resort, since a read that no wrapper sees would take it for data. */
+/* The queue pair ends first, so that the reader knows of all that we have heard. */
+static void return_unanswered(struct detour *detour)
+{
+	struct stream *stream = &detour->stream;
+	bool needs_mark;
+	uint8_t mark;
+
+	/* Were TCP to send that mark again behind another, it would be data. */
+	if (detour->output == OUTPUT_PROVING && has_sent_every_mark(detour) &&
+	    tcp_unacknowledged(detour->fd))
+		return;
+	meeting_end(detour);
+	needs_mark = has_sent_every_mark(detour) && !detour->peer_has_left &&
+		     !stream_heard(stream, NOTICE_LEFT);
+	mark = (stream->messages_in & MARK_COUNT) | (detour->input == INPUT_DONE ? MARK_LEFT : 0);
+	end(detour, (!needs_mark || send_mark(detour, mark)) && write_back(detour));
+}
+
+static void say_last(struct detour *detour, enum notice_kind kind)
+{
+	stream_say(&detour->stream, kind, detour->stream.written, 0);
+	detour->stream.flowing = kind == NOTICE_END;
+	detour->output = OUTPUT_ENDING;
+	detour_tell(detour, EVENTS_OUT);
+}
+
 static void return_far(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 
-	if (detour->output == OUTPUT_SDP && detour->view.phase == PHASE_CLOSED) {
+	if (detour->view.phase == PHASE_CLOSED) {
 		end(detour, true);
-	} else if (detour->output == OUTPUT_SDP && output_is_overtaken(detour)) {
-		stream_say(stream, NOTICE_END, (struct notice){.value = htobe64(stream->written)});
-		detour->output = OUTPUT_ENDING;
-		detour_tell(detour, EVENTS_OUT);
-	} else if (detour->output == OUTPUT_SDP && stream_heard(stream, NOTICE_HALT) &&
-		   detour->linked) {
-		detour->ledger->consumed = stream->released;
-		ledger_return(detour->ledger, detour->fd);
-		stream_say(stream, NOTICE_RESUME, (struct notice){0});
-		stream->flowing = false;
-		detour->output = OUTPUT_ENDING;
-		detour_tell(detour, EVENTS_OUT);
-	} else if (detour->output == OUTPUT_SDP && detour->linked &&
-		   detour->leaving <= LEAVING_SWEEPS) {
-		if (!detour->leaving)
-			stream_say(stream, NOTICE_LEAVING, (struct notice){0});
-		detour->leaving = MAX(detour->leaving, 1);
-	} else if (detour->output == OUTPUT_SDP) {
-		detour->ledger->consumed = stream->released;
-		end(detour, push_mark(detour, stream->released) &&
-				    ledger_return(detour->ledger, detour->fd));
+	} else if (output_is_overtaken(detour)) {
+		if (detour->output == OUTPUT_SDP || !stream->written)
+			say_last(detour, NOTICE_END);
+		else
+			end(detour, false);
+	} else if (stream_heard(stream, NOTICE_HALT) && detour->linked) {
+		if (write_back(detour))
+			say_last(detour, NOTICE_RESUME);
+	} else if (detour_is_unanswered(detour)) {
+		return_unanswered(detour);
+	} else {
+		stream_say(stream, NOTICE_LEAVING, 0, detour->marks_sent);
 	}
-	if (detour->output == OUTPUT_ENDING && !stream->due && !stream->in_flight)
-		end(detour, true);
-	else if (detour->output == OUTPUT_ENDING && !detour->linked)
-		end(detour, !stream->flowing);
 }
 
 static COLD void go_back(struct detour *detour)
 {
-	detour_verify(detour);
-	/* With no socket left, a peer on this host writes the bytes, and any other sees a reset. */
-	if (!detour->ledger || detour->fd < 0)
+	const struct stream *stream = &detour->stream;
+	bool is_whole;
+
+	if (detour->output == OUTPUT_TCP && !detour->near)
 		end(detour, true);
-	else if (detour->near || detour->output <= OUTPUT_AWAITS_REACHED)
-		end(detour,
-		    ledger_return(detour->ledger, detour->fd) || detour->output == OUTPUT_SDP);
-	else
+	else if (detour->near || detour->output == OUTPUT_AWAITS_READY)
+		end(detour, !detour->ledger || ledger_return(detour->ledger, detour->fd) ||
+				    detour->output == OUTPUT_SDP);
+	else if (detour->output != OUTPUT_ENDING)
 		return_far(detour);
+	if (detour->output != OUTPUT_ENDING)
+		return;
+	/* Stranded bytes have no other way, so they wait for as long as the queue pair lasts. */
+	is_whole = !stream->flowing || stream->released == stream->written;
+	if (!stream->due && !stream->in_flight)
+		end(detour, true);
+	else if (is_whole ? detour_is_unanswered(detour) : !detour->linked)
+		end(detour, is_whole);
 }
 
+static bool is_invited(const struct detour *detour)
+{
+	return detour->state == DETOUR_OPEN && stream_heard(&detour->stream, NOTICE_READY);
+}
+
+static bool returns(const struct detour *detour)
+{
+	return detour->reason || detour->output_returns ||
+	       (detour->near && detour->ledger && ledger_is_frozen(&detour->ledger->written));
+}
+
+/* The end that leads moves with nothing to write, since the other direction needs its proof. */
 void output_advance(struct detour *detour)
 {
-	bool returns =
-		detour->reason || detour->output_returns ||
-		(detour->near && detour->ledger && ledger_is_frozen(&detour->ledger->written));
-
-	if (unlikely(detour->output != OUTPUT_SDP) && output_is_ours(detour)) {
-		if (!returns && detour->output == OUTPUT_AWAITS_READY && detour->ledger &&
-		    detour->stream.written && detour->state == DETOUR_OPEN &&
-		    stream_heard(&detour->stream, NOTICE_READY))
+	if (unlikely(detour->output != OUTPUT_SDP) && !returns(detour)) {
+		if (detour->output == OUTPUT_TCP && detour->leads && is_invited(detour))
+			leave_tcp(detour);
+		if (detour->output == OUTPUT_AWAITS_READY && is_invited(detour) &&
+		    (detour->stream.written || detour->leads))
 			announce(detour);
-		if (!returns || detour->output == OUTPUT_AWAITS_ECHO)
+		if (detour->output == OUTPUT_PROVING)
 			prove(detour);
 	}
-	if (unlikely(returns) && detour->output != OUTPUT_DONE)
+	if (unlikely(returns(detour)) && detour->output != OUTPUT_DONE)
 		go_back(detour);
-}
-
-void detour_solicit(struct detour *detour)
-{
-	if (!detour->solicited)
-		stream_say(&detour->stream, NOTICE_SOLICIT, (struct notice){0});
-	detour->solicited = true;
-	detour_transmit(detour);
 }
 
 size_t detour_unconsumed(struct detour *detour)
@@ -247,15 +289,15 @@ bool output_is_writable(struct detour *detour)
 	return !output_is_ours(detour) || room(detour, detour->window / 3) >= detour->window / 3;
 }
 
-ssize_t detour_write(struct detour *detour, struct buffers *source, bool may_move)
+ssize_t detour_write(struct detour *detour, struct buffers *source)
 {
 	struct stream *stream = &detour->stream;
 	struct buffers before = *source;
 	size_t length;
 
-	if (unlikely(detour->output == OUTPUT_TCP) && may_move &&
+	if (unlikely(detour->output == OUTPUT_TCP) &&
 	    (detour->haste >= HASTE_HOLDS ||
-	     (detour->state == DETOUR_OPEN && stream_heard(stream, NOTICE_READY))))
+	     (is_invited(detour) && (detour->near || detour->leads || detour->proven))))
 		leave_tcp(detour);
 	if (unlikely(!output_is_ours(detour)))
 		return DETOUR_USE_TCP;

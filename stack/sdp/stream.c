@@ -4,8 +4,6 @@
 #include <string.h>
 
 #define PAYLOAD_MAX (CHUNK_LARGE - CHUNK_HEADER)
-/* The peer hears of our progress this many times in each window, unless data tells it sooner. */
-#define REPORTS_PER_WINDOW 4
 
 _Static_assert(sizeof(struct bsdh) == CHUNK_HEADER, "a chunk aligns what follows the header");
 
@@ -41,6 +39,8 @@ static enum stream_verdict keep_payload(struct stream *stream, struct chunk **me
 		return STREAM_MALFORMED;
 	stream->received++;
 	stream->arrived += chunk->end - chunk->start;
+	if (unlikely(stream->discards))
+		return STREAM_GOOD;
 	if (stream->arrived > stream->consumed + STREAM_RING)
 		return STREAM_OVERRUN;
 	if (unlikely(stream->arrived <= stream->held))
@@ -61,7 +61,7 @@ static enum stream_verdict keep_payload(struct stream *stream, struct chunk **me
 static enum stream_verdict hear_notice(struct stream *stream, const struct chunk *message,
 				       unsigned int kind)
 {
-	if (kind >= NOTICE_KINDS || stream_heard(stream, kind) ||
+	if (kind >= NOTICE_KINDS || (stream_heard(stream, kind) && kind != NOTICE_ECHO) ||
 	    message->end - message->start != sizeof(struct notice))
 		return STREAM_MALFORMED;
 	memcpy(&stream->theirs[kind], message->bytes + message->start, sizeof(struct notice));
@@ -84,6 +84,7 @@ static enum stream_verdict hear(struct stream *stream, struct chunk **message)
 	    stream->sent - be32toh(header->acknowledged) > UINT16_MAX ||
 	    be64toh(header->consumed) > stream->written)
 		return STREAM_MALFORMED;
+	stream->messages_in++;
 	stream->send_limit = be32toh(header->acknowledged) + be16toh(header->buffers);
 	stream->released = MAX(stream->released, be64toh(header->consumed));
 	(*message)->start = sizeof(*header);
@@ -154,13 +155,10 @@ size_t stream_stage(struct stream *stream, struct buffers *source, size_t room)
 			    MIN(MIN(room, STREAM_RING - index), PAYLOAD_MAX), true);
 }
 
-static bool report_due(const struct stream *stream)
+static bool report_due(struct stream *stream)
 {
-	uint64_t step = stream_heard(stream, NOTICE_SOLICIT)
-				? 0
-				: be64toh(stream->theirs[NOTICE_MOVE].window) / REPORTS_PER_WINDOW;
-
-	return stream->consumed - stream->reported > step ||
+	return stream->consumed - stream_reported(stream, 0) >
+		       be64toh(stream->theirs[NOTICE_MOVE].count) ||
 	       stream->received - stream->acknowledged >= STREAM_BUFFERS / 2;
 }
 
@@ -192,8 +190,8 @@ bool stream_next(struct stream *stream, struct outgoing *message)
 	}
 	stream->in_flight++;
 	stream->acknowledged = stream->received;
-	stream->reported = stream->consumed;
-	message->header = (struct bsdh){
+	stream->messages_out++;
+	message->header = *stream_header(stream, 0) = (struct bsdh){
 		.id = id,
 		.buffers = htobe16(STREAM_BUFFERS),
 		.length = htobe32(message->header_length + message->payload_length),

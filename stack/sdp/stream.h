@@ -46,16 +46,22 @@ struct stream {
 	uint32_t in_flight;
 	bool flowing; /* what is written may be sent */
 
-	/* Receiving: reported <= consumed <= held, and arrived <= held. */
+	/* Receiving: consumed <= held and arrived <= held. */
 	struct chunk_queue chunks; /* the bytes from `consumed` to `held` */
 	uint64_t arrived;
 	uint64_t held;
 	uint64_t consumed;
-	uint64_t reported;
 	uint32_t received;
 	uint32_t acknowledged;
+	bool discards; /* TCP has what still arrives */
 
-	unsigned int due; /* bits for enum notice_kind */
+	/* Messages of every kind. A header outlasts its message, for stream_reported(). */
+	uint32_t messages_out;
+	uint32_t messages_in;
+	struct bsdh headers[2 * STREAM_SLOTS];
+
+	unsigned int said; /* bits for enum notice_kind */
+	unsigned int due;
 	unsigned int heard;
 	struct notice ours[NOTICE_KINDS];
 	struct notice theirs[NOTICE_KINDS];
@@ -76,10 +82,26 @@ static inline bool stream_heard(const struct stream *stream, enum notice_kind ki
 	return stream->heard >> kind & 1;
 }
 
-static inline void stream_say(struct stream *stream, enum notice_kind kind, struct notice notice)
+static inline void stream_say(struct stream *stream, enum notice_kind kind, uint64_t value,
+			      uint64_t count)
 {
-	stream->ours[kind] = notice;
+	if (stream->said >> kind & 1 && kind != NOTICE_ECHO)
+		return;
+	stream->ours[kind] = (struct notice){htobe64(value), htobe64(count)};
+	stream->said |= 1U << kind;
 	stream->due |= 1U << kind;
+}
+
+/* The header of the message that was handed out `age` before the last; up to STREAM_SLOTS. */
+static inline struct bsdh *stream_header(struct stream *stream, uint32_t age)
+{
+	return &stream->headers[(stream->messages_out - 1 - age) % ARRAY_SIZE(stream->headers)];
+}
+
+/* What the peer takes to be consumed, if it has missed that many of the last messages. */
+static inline uint64_t stream_reported(struct stream *stream, uint32_t missed)
+{
+	return be64toh(stream_header(stream, missed)->consumed);
 }
 
 /* Takes the chunk, whose message is hostile. After a bad verdict, no more may be given. */

@@ -10,18 +10,18 @@
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/settings.h"
-#include "stack/sdp/detour.h"
+#include "stack/sdp/knock.h"
 #include "stack/sdp/tenure.h"
+#include "stack/sdp/unseen.h"
 
 #define SWEEP_PERIOD (50 * MILLISECOND)
 #define SWEEPS(duration) ((unsigned int)((duration) / SWEEP_PERIOD))
 #define STALL (250 * MILLISECOND)
-/* With --sdp=only, and while the other end is awaited. */
+/* While the other end is awaited, and where an end insists on SDP. */
 #define LONG_STALL (2 * SECOND)
+/* There too, if nothing shows that the bytes are waited for. */
+#define LAST_STALL (10 * SECOND)
 #define IDLE (10 * SECOND)
-/* How long a peer may take over a step that we cannot take back. */
-#define PATIENCE (10 * SECOND)
-#define VANISHED (30 * SECOND)
 /* A detour that has been quiet for this long is looked at only this often. */
 #define QUIET SECOND
 
@@ -47,65 +47,91 @@ static bool has_unread(const struct detour *detour)
 		       : ledger_offset(&detour->peer_ledger->written) > detour->stream.consumed;
 }
 
-/* Another host reports only now and then, so its reader seems stalled only to a full window. */
-static bool has_unconsumed(struct detour *detour)
+/* Until the connection is accepted, nobody can miss the bytes that its client holds back. */
+static const char *ask_after_server(struct detour *detour)
 {
-	if (!detour->near && detour->output == OUTPUT_SDP)
-		return !output_is_writable(detour);
-	return detour_unconsumed(detour) || detour->output == OUTPUT_ENDING;
-}
-
-/* A stopped peer's kernel acknowledges our last mark. A host that has gone sends no reset. */
-static bool may_have_vanished(const struct detour *detour)
-{
-	return !detour->linked && detour->input == INPUT_SDP &&
-	       (!detour->stream.written || tcp_unacknowledged(detour->fd));
-}
-
-static void seek(struct detour *detour)
-{
+	enum knock_answer answer = detour->knock ? detour->knock->answer : KNOCK_REFUSED;
 	uid_t owner;
+	bool queued;
 
-	if (detour->near && output_is_ours(detour) && tcp_find_peer(&detour->ends, &owner) &&
-	    owner != geteuid())
-		detour_return(detour, "the other end is another user's");
-	else
-		detour_call(detour);
+	if (detour->near && tcp_find_peer(&detour->ends, &owner, &queued) && owner != geteuid())
+		return "the other end is another user's";
+	if (detour->writing.sweeps < SWEEPS(LONG_STALL) || answer == KNOCK_PENDING)
+		return NULL;
+	if (answer == KNOCK_AWAITED || detour->role != TCP_ROLE_CLIENT)
+		return "the other end has not answered";
+	if (detour->writing.sweeps % SWEEPS(SECOND))
+		return NULL;
+	if (detour->knock)
+		knock_end(detour->knock);
+	detour->knock = NULL;
+	knock_start(&detour->ends, detour->near, NULL, &detour->knock);
+	if ((answer == KNOCK_QUEUED || answer == KNOCK_UNHEARD) && output_is_writable(detour))
+		detour->writing.sweeps = SWEEPS(LONG_STALL);
+	return NULL;
 }
 
-static void look_at(struct detour *detour, bool only)
+static bool stalls(struct detour *detour, bool insists)
+{
+	unsigned int reading = detour->reading.sweeps;
+	unsigned int writing = detour->writing.sweeps;
+
+	if (!insists)
+		return reading > SWEEPS(STALL) ||
+		       writing > SWEEPS(detour->stream.released ? STALL : LONG_STALL);
+	if (detour->sending.sweeps > SWEEPS(LONG_STALL) ||
+	    MAX(reading, writing) > SWEEPS(LAST_STALL))
+		return true;
+	if (reading > SWEEPS(LONG_STALL))
+		return !output_is_writable(detour) || unseen_wait_is_possible();
+	return writing > SWEEPS(LONG_STALL) && detour->state == DETOUR_OPEN &&
+	       detour->output != OUTPUT_SDP;
+}
+
+static void judge(struct detour *detour, bool insists)
+{
+	const char *reason = NULL;
+
+	if (detour->taken && (tenure_is_wanted(detour->fd) || !tenure_take(detour->fd))) {
+		detour_depart(detour, DEPARTURE_HANDS_OVER, "another process uses it too");
+	} else if (stalls(detour, insists)) {
+		detour->lay_unread |= detour->reading.sweeps;
+		reason = "its bytes lay unread";
+	} else if (detour->traffic.sweeps > SWEEPS(IDLE) &&
+		   (detour->state == DETOUR_OPEN ? !insists : detour->state == DETOUR_MEETING)) {
+		reason = "it fell idle";
+	} else if (detour->state == DETOUR_SEEKING && detour->haste) {
+		reason = output_is_ours(detour) ? ask_after_server(detour) : NULL;
+		detour_call(detour);
+	} else if (detour->state == DETOUR_SEEKING) {
+		list_remove(&detour->swept);
+	}
+	if (reason)
+		detour_return(detour, reason);
+}
+
+static void look_at(struct detour *detour)
 {
 	const struct stream *stream = &detour->stream;
-	bool is_open = detour->state == DETOUR_OPEN;
-	bool blocked = has_unconsumed(detour);
-	unsigned int stall = SWEEPS(only || !is_open || stream->released == 0 ? LONG_STALL : STALL);
-	unsigned int reading =
-		watch(&detour->reading, stream->consumed - detour->ahead, has_unread(detour));
-	unsigned int writing = watch(&detour->writing, stream->released + detour->output, blocked);
-	unsigned int idle =
-		watch(&detour->traffic, is_open ? stream->written + stream->consumed + 1 : 0, true);
+	bool leaves = detour->reason || detour->halted ||
+		      (detour->output_returns && detour->output != OUTPUT_DONE);
+	unsigned int idle = watch(
+		&detour->traffic,
+		detour->state == DETOUR_OPEN ? stream->written + stream->consumed + 1 : 0, true);
+	bool unconsumed = detour_unconsumed(detour);
 
-	if (detour->leaving && detour->output == OUTPUT_SDP) {
-		detour->leaving++;
-		hub_touch(&detour->member);
-	}
-	if (idle > SWEEPS(QUIET) && idle % SWEEPS(QUIET) && !reading && !writing && !detour->reason)
+	watch(&detour->reading, stream->consumed - detour->ahead, has_unread(detour));
+	watch(&detour->writing, stream->released + detour->output,
+	      unconsumed || detour->output == OUTPUT_PROVING);
+	watch(&detour->sending, stream->messages_out - stream->in_flight, stream->in_flight);
+	detour->leaving = leaves ? detour->leaving + 1 : 0;
+	if (idle > SWEEPS(QUIET) && idle % SWEEPS(QUIET) && !leaves && !detour->reading.sweeps &&
+	    !detour->writing.sweeps)
 		return;
-	if (!detour_check(detour, detour->fd) || detour->state == DETOUR_OVER)
-		return;
-	if (writing > SWEEPS(PATIENCE) || (idle > SWEEPS(VANISHED) && may_have_vanished(detour)))
-		detour_abandon(detour, "the other end fell silent");
-	else if (detour->taken && (tenure_is_wanted(detour->fd) || !tenure_take(detour->fd)))
-		(detour->input == INPUT_LEFTOVER ? detour_abandon : detour_return)(
-			detour, "another process uses it too");
-	else if (reading > SWEEPS(only ? LONG_STALL : STALL) || writing > stall)
-		detour_return(detour, "its bytes lay unread");
-	else if (idle > SWEEPS(IDLE) && (is_open ? !only : detour->state == DETOUR_MEETING))
-		detour_return(detour, "it fell idle");
-	else if (detour->state == DETOUR_SEEKING && detour->haste)
-		seek(detour);
-	else if (detour->state == DETOUR_SEEKING)
-		list_remove(&detour->swept);
+	/* The private copy keeps the socket open, so a close that was not seen shows only thus. */
+	detour_tell(detour, POLLNVAL);
+	if (detour_check(detour, detour->fd) && detour->state != DETOUR_OVER)
+		judge(detour, settings_get()->sdp == SDP_ONLY || detour->haste == HASTE_INSISTS);
 }
 
 /* Looking at one detour may end others, so the walk starts from a list of those not yet seen. */
@@ -122,7 +148,7 @@ static void sweep(struct task *task)
 
 		list_remove(&detour->swept);
 		list_append(&detours, &detour->swept);
-		look_at(detour, settings_get()->sdp == SDP_ONLY);
+		look_at(detour);
 	}
 	chunks_trim();
 	if (!list_empty(&detours))
@@ -161,7 +187,7 @@ void detours_make_room(int fd)
 	list_for_each(node, &detours) {
 		struct detour *detour = container_of(node, struct detour, swept);
 
-		if (detour->twin >= 0 && detour->twin != fd && !detour->reason) {
+		if (detour->taken && detour->fd != fd && detour->twin != fd && !detour->reason) {
 			detour_return(detour, "descriptors are short");
 			return;
 		}

@@ -21,6 +21,9 @@
 #define RAISED_CAPACITY (256U << 10)
 #define PUSH_PATIENCE_MS 1000
 #define SEND_BUFFER_LOCKED 1
+/* Hosts start from 64, 128 or 255, and no path is long enough to bring one of those here. */
+#define FLAG_HOP_LIMIT 200
+#define FLAG_HOPS_MAX 16
 
 /* Options whose effect lies in the kernel's own handling of the bytes. */
 static const struct obstacle {
@@ -31,6 +34,7 @@ static const struct obstacle {
 } obstacles[] = {
 	{SOL_SOCKET, SO_ZEROCOPY, 0, "it has SO_ZEROCOPY"},
 	{SOL_SOCKET, SO_RCVLOWAT, 1, "it has SO_RCVLOWAT"},
+	{SOL_SOCKET, SO_OOBINLINE, 0, "it has SO_OOBINLINE"},
 	{SOL_SOCKET, SO_PEEK_OFF, -1, "it has SO_PEEK_OFF"},
 	{SOL_SOCKET, SO_TIMESTAMPING, 0, "it has SO_TIMESTAMPING"},
 	{SOL_SOCKET, SO_MAX_PACING_RATE, -1, "it has SO_MAX_PACING_RATE"},
@@ -136,7 +140,7 @@ static int on_socket(const struct nlmsghdr *message, void *found)
 	return MNL_CB_OK;
 }
 
-uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner)
+uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner, bool *queued)
 {
 	const union ibv_gid *remote = &ends->remote.address;
 	struct inet_diag_req_v2 wanted = {
@@ -156,7 +160,43 @@ uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner)
 	request.protocol = NETLINK_SOCK_DIAG;
 	netlink_ask(&request, on_socket, &found);
 	*owner = found.idiag_uid;
+	*queued = found.idiag_state == PHASE_ESTABLISHED && !found.idiag_inode;
 	return found.idiag_state == PHASE_LISTEN ? 0 : found.idiag_inode;
+}
+
+/* Returns what it was before. */
+static int swap_hop_limit(int fd, const union ibv_gid *remote, int limit)
+{
+	int level = gid_is_ipv4(remote) ? IPPROTO_IP : IPPROTO_IPV6;
+	int name = gid_is_ipv4(remote) ? IP_TTL : IPV6_UNICAST_HOPS;
+	int before = tcp_option(fd, level, name);
+
+	set_option(fd, level, name, limit);
+	return before;
+}
+
+bool tcp_raise_flag(int fd, const union ibv_gid *remote)
+{
+	int chosen = swap_hop_limit(fd, remote, -1);
+
+	if (swap_hop_limit(fd, remote, FLAG_HOP_LIMIT) == chosen)
+		return true;
+	swap_hop_limit(fd, remote, chosen);
+	return false;
+}
+
+void tcp_lower_flag(int fd, const union ibv_gid *remote)
+{
+	swap_hop_limit(fd, remote, -1);
+}
+
+/* In an accepted socket, Linux keeps the hop limit of the handshake's last packet there. */
+bool tcp_saw_flag(int fd, const union ibv_gid *remote)
+{
+	int left = gid_is_ipv4(remote) ? tcp_option(fd, IPPROTO_IP, IP_MULTICAST_TTL)
+				       : tcp_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS);
+
+	return left <= FLAG_HOP_LIMIT && left >= FLAG_HOP_LIMIT - FLAG_HOPS_MAX;
 }
 
 static int on_closing_socket(const struct nlmsghdr *message, void *total)
@@ -244,11 +284,32 @@ bool tcp_written(int fd, enum tcp_role role, uint64_t *written)
 	return true;
 }
 
-bool tcp_input_has_ended(int fd, const struct tcp_view *view)
+/* With the FIN. SIOCINQ counts only up to an urgent byte, and TCP_INQ needs a byte to peek at. */
+static size_t queue_length(int fd, const struct tcp_view *view)
 {
-	return view->phase == PHASE_CLOSE_WAIT || view->phase == PHASE_LAST_ACK ||
-	       view->phase == PHASE_CLOSING ||
-	       (view->phase == PHASE_CLOSED && !(tcp_events(fd, 0) & POLLERR));
+	unsigned int events = tcp_events(fd, POLLPRI);
+	union {
+		struct cmsghdr header;
+		char room[256];
+	} control;
+	struct msghdr message = {.msg_control = &control, .msg_controllen = sizeof(control)};
+	int wanted;
+	int length = 0;
+
+	if (!(events & POLLPRI))
+		return tcp_unread(fd) + (view->phase == PHASE_CLOSE_WAIT ||
+					 view->phase == PHASE_LAST_ACK ||
+					 view->phase == PHASE_CLOSING ||
+					 (view->phase == PHASE_CLOSED && !(events & POLLERR)));
+	wanted = tcp_option(fd, IPPROTO_TCP, TCP_INQ);
+	set_option(fd, IPPROTO_TCP, TCP_INQ, true);
+	if (!NEXT(recvmsg)(fd, &message, MSG_PEEK | MSG_DONTWAIT))
+		for (struct cmsghdr *each = CMSG_FIRSTHDR(&message); each;
+		     each = CMSG_NXTHDR(&message, each))
+			if (each->cmsg_level == IPPROTO_TCP && each->cmsg_type == TCP_CM_INQ)
+				memcpy(&length, CMSG_DATA(each), sizeof(length));
+	set_option(fd, IPPROTO_TCP, TCP_INQ, wanted);
+	return (size_t)length;
 }
 
 uint64_t tcp_consumed(int fd)
@@ -257,11 +318,53 @@ uint64_t tcp_consumed(int fd)
 	uint64_t received;
 	size_t unread;
 
+	tcp_look(fd, &view);
 	do {
 		received = view.received;
-		unread = tcp_unread(fd);
+		unread = queue_length(fd, &view);
 	} while (tcp_look(fd, &view) && view.received != received);
-	return received - unread - tcp_input_has_ended(fd, &view);
+	return received - unread;
+}
+
+bool tcp_send_mark(int fd, uint8_t mark)
+{
+	return NEXT(send)(fd, &mark, 1, MSG_OOB | MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
+/* After a reset, the kernel gives an urgent byte only in line. */
+static bool take_in_line(int fd, uint8_t *mark, int flags)
+{
+	bool taken;
+
+	set_option(fd, SOL_SOCKET, SO_OOBINLINE, true);
+	taken = NEXT(recv)(fd, mark, 1, flags | MSG_DONTWAIT) == 1;
+	set_option(fd, SOL_SOCKET, SO_OOBINLINE, false);
+	return taken;
+}
+
+static void disconnect(int fd)
+{
+	NEXT(connect)(fd, &(struct sockaddr){AF_UNSPEC, {0}}, sizeof(struct sockaddr));
+}
+
+bool tcp_peek_mark(int fd, uint64_t position, uint8_t *mark)
+{
+	return tcp_events(fd, POLLPRI) & POLLPRI && ask(fd, SIOCATMARK) &&
+	       tcp_consumed(fd) == position &&
+	       (NEXT(recv)(fd, mark, 1, MSG_OOB | MSG_PEEK | MSG_DONTWAIT) == 1 ||
+		(errno == ENOTCONN && take_in_line(fd, mark, MSG_PEEK)));
+}
+
+/*
+ * A read steps over the urgent byte. With no buffer, it cannot take one of the program's too.
+ * Should it take the error of a reset, the program's own read must still fail.
+ */
+void tcp_drop_mark(int fd)
+{
+	if (tcp_events(fd, 0) & POLLERR)
+		take_in_line(fd, &(uint8_t){0}, 0);
+	else if (NEXT(recv)(fd, NULL, 1, MSG_DONTWAIT) < 0 && errno != EAGAIN && errno != EFAULT)
+		disconnect(fd);
 }
 
 /* The kernel charges up to half of a buffer for its own records. */
@@ -317,11 +420,12 @@ bool tcp_push(int fd, const void *bytes, size_t length)
 
 void tcp_reset(int fd)
 {
-	struct tcp_view view;
+	struct tcp_view view = {0};
 
 	count_shared(COUNTER_SDP_RESETS, tcp_look(fd, &view) && view.phase != PHASE_CLOSED);
-	if (!(tcp_events(fd, 0) & POLLERR))
-		NEXT(connect)(fd, &(struct sockaddr){AF_UNSPEC, {0}}, sizeof(struct sockaddr));
+	/* A reset that has come already leaves what was queued, which may be out of order. */
+	if (!(tcp_events(fd, 0) & POLLERR) || queue_length(fd, &view))
+		disconnect(fd);
 }
 
 const char *tcp_obstacle(int fd)
@@ -336,7 +440,10 @@ const char *tcp_obstacle(int fd)
 	NEXT(getsockopt)(fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){sizeof(linger)});
 	if (linger.l_onoff && linger.l_linger)
 		return "it has SO_LINGER with a time";
-	return NEXT(fcntl)(fd, F_GETFL) & O_ASYNC ? "it has O_ASYNC" : NULL;
+	/* An owner would get SIGURG for a mark. */
+	if (NEXT(fcntl)(fd, F_GETFL) & O_ASYNC || NEXT(fcntl)(fd, F_GETOWN))
+		return "it has O_ASYNC or an owner for signals";
+	return NULL;
 }
 
 bool tcp_option_can_be_obstacle(int level, int name)

@@ -53,9 +53,25 @@ union cm_address address_from_endpoint(const struct endpoint *endpoint, unsigned
 bool tcp_read_ends(int fd, struct tcp_ends *ends);
 /* False if it is no TCP socket. */
 bool tcp_look(int fd, struct tcp_view *view);
-/* The socket at the other end, if it is on this host and has been accepted. Returns its identity.
+/*
+ * The socket at the other end, if it is on this host. Returns its identity, which is 0 until it has
+ * been accepted; `*queued` says that it waits for that.
  */
-uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner);
+uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner, bool *queued);
+
+/*
+ * A client flags its handshake by an unusual hop limit, unless the program has chosen one. Nobody
+ * else can do that for it, and it means nothing to a server without SDP. So the server knows that a
+ * mark will be expected, before it has any proof of who calls it, and it leads.
+ */
+bool tcp_raise_flag(int fd, const union ibv_gid *remote);
+void tcp_lower_flag(int fd, const union ibv_gid *remote);
+bool tcp_saw_flag(int fd, const union ibv_gid *remote);
+
+/* See wire.h. A mark is found only if it is next to be read, behind just `position` bytes. */
+bool tcp_send_mark(int fd, uint8_t mark);
+bool tcp_peek_mark(int fd, uint64_t position, uint8_t *mark);
+void tcp_drop_mark(int fd);
 
 /* What closed sockets on the port's addresses have yet to deliver to other hosts. */
 uint64_t tcp_orphaned_bytes(void);
@@ -67,7 +83,6 @@ bool tcp_written(int fd, enum tcp_role role, uint64_t *written);
 uint64_t tcp_consumed(int fd);
 size_t tcp_unread(int fd);
 size_t tcp_unacknowledged(int fd);
-bool tcp_input_has_ended(int fd, const struct tcp_view *view);
 
 /* How many bytes tcp_push() is sure to place in an empty send buffer. */
 size_t tcp_capacity(int fd);

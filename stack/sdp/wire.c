@@ -9,6 +9,7 @@
 #define VERSION 0x22
 #define IP_VERSION_4 0x40
 #define IP_VERSION_6 0x60
+#define FLAG_LEADS 0x80
 #define HIGH_NIBBLE 0xf0
 /* An IPv4 address stands in the last four bytes, behind zeros. */
 #define IPV4_OFFSET 12
@@ -55,6 +56,7 @@ size_t greeting_build(uint8_t *bytes, enum sdp_message_id id, const struct greet
 {
 	struct greeting_header header = {
 		.id = id,
+		.flags = greeting->leads ? FLAG_LEADS : 0,
 		.buffers = htobe16(STREAM_BUFFERS),
 		.length = htobe32(sizeof(header)),
 		.version = VERSION,
@@ -89,6 +91,7 @@ bool greeting_parse(struct greeting *greeting, enum sdp_message_id id, const uin
 		.destination = {read_address(header.destination, ip_version == IP_VERSION_4),
 				be16toh(header.destination_port)},
 		.tos = header.tos,
+		.leads = header.flags & FLAG_LEADS,
 		.fd = be32toh(header.fd),
 		.rendezvous = be64toh(header.rendezvous),
 	};

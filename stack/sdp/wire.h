@@ -17,19 +17,19 @@ enum sdp_message_id {
 	SDP_DATA = 0xff,
 };
 
-/* Each end says each at most once. */
+/* Each end says each at most once, but for NOTICE_ECHO. */
 enum notice_kind {
 	NOTICE_MET,	/* the end that was called has all that it needs */
 	NOTICE_READY,	/* this end's reads are seen, so its peer may move */
 	NOTICE_MOVE,	/* after `value` bytes of TCP, what this end writes comes here */
-	NOTICE_REACHED, /* TCP has been read up to there; `token` is to start each mark */
-	NOTICE_ECHO,	/* `value` is the secret of the first mark */
-	NOTICE_SOLICIT, /* report every byte that is consumed */
+	NOTICE_REACHED, /* TCP has been read up to there; `value` has a nibble for each mark */
+	NOTICE_ECHO,	/* `value` has the `count` marks that have come */
 	NOTICE_RETURN,	/* go back to TCP */
-	NOTICE_LEAVING, /* what this end writes is about to go back */
+	NOTICE_LEAVING, /* what this end writes is about to go back, behind `count` marks */
 	NOTICE_HALT,	/* so this end consumes no more, and TCP can go on with no mark */
 	NOTICE_RESUME,	/* it has */
 	NOTICE_END,	/* the bytes end at `value`, and TCP has what follows */
+	NOTICE_LEFT,	/* this end no longer looks for a mark */
 	NOTICE_KINDS,
 };
 
@@ -46,18 +46,25 @@ struct bsdh {
 
 struct notice {
 	__be64 value;
-	__be64 token;
-	__be64 window;
+	__be64 count; /* with NOTICE_MOVE, how many consumed bytes may go unreported */
 } WIRE;
 
 /*
- * Between hosts, the TCP stream has one of these, with a secret, where a direction leaves it. If
- * the reader does not answer when the direction goes back, another says from which offset.
+ * Between hosts, a mark is one urgent byte on the TCP connection. It is only ever sent where the
+ * reader has read all before it, and there the kernel keeps it from every read, seen or not.
+ *
+ * A direction leaves TCP behind marks. The reader chooses the high nibble of each, so it knows that
+ * its peer can write to the connection. The writer chooses the low one and awaits its echo, so it
+ * knows that its peer can read there. The end that leads sends enough of them to settle both.
  */
-struct tcp_mark {
-	__be64 token;
-	__be64 value;
-} WIRE;
+#define LEADER_MARKS 8U
+#define FOLLOWER_MARKS 1U
+/*
+ * If the reader does not answer as a direction goes back, one more mark counts the messages that
+ * the writer has heard. TCP repeats from what the last of those reported as consumed.
+ */
+#define MARK_COUNT 0x7fU
+#define MARK_LEFT 0x80U /* as NOTICE_LEFT */
 
 /* An IPv4 address is held as an IPv4-mapped GID. */
 struct endpoint {
@@ -70,6 +77,7 @@ struct greeting {
 	struct endpoint source; /* these two name the TCP connection */
 	struct endpoint destination;
 	uint8_t tos;
+	bool leads; /* see tcp_saw_flag() */
 	/* On one host: the sender's descriptor for the connection, and its Unix socket's name. */
 	uint32_t fd;
 	uint64_t rendezvous;

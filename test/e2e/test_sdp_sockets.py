@@ -4,6 +4,7 @@
 import json
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -55,8 +56,10 @@ def drive(pair: Pair, options: str, *arguments: int | Path) -> str:
         pytest.param("shm", "--sdp", 1, 60, marks=pytest.mark.sanitized),
         ("shm", ONLY, 2, 30),
         ("af_packet", "--sdp", 3, 30),
+        ("udp", ONLY, 6, 15),
         pytest.param("shm", "--sdp", 4, 1500, marks=pytest.mark.full),
         pytest.param("af_packet", ONLY, 5, 500, marks=pytest.mark.full),
+        pytest.param("udp", "--sdp", 7, 500, marks=pytest.mark.full),
     ],
 )
 def test_seeded_calls_give_what_the_kernel_gives(
@@ -98,32 +101,48 @@ def streams_of(host: Host, process: Process) -> list[dict[str, object]]:
 
 def warm_pair(pair: Pair, ending: str, *how: str) -> tuple[Process, Process]:
     pair = pair.with_options("--sdp")
-    writer = pair.server.start(python("peers", "writer", PORT, ending)).wait_for_port(PORT)
+    writer = pair.server.start(python("peers", "writer", PORT, *ending.split())).wait_for_port(PORT)
     reader = pair.client.start(python("peers", "reader", pair.server.address, PORT, *how))
     reader.wait_for_output("warm")
     return writer, reader
 
 
-def test_writer_exits_while_its_reader_is_stopped(pair: Pair) -> None:
-    writer, reader = warm_pair(pair, "exit")
+@pytest.mark.parametrize("how", ["seen", "unseen", "ring"])
+def test_writer_exits_while_its_reader_is_stopped(pair: Pair, how: str) -> None:
+    """There is more than the reader's kernel takes, so an answer to the closed socket would cut it."""
+    writer, reader = warm_pair(pair, "exit 2500", how)
     reader.send_signal(signal.SIGSTOP)
     (pair.server.folder / "write").touch()
     writer.wait()
     reader.send_signal(signal.SIGCONT)
+    assert reader.wait().output == "warm\n2500 end\n"
+
+
+@pytest.mark.parametrize("seconds", [1, pytest.param(45, marks=pytest.mark.full)])
+@pytest.mark.parametrize("how", ["late-seen", "late-cat"])
+def test_stopped_writer_is_awaited(lab: Lab, how: str, seconds: int) -> None:
+    pair = lab.pair("udp")
+    writer, reader = warm_pair(pair, "exit", how)
+    writer.send_signal(signal.SIGSTOP)
+    for name in "write", "read":
+        (pair.server.folder / name).touch()
+    time.sleep(seconds)
+    writer.send_signal(signal.SIGCONT)
     assert reader.wait().output == "warm\n100 end\n"
 
 
-def test_unseen_writes_keep_their_place(pair: Pair) -> None:
-    _, reader = warm_pair(pair, "unseen")
+@pytest.mark.parametrize("ending", ["unseen", "ring", "ring-close"])
+def test_unseen_writes_keep_their_place(pair: Pair, ending: str) -> None:
+    _, reader = warm_pair(pair, ending)
     (pair.server.folder / "write").touch()
     assert reader.wait().output == "warm\n100 end\n"
 
 
-@pytest.mark.parametrize("ending", ["exit", "pause"])
-def test_unseen_reader_gets_just_the_bytes(pair: Pair, ending: str) -> None:
-    _, reader = warm_pair(pair, ending, "unseen")
+@pytest.mark.parametrize(("ending", "how"), [("exit", "unseen"), ("pause", "ring")])
+def test_unseen_reader_gets_just_the_bytes(pair: Pair, ending: str, how: str) -> None:
+    _, reader = warm_pair(pair, ending, how, "100")
     (pair.server.folder / "write").touch()
-    assert reader.wait().output == "warm\n100 lines\n"
+    assert reader.wait().output == "warm\n100 end\n"
 
 
 def test_killed_writer_never_looks_whole_with_bytes_missing(pair: Pair) -> None:
@@ -135,11 +154,12 @@ def test_killed_writer_never_looks_whole_with_bytes_missing(pair: Pair) -> None:
     assert (lines, ending) == ("100", "end") or (pair.link != "shm" and ending == "ECONNRESET")
 
 
-def test_stream_outlives_the_port_that_it_moved_to(lab: Lab) -> None:
+@pytest.mark.parametrize("how", ["seen", "unseen"])
+def test_stream_outlives_the_port_that_it_moved_to(lab: Lab, how: str) -> None:
     pair = lab.pair("af_packet")
     service = pair.server.start_uroce(["serve", *pair.server.options])
     service.wait_for_output("serving")
-    _, reader = warm_pair(pair, "exit")
+    _, reader = warm_pair(pair, "exit", how)
     service.send_signal(signal.SIGSTOP)
     (pair.server.folder / "write").touch()
     assert reader.wait().output == "warm\n100 end\n"
@@ -174,6 +194,24 @@ def test_with_only_no_byte_starts_on_tcp(pair: Pair, options: str) -> None:
     for role in "timed", "nonblocking":
         counters = pair.client.run(python("peers", role, pair.server.address, PORT), ONLY).counters
         assert (counters["sdp_bytes_sent"], counters["sdp_bytes_received"]) == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(0, 3.5), pytest.param(14, 0, marks=pytest.mark.full)]
+)
+def test_with_only_bytes_wait_for_a_slow_server(pair: Pair, before: float, after: float) -> None:
+    server = python("peers", "dawdler", PORT, str(before), str(after))
+    pair.server.start(server, "--sdp").wait_for_port(PORT)
+    counters = pair.client.run(python("peers", "timed", pair.server.address, PORT), ONLY).counters
+    assert (counters["sdp_bytes_sent"], counters["sdp_bytes_returned"]) == (4, 0)
+
+
+def test_with_only_a_server_that_reads_unseen_still_gets_the_bytes(lab: Lab) -> None:
+    pair = lab.pair("udp").with_options(ONLY)
+    pair.server.start(python("peers", "dawdler", PORT, 0, 0, "unseen")).wait_for_port(PORT)
+    client = pair.client.run(python("peers", "timed", pair.server.address, PORT), "--log debug")
+    assert client.counters["sdp_bytes_returned"] == 4
+    assert "has not answered" in client.errors
 
 
 def test_loopback_listener_is_reached_beside_an_uplink(lab: Lab) -> None:
@@ -237,18 +275,32 @@ def test_sending_past_the_window_is_counted(host: Host) -> None:
     assert server.wait().counters["sdp_credit_overruns"] == 1
 
 
-def test_third_party_cannot_claim_a_stream(pair: Pair) -> None:
-    """It has the client's user and address, and knows both ports. The true client has no SDP."""
-    serve_ports(pair)
-    server = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
-    pair.client.start_plain(f"socat -u TCP:{pair.server.address}:{PORT} /dev/null")
+def impersonate(pair: Pair, client: Process, server: Process) -> dict[str, int]:
+    """The third party has the client's user and address, and knows both ports."""
     port = server.wait_for_output(r"^\d+$")[0]
     claim = [ROGUE, "impostor", pair.server.address, PORT, pair.client.address, port]
     assert pair.client.run_plain(claim).output == "0\n"
     (pair.server.folder / "enough").touch()
     counters = server.wait().counters
-    assert (counters["sdp_unproven"], counters["sdp_bytes_sent"]) == (1, 0)
-    assert counters["sdp_resets"] == (pair.link != "shm")
+    assert (counters["sdp_bytes_sent"], counters["sdp_resets"]) == (0, 0)
+    assert client.wait().output == "0\n"
+    return counters
+
+
+def test_third_party_cannot_touch_the_stream_of_a_plain_client(pair: Pair) -> None:
+    serve_ports(pair)
+    server = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
+    client = pair.client.start_plain(python("peers", "witness", pair.server.address, PORT))
+    assert impersonate(pair, client, server)["sdp_unproven"] == (pair.link == "shm")
+
+
+def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab) -> None:
+    """The client's hop limit invites a mark. It reads unseen, so that it does not call first."""
+    pair = lab.pair("af_packet")
+    serve_ports(pair)
+    server = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
+    witness = python("peers", "witness", pair.server.address, PORT, "unseen")
+    assert impersonate(pair, pair.client.start(witness, "--sdp"), server)["sdp_unproven"] == 1
 
 
 def test_idle_stream_learns_that_its_peer_was_killed(pair: Pair) -> None:

@@ -28,7 +28,7 @@ static void hear(void)
 	uint32_t length = is_notice ? sizeof(struct notice) : draw_from(lengths);
 	struct chunk *message = chunk_take(CHUNK_LARGE);
 	struct notice notice = {.value = htobe64(draw_near(stream.arrived)),
-				.window = htobe64(draw_near(STREAM_RING))};
+				.count = htobe64(draw_near(STREAM_RING))};
 	struct bsdh header = {
 		.id = is_notice ? SDP_FIRST_NOTICE + (NOTICE_MOVE + draw(16)) % 16 : SDP_DATA,
 		.buffers = htobe16(draw_near(STREAM_BUFFERS)),

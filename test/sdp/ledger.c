@@ -2,6 +2,7 @@
 /* Writing a ledger back to a TCP connection on loopback, and the kernel's counts that it needs. */
 #include <criterion/criterion.h>
 #include <linux/tcp.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "stack/sdp/ledger.h"
@@ -107,4 +108,18 @@ Test(ledger, both_ends_count_the_same_bytes) {
 	}
 	cr_assert(!shutdown(client, SHUT_WR));
 	cr_assert_eq(tcp_consumed(server), 3);
+}
+
+Test(ledger, a_mark_is_found_only_in_its_place_and_no_read_gets_it) {
+	char bytes[8];
+	uint8_t mark;
+
+	cr_assert(write(client, "ab", 2) == 2 && tcp_send_mark(client, 7));
+	cr_assert(write(client, "cd", 2) == 2 && !tcp_peek_mark(server, 2, &mark));
+	cr_assert(read(server, bytes, 8) == 2 && tcp_consumed(server) == 2);
+	cr_assert(!tcp_peek_mark(server, 1, &mark) && tcp_peek_mark(server, 2, &mark) && mark == 7);
+	tcp_drop_mark(server);
+	cr_assert(tcp_unread(server) == 2 && !tcp_events(server, POLLPRI));
+	cr_assert(read(server, bytes, 8) == 2 && tcp_send_mark(client, 8));
+	cr_assert(write(client, "e", 1) == 1 && read(server, bytes, 8) == 1 && bytes[0] == 'e');
 }

@@ -16,10 +16,19 @@
 #include "stack/net/port.h"
 #include "stack/sdp/detour.h"
 
+/* How long an impostor keeps calling, and how long it leaves the server to send a mark. */
+#define CALLS_MS 1000
+#define MARK_MS 100
+
 static struct detour *detour;
 
 static void ignore(struct owner *owner UNUSED, unsigned int events UNUSED)
 {
+}
+
+static bool always(struct owner *owner UNUSED, enum direction direction UNUSED)
+{
+	return true;
 }
 
 static void let_others_run(void)
@@ -40,7 +49,7 @@ static struct endpoint parse(char **words)
 
 static void open_detour(const struct endpoint *server)
 {
-	static struct owner owner = {.changed = ignore};
+	static struct owner owner = {ignore, always};
 	union cm_address address = address_from_endpoint(server, 0);
 	int fd = socket(AF_INET6, SOCK_STREAM, 0);
 
@@ -75,7 +84,7 @@ static void send_data(uint32_t length, uint32_t claimed_length)
 static void offend(const char *offence)
 {
 	meet();
-	stream_say(&detour->stream, NOTICE_MOVE, (struct notice){0});
+	stream_say(&detour->stream, NOTICE_MOVE, 0, 0);
 	detour_transmit(detour);
 	if (!strcmp(offence, "malformed"))
 		send_data(100, 101);
@@ -101,12 +110,17 @@ static void impose(const struct endpoint *server, const struct endpoint *claimed
 		let_others_run();
 	detour->ends = (struct tcp_ends){*claimed, *server, 0};
 	detour->near = gid_is_loopback(&server->address) || port_owns(&server->address);
-	meet();
-	detour_ready(detour);
-	while (detour->linked && !stream_heard(&detour->stream, NOTICE_MOVE))
+	detour->leads = false;
+	for (int calls = 0; calls < CALLS_MS && detour->state < DETOUR_OPEN; calls++) {
+		detour_call(detour);
 		let_others_run();
-	stream_say(&detour->stream, NOTICE_REACHED, (struct notice){0});
-	stream_say(&detour->stream, NOTICE_ECHO, (struct notice){0});
+	}
+	stream_say(&detour->stream, NOTICE_READY, 0, 0);
+	stream_say(&detour->stream, NOTICE_REACHED, 0, 0);
+	detour_transmit(detour);
+	for (int waited = 0; waited < MARK_MS; waited++)
+		let_others_run();
+	stream_say(&detour->stream, NOTICE_ECHO, 0, 1);
 	detour_transmit(detour);
 	while (detour->linked)
 		let_others_run();

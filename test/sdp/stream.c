@@ -91,7 +91,7 @@ static void open_ends(size_t window)
 		chunk_release_all(&end->wire);
 		end->stream = (struct stream){.ring = end->ring, .flowing = true};
 		end->window = window;
-		stream_say(&end->stream, NOTICE_MOVE, (struct notice){.window = htobe64(window)});
+		stream_say(&end->stream, NOTICE_MOVE, 0, window / 4);
 	}
 	settle();
 }
@@ -159,23 +159,30 @@ Test(stream, short_writes_are_packed_once_credits_run_out) {
 	cr_assert_eq(stream_unread(&ends[1].stream), 10000);
 }
 
-Test(stream, a_solicited_reader_reports_every_byte) {
+Test(stream, the_reader_can_name_the_last_report_that_was_heard) {
+	struct stream *writer = &ends[0].stream;
+	struct stream *reader = &ends[1].stream;
+
 	open_ends(STREAM_RING);
-	write_some(&ends[0], 10);
-	settle();
-	read_some(&ends[1], 4);
-	settle();
-	cr_assert_eq(ends[0].stream.released, 0);
-	stream_say(&ends[0].stream, NOTICE_SOLICIT, (struct notice){0});
-	settle();
-	cr_assert_eq(ends[0].stream.released, 4);
+	reader->theirs[NOTICE_MOVE].count = 0;
+	for (uint32_t missed = 0; missed <= STREAM_SLOTS; missed++) {
+		write_some(&ends[0], 100);
+		settle();
+		for (uint32_t i = 0; i < missed; i++) {
+			read_some(&ends[1], 3);
+			transmit(&ends[1]);
+		}
+		cr_assert_eq(reader->messages_out - writer->messages_in, missed);
+		cr_assert_eq(reader->consumed - writer->released, 3 * (uint64_t)missed);
+		cr_assert_eq(stream_reported(reader, missed), writer->released);
+	}
 }
 
 Test(stream, the_end_follows_every_byte) {
 	open_ends(STREAM_RING);
 	for (int i = 0; i < 20; i++)
 		write_some(&ends[0], 10);
-	stream_say(&ends[0].stream, NOTICE_END, (struct notice){.value = htobe64(200)});
+	stream_say(&ends[0].stream, NOTICE_END, 200, 0);
 	settle();
 	cr_assert(stream_heard(&ends[1].stream, NOTICE_END));
 	cr_assert_eq(stream_unread(&ends[1].stream), 200);

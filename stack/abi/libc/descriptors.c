@@ -7,14 +7,18 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/userfaultfd.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "stack/abi/libc/descriptors.h"
+#include "stack/abi/libc/memory/pages.h"
 #include "stack/abi/rdmacm/rdmacm.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
+
+#define SIGNALLED "it has O_ASYNC or an owner for signals"
 
 void descriptor_forget(int fd)
 {
@@ -115,8 +119,9 @@ EXPORT int fcntl(int fd, int command, ...)
 	va_start(arguments, command);
 	argument = va_arg(arguments, void *);
 	va_end(arguments);
-	if (unlikely(is_stream(fd)) && command == F_SETFL && (intptr_t)argument & O_ASYNC)
-		sockets_pin(fd, "it has O_ASYNC");
+	if (unlikely(is_stream(fd)) && (command == F_SETOWN || command == F_SETOWN_EX ||
+					(command == F_SETFL && (intptr_t)argument & O_ASYNC)))
+		sockets_pin(fd, SIGNALLED);
 	result = NEXT(fcntl)(fd, command, argument);
 	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? copied(fd, result) : result;
 }
@@ -130,8 +135,12 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	va_start(arguments, request);
 	argument = va_arg(arguments, void *);
 	va_end(arguments);
-	if (unlikely(is_stream(fd)) && request == FIOASYNC && argument && *(int *)argument)
-		sockets_pin(fd, "it has O_ASYNC");
+	if (unlikely(request == UFFDIO_API))
+		pages_expect_userfaultfd();
+	if (unlikely(is_stream(fd)) &&
+	    (request == FIOASYNC || request == FIOSETOWN || request == SIOCSPGRP) && argument &&
+	    *(int *)argument)
+		sockets_pin(fd, SIGNALLED);
 	SERVE_IF(is_stream(fd), sockets_ioctl(fd, request, argument));
 	return NEXT(ioctl)(fd, request, argument);
 }

@@ -60,7 +60,7 @@ static int knock_once(struct socket *socket, const struct tcp_ends *ends)
 	knock_end(knock);
 	if (answer == KNOCK_REFUSED)
 		return -ECONNREFUSED;
-	return answer == KNOCK_WELCOMED || is_near(ends) ? 0 : -ETIMEDOUT;
+	return answer >= KNOCK_WELCOMED || is_near(ends) ? 0 : -ETIMEDOUT;
 }
 
 /* The knock names our port, so that is chosen first. */
@@ -74,8 +74,20 @@ static int knock_first(struct socket *socket, int fd, struct tcp_ends *ends)
 	tcp_read_ends(fd, &bound);
 	if (!bound.local.port && !bind(fd, &any.any, sizeof(any)))
 		tcp_read_ends(fd, &bound);
-	ends->local = bound.local;
+	ends->local = (struct endpoint){.port = bound.local.port};
 	return error ? error : knock_once(socket, ends);
+}
+
+/* The adapter starts first: the flag says that no stranger can be holding this host's RoCE port. */
+static void flag_for_server(struct socket *socket, int fd, const struct tcp_ends *ends)
+{
+	struct port_info port;
+
+	if (socket->flagged || is_near(ends) || adapter_start())
+		return;
+	port_query(&port);
+	if (port.has_uplink && !is_near(ends))
+		socket->flagged = tcp_raise_flag(fd, &ends->remote.address);
 }
 
 static bool may_come_yet(int verdict)
@@ -124,8 +136,10 @@ static int prepare(struct socket *socket, int fd, const struct sockaddr *address
 		socket->role = TCP_ROLE_CLIENT;
 	}
 	socket_engage(socket);
-	if (settings_get()->sdp != SDP_ONLY || !sdp_takes_port(settings_get(), ends->remote.port) ||
-	    !tcp_look(fd, &view) || view.phase != PHASE_CLOSED)
+	if (!sdp_takes_port(settings_get(), ends->remote.port))
+		return SOCKETS_PASS;
+	flag_for_server(socket, fd, ends);
+	if (settings_get()->sdp != SDP_ONLY || !tcp_look(fd, &view) || view.phase != PHASE_CLOSED)
 		return SOCKETS_PASS;
 	return knock_first(socket, fd, ends);
 }

@@ -49,12 +49,15 @@ struct socket {
 	bool used;
 	bool sought;
 	bool has_met;
+	bool lay_unread; /* so its reads may be unseen */
+	bool flagged;	 /* see tcp_raise_flag() */
 
 	/* Other processes. */
 	atomic_bool shared;
 	atomic_bool wanted; /* by a child of vfork() */
 	bool joined;	    /* see tenure.h */
 	bool promised;
+	bool bequeathed; /* to a child, before its detour could end */
 };
 
 struct poller {

@@ -13,6 +13,7 @@
 #include "stack/sdp/knock.h"
 #include "stack/sdp/ports.h"
 #include "stack/sdp/tenure.h"
+#include "stack/sdp/unseen.h"
 
 /* A stream is busy after 256 calls, or 1 MiB, within this long. Each return doubles that, thrice.
  */
@@ -24,18 +25,16 @@
 #define PROMPT_RETURNS 2
 /* After this many calls in vain, the other end is unlikely to come. */
 #define HOPEFUL_CALLS 7
-/* A peer on another host has this long to write back what we have not read. */
-#define SETTLE_PATIENCE (10 * SECOND)
 /* A process that closes a copy of a descriptor is without its locks for less than this. */
 #define ORPHAN_PATIENCE SECOND
 /* With --sdp=only, a close waits this long for the peer to read, or to be met. */
 #define LINGER_FOR_READER (20 * MILLISECOND)
 #define LINGER_FOR_MEETING (200 * MILLISECOND)
+#define LINGER_STEP (50 * MICROSECOND)
 /* How long a server's first use of a stream waits to meet a client on this host that insists. */
 #define MEETING_PATIENCE (20 * MILLISECOND)
 
 unsigned int moving_paused;
-static atomic_bool has_io_uring;
 
 static struct socket *socket_owning(struct owner *owner)
 {
@@ -47,14 +46,17 @@ static bool is_only(void)
 	return settings_get()->sdp == SDP_ONLY;
 }
 
-void sockets_expect_io_uring(void)
+static bool may_move(struct owner *owner, enum direction direction)
 {
-	has_io_uring = true;
+	const struct socket *socket = socket_owning(owner);
+
+	return socket->file.needs & NEED_SERVICE && !socket->file.in_kernel[direction] &&
+	       !items_in_kernel(socket);
 }
 
-bool socket_may_move(const struct socket *socket, enum direction direction)
+static int lasting_fd(const struct socket *socket)
 {
-	return !socket->file.in_kernel[direction] && !items_in_kernel(socket);
+	return socket->detour && socket->detour->taken ? socket->detour->fd : socket_fd(socket);
 }
 
 static void follow_attendance(struct socket *socket)
@@ -65,7 +67,7 @@ static void follow_attendance(struct socket *socket)
 		return;
 	if (attended)
 		socket->file.needs |= NEED_SERVICE;
-	watch_socket(socket, attended ? socket_fd(socket) : -1);
+	watch_socket(socket, attended ? lasting_fd(socket) : -1);
 	items_follow(socket, attended);
 	/* Last, since a child of vfork() takes it as leave to go on. */
 	if (!attended)
@@ -78,14 +80,16 @@ static void end_detour(struct socket *socket)
 
 	socket->reason = detour->reason;
 	socket->returns += detour->taken;
-	socket->joined &= !detour->taken;
+	socket->joined = socket->bequeathed = false;
+	socket->pinned |= detour->discredited;
+	socket->lay_unread |= detour->lay_unread;
 	socket->activity = 0;
 	socket->counted_from_ns = clock_now_ns();
 	socket->hopeless = socket->pinned;
 	socket->file.needs |= NEED_FIRST_USE;
 	socket->detour = NULL;
-	detour_close(detour);
 	follow_attendance(socket);
+	detour_close(detour);
 	file_release(&socket->file);
 }
 
@@ -103,8 +107,10 @@ static void on_change(struct owner *owner, unsigned int events)
 	struct socket *socket = socket_owning(owner);
 	struct detour *detour = socket->detour;
 
-	call_wake(socket->file.bit);
-	items_tell(socket, events);
+	if (likely(events != POLLNVAL)) {
+		call_wake(socket->file.bit);
+		items_tell(socket, events);
+	}
 	if (likely(!(events & (POLLMSG | POLLNVAL | POLLHUP))) || !detour)
 		return;
 	if (events & POLLNVAL)
@@ -121,23 +127,13 @@ static void on_change(struct owner *owner, unsigned int events)
 		return;
 	}
 	follow_attendance(socket);
-	if (detour->haste && socket_may_move(socket, DIRECTION_IN))
-		detour_ready(detour);
-}
-
-static int locate(struct owner *owner, uint64_t identity)
-{
-	int fd = socket_owning(owner)->file.fd;
-
-	while (fd >= 0 && tcp_identity(fd) != identity)
-		fd = file_next_descriptor(fd);
-	return fd;
+	detour_advance(detour);
 }
 
 void socket_init(struct socket *socket)
 {
 	socket->file.needs = NEED_FIRST_USE;
-	socket->owner = (struct owner){on_change, locate};
+	socket->owner = (struct owner){on_change, may_move};
 	socket->kept_fd = socket->watched_fd = -1;
 	socket->reason = "it has not been busy";
 }
@@ -181,6 +177,8 @@ static const char *find_hindrance(struct socket *socket, bool presumes)
 		return "its port is not in --sdp-ports";
 	if (is_standard_io(socket))
 		return "it is standard input or output";
+	if (unseen_ring_exists())
+		return "the program has an io_uring";
 	if (!presumes && !socket->waited && NEXT(fcntl)(socket->file.fd, F_GETFL) & O_NONBLOCK)
 		return "the program waits for it past the C library";
 	return NULL;
@@ -200,6 +198,15 @@ bool tcp_needs_port(void)
 	return settings_get() && (settings_get()->pci || settings_get()->vdev);
 }
 
+/* To call and then hang up is the one thing that can be said to a peer that has not been met. */
+static void hang_up_on_client(struct socket *socket, const char *reason)
+{
+	if (detour_open(socket->file.fd, socket->role, HASTE_NONE, &socket->owner, &socket->detour))
+		return;
+	socket->file.references++;
+	detour_return(socket->detour, reason);
+}
+
 void socket_seek(struct socket *socket, enum detour_haste haste)
 {
 	const char *hindrance;
@@ -211,13 +218,14 @@ void socket_seek(struct socket *socket, enum detour_haste haste)
 		socket->hopeless = socket->detour->calls > HOPEFUL_CALLS;
 		return;
 	}
-	hindrance = find_hindrance(socket, haste && !has_io_uring);
+	hindrance = find_hindrance(socket, haste);
 	if (!hindrance) {
 		socket->sought = true;
-		hindrance = detour_open(socket->file.fd, socket->role,
-					has_io_uring && !socket->waited ? HASTE_NONE : haste,
-					&socket->owner, &socket->detour);
+		hindrance = detour_open(socket->file.fd, socket->role, haste, &socket->owner,
+					&socket->detour);
 	}
+	if (hindrance && haste == HASTE_INSISTS && socket->role == TCP_ROLE_SERVER)
+		hang_up_on_client(socket, hindrance);
 	socket->hopeless = hindrance;
 	socket->reason = hindrance ?: socket->reason;
 	socket->file.references += !hindrance;
@@ -301,8 +309,18 @@ void socket_engage(struct socket *socket)
 		socket_seek(socket, HASTE_NONE);
 }
 
+void socket_lower_flag(struct socket *socket)
+{
+	struct tcp_ends ends;
+
+	if (socket->flagged && tcp_read_ends(socket->file.fd, &ends))
+		tcp_lower_flag(socket->file.fd, &ends.remote.address);
+	socket->flagged = false;
+}
+
 void socket_share(struct socket *socket)
 {
+	socket_lower_flag(socket);
 	/* The next owner could not move it for as long as this process counted as a user. */
 	if (socket->joined && !socket->detour && !socket->pinned && !is_standard_io(socket) &&
 	    !socket->file.in_kernel[DIRECTION_IN] && !socket->file.in_kernel[DIRECTION_OUT]) {
@@ -334,43 +352,30 @@ void socket_join(struct socket *socket)
 	}
 }
 
-void socket_evict(struct socket *socket, const char *reason)
+void socket_evict(struct socket *socket, enum departure departure, const char *reason)
 {
 	if (!socket->detour)
 		return;
 	detour_check(socket->detour, socket->detour->fd);
-	detour_return(socket->detour, reason);
+	detour_depart(socket->detour, departure, reason);
 	hub_serve();
 }
 
 void socket_settle(struct socket *socket, const char *reason)
 {
-	uint64_t limit_ns = clock_now_ns() + SETTLE_PATIENCE;
-
 	moving_paused++;
-	socket_evict(socket, reason);
-	while (socket->detour) {
-		if (socket->detour->input == INPUT_LEFTOVER || clock_now_ns() > limit_ns)
-			detour_abandon(socket->detour, reason);
-		else
-			call_pause(&socket->file, 10 * MILLISECOND);
-		hub_serve();
-	}
+	socket_evict(socket, DEPARTURE_HANDS_OVER, reason);
+	while (socket->detour)
+		call_pause(&socket->file, SECOND);
 	socket_join(socket);
 	socket->reason = socket->pinned ? socket->reason : reason;
 	moving_paused--;
 }
 
-/* To call and then hang up is the one thing that can be said to a peer that has not been met. */
 void socket_decline(struct socket *socket, const char *reason)
 {
-	struct tcp_ends ends;
-
-	if (!socket->used && !socket->detour && socket->role == TCP_ROLE_SERVER && knocks_any() &&
-	    tcp_read_ends(socket->file.fd, &ends) && knocks_take(&ends) &&
-	    !detour_open(socket->file.fd, socket->role, HASTE_NONE, &socket->owner,
-			 &socket->detour))
-		socket->file.references++;
+	if (!socket->used && !socket->detour && first_haste(socket) == HASTE_INSISTS)
+		hang_up_on_client(socket, reason);
 	socket->used = true;
 	socket_settle(socket, reason);
 }
@@ -389,8 +394,7 @@ void socket_linger(struct socket *socket)
 		if (clock_now_ns() - since_ns >
 		    (socket->detour->output == OUTPUT_SDP ? LINGER_FOR_READER : LINGER_FOR_MEETING))
 			return;
-		detour_solicit(socket->detour);
-		call_pause(&socket->file, MILLISECOND);
+		call_pause(&socket->file, LINGER_STEP);
 	}
 }
 
@@ -400,41 +404,35 @@ void socket_conclude(struct socket *socket)
 	socket->sought = false;
 }
 
-static void keep_descriptor(struct socket *socket, int fd)
-{
-	socket->kept_fd = descriptor_keep(NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, 0));
-	if (socket->kept_fd < 0 && socket->detour)
-		detour_abandon(socket->detour, "it was closed");
-}
-
 void socket_lose_descriptor(struct socket *socket, int fd, bool still_open)
 {
 	struct detour *detour = socket->detour;
-	bool has_detour;
 
 	if (socket->joined) {
 		socket->joined = false;
 		socket->file.needs |= NEED_FIRST_USE;
 	}
-	still_open = still_open && (!detour || tcp_identity(fd) == detour->identity);
-	if (detour && detour->fd == fd && (socket->file.fd >= 0 || !still_open))
+	if (detour && !detour->taken && detour->fd == fd)
 		detour->fd = socket->file.fd;
+	if (detour && detour->known_fd == fd)
+		detour->known_fd = -1;
 	if (socket->file.fd < 0) {
+		/* As in the kernel, the socket outlives its descriptors while a call uses it. */
+		bool is_used = socket->file.references > 1U + !!detour;
+
 		socket_conclude(socket);
-		if (detour && still_open)
-			detour_check(detour, fd);
+		if (is_used && still_open)
+			socket->kept_fd = descriptor_keep(NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, 0));
+		if (detour && detour->taken)
+			detour_check(detour, detour->fd);
 		if (detour)
-			(detour->input == INPUT_LEFTOVER ? detour_abandon
-							 : detour_return)(detour, "it was closed");
-		/* As in the kernel, the socket outlives its descriptors while something uses it. */
-		has_detour = detour && detour->state != DETOUR_OVER;
-		if (still_open && (has_detour || socket->file.references > 1U + !!detour))
-			keep_descriptor(socket, fd);
-		if (detour)
-			detour->fd = MAX(socket->kept_fd, -1);
+			detour_depart(detour,
+				      socket->shared || is_used ? DEPARTURE_HANDS_OVER
+								: DEPARTURE_CLOSES,
+				      "it was closed");
 	}
 	if (socket->watched_fd == fd)
-		watch_socket(socket, socket_fd(socket));
+		watch_socket(socket, lasting_fd(socket));
 }
 
 void moving_forget(void)
@@ -450,7 +448,7 @@ void moving_forget(void)
 		socket->detour = NULL;
 		socket->knocks = NULL;
 		socket->kept_fd = socket->watched_fd = -1;
-		socket->joined = socket->sought = socket->has_met = false;
+		socket->joined = socket->sought = socket->has_met = socket->bequeathed = false;
 		socket->returns = socket->activity = 0;
 	}
 }

@@ -11,13 +11,11 @@ void socket_engage(struct socket *socket);
 /* Counts a call that moved that many bytes over TCP. Needs no lock. */
 void socket_count(struct socket *socket, size_t bytes);
 void socket_seek(struct socket *socket, enum detour_haste haste);
-/* Whether no call or epoll set would miss it if that direction left TCP now. */
-bool socket_may_move(const struct socket *socket, enum direction direction);
 /* Returns false, and forgets `fd`, if that was closed unseen. */
 bool socket_check(struct socket *socket, int fd);
 
 /* Starts the way back to TCP. */
-void socket_evict(struct socket *socket, const char *reason);
+void socket_evict(struct socket *socket, enum departure departure, const char *reason);
 /* Also waits until the kernel has all of the stream, whichever process had moved it. */
 void socket_settle(struct socket *socket, const char *reason);
 /* The same; and a client that holds its first bytes back for SDP need wait no longer. */
@@ -28,6 +26,9 @@ void socket_linger(struct socket *socket);
 void socket_lose_descriptor(struct socket *socket, int fd, bool still_open);
 /* Counts it, if it is being closed without ever having met its peer. */
 void socket_conclude(struct socket *socket);
+
+/* Gives the socket its usual hop limit again. */
+void socket_lower_flag(struct socket *socket);
 
 /* Says that other processes may hold it from now on. */
 void socket_share(struct socket *socket);

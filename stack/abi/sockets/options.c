@@ -42,6 +42,8 @@ int sockets_shutdown(int fd, int how)
 	if (how == SHUT_WR) {
 		return_output(socket);
 	} else if (socket->detour && socket->detour->input != INPUT_LEFTOVER) {
+		socket_evict(socket, how == SHUT_RDWR ? DEPARTURE_CLOSES : DEPARTURE_NONE,
+			     "it was shut down");
 		socket_settle(socket, "it was shut down");
 	}
 	result = NEXT(shutdown)(socket_fd(socket), how) ? -errno : 0;
@@ -53,6 +55,12 @@ static bool is_tos(int level, int name)
 {
 	return (level == IPPROTO_IP && name == IP_TOS) ||
 	       (level == IPPROTO_IPV6 && name == IPV6_TCLASS);
+}
+
+static bool is_hop_limit(int level, int name)
+{
+	return (level == IPPROTO_IP && name == IP_TTL) ||
+	       (level == IPPROTO_IPV6 && name == IPV6_UNICAST_HOPS);
 }
 
 /* The window is the send buffer's, and a guard stands in the place of SO_LINGER. */
@@ -72,14 +80,20 @@ int sockets_set_option(int fd, int level, int name, const void *value, socklen_t
 	int result;
 
 	if (!tcp_option_can_be_obstacle(level, name) && !is_tos(level, name) &&
+	    !is_hop_limit(level, name) &&
 	    (level != SOL_SOCKET || (name != SO_SNDBUF && name != SO_SNDBUFFORCE)))
 		return SOCKETS_PASS;
 	socket = call_begin_on_stream(fd);
 	if (!socket)
 		return SOCKETS_PASS;
 	socket_join(socket);
+	if (is_hop_limit(level, name))
+		socket_lower_flag(socket);
+	/* It would make data of a mark. */
+	if (socket->detour && level == SOL_SOCKET && name == SO_OOBINLINE)
+		socket_settle(socket, "it has SO_OOBINLINE");
 	if (socket->detour && upsets_output(socket->detour, level, name)) {
-		socket_evict(socket, "an option changed");
+		socket_evict(socket, DEPARTURE_NONE, "an option changed");
 		return_output(socket);
 	}
 	tos = socket->detour ? tcp_tos(fd, &socket->detour->ends) : 0;
@@ -90,21 +104,24 @@ int sockets_set_option(int fd, int level, int name, const void *value, socklen_t
 	    tos != tcp_tos(fd, &socket->detour->ends))
 		reason = "its type of service changed";
 	if (reason)
-		socket_evict(socket, reason);
+		socket_evict(socket, DEPARTURE_NONE, reason);
 	call_end();
 	return result;
 }
 
 int sockets_get_option(int fd, int level, int name, void *value, socklen_t *length)
 {
-	struct socket *socket = level == SOL_SOCKET && (name == SO_LINGER || name == SO_ERROR) &&
-						file_at(fd) && file_at(fd)->needs & NEED_SERVICE
-					? call_begin_on_stream(fd)
-					: NULL;
+	struct file *file = file_at(fd);
+	bool concerns_us = is_hop_limit(level, name) ||
+			   (level == SOL_SOCKET && (name == SO_LINGER || name == SO_ERROR) &&
+			    file && file->needs & NEED_SERVICE);
+	struct socket *socket = concerns_us ? call_begin_on_stream(fd) : NULL;
 	int result;
 
 	if (!socket)
 		return SOCKETS_PASS;
+	if (is_hop_limit(level, name))
+		socket_lower_flag(socket);
 	hub_serve();
 	result = NEXT(getsockopt)(fd, level, name, value, length) ? -errno : 0;
 	if (!result && name == SO_LINGER && socket->detour && socket->detour->guarded)

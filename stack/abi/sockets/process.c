@@ -16,6 +16,7 @@
 #include "stack/base/fork.h"
 #include "stack/base/next.h"
 #include "stack/base/settings.h"
+#include "stack/sdp/unseen.h"
 
 /* How long an exit and a fork wait for peers on other hosts to take their streams back. */
 #define EXIT_PATIENCE (2 * SECOND)
@@ -68,9 +69,7 @@ static void give_up_if_wanted(struct socket *socket)
 	if (!atomic_exchange(&socket->wanted, false))
 		return;
 	socket->joined = false;
-	socket_evict(socket, HANDED_OVER);
-	if (socket->detour && socket->detour->input == INPUT_LEFTOVER)
-		detour_abandon(socket->detour, HANDED_OVER);
+	socket_evict(socket, DEPARTURE_HANDS_OVER, HANDED_OVER);
 }
 
 static void give_up_wanted(struct task *task UNUSED)
@@ -137,17 +136,20 @@ void sockets_before_spawn(bool copies_all)
 	errno = error;
 }
 
-static void evict_for_end(struct socket *socket)
+static void evict_for_exec(struct socket *socket)
 {
-	socket_evict(socket, "the program was about to end");
+	socket_evict(socket, DEPARTURE_HANDS_OVER, "the program was about to end");
+}
+
+static void evict_for_exit(struct socket *socket)
+{
+	socket_evict(socket, socket->shared ? DEPARTURE_HANDS_OVER : DEPARTURE_CLOSES,
+		     "the program was about to end");
 }
 
 static void await_end(struct socket *socket)
 {
-	if (socket->detour && socket->detour->input == INPUT_LEFTOVER)
-		detour_abandon(socket->detour, NULL);
-	hub_serve();
-	while (socket->detour && clock_now_ns() < exit_limit_ns)
+	while (socket->detour && (socket->bequeathed || clock_now_ns() < exit_limit_ns))
 		call_pause(&socket->file, 10 * MILLISECOND);
 	socket_conclude(socket);
 }
@@ -164,7 +166,7 @@ void sockets_pause(bool executes)
 		moving_paused++;
 		exit_limit_ns = clock_now_ns() + EXIT_PATIENCE / 2;
 		streams_each(linger_for_end);
-		streams_each(evict_for_end);
+		streams_each(executes ? evict_for_exec : evict_for_exit);
 		call_end();
 	}
 	if (executes)
@@ -231,17 +233,32 @@ void sockets_stop(void)
 {
 	if (!sockets_are_live() || sockets_memory_is_borrowed())
 		return;
-	sockets_pause(false);
+	sockets_pause(true);
 	sockets_before_spawn(true);
 	*live = false;
 	sockets_highest = -1;
+}
+
+static void settle_for_ring(struct socket *socket)
+{
+	if (socket->detour)
+		socket_settle(socket, "the program has an io_uring");
+}
+
+void sockets_expect_io_uring(void)
+{
+	unseen_ring_expect();
+	if (!sockets_memory_is_borrowed() && call_begin()) {
+		streams_each(settle_for_ring);
+		call_end();
+	}
 }
 
 static void evict_for_fork(struct socket *socket)
 {
 	if (socket->detour && !socket->detour->reason)
 		fork_limit_ns = clock_now_ns() + FORK_PATIENCE;
-	socket_evict(socket, "the program forked");
+	socket_evict(socket, DEPARTURE_NONE, "the program forked");
 }
 
 /*
@@ -259,6 +276,7 @@ static void share_with_child(struct socket *socket)
 			detour_check(socket->detour, socket->detour->fd);
 		hub_serve();
 	}
+	socket->bequeathed = socket->detour;
 	socket_share(socket);
 }
 

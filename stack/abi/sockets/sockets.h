@@ -13,6 +13,7 @@
 #include <sys/socket.h>
 
 #include "stack/base/compiler.h"
+#include "stack/sdp/direction.h"
 
 #define SOCKETS_PASS (-4096)
 /* The kernel's default for fs.nr_open. Descriptors above it are left to the kernel. */
@@ -67,10 +68,6 @@ int sockets_get_option(int fd, int level, int name, void *value, socklen_t *leng
 int sockets_ioctl(int fd, unsigned long request, void *argument);
 
 /* Bytes. */
-enum direction {
-	DIRECTION_IN,
-	DIRECTION_OUT,
-};
 
 /* A call that the kernel serves. Its direction stays on TCP until sockets_passed(). Zero it. */
 struct passage {
@@ -113,5 +110,5 @@ void sockets_resume(void);
 void sockets_exit(bool flush_stdio);
 /* Leaves all to the kernel for good, since a sandbox may forbid the calls that we make. */
 void sockets_stop(void);
-/* Says that the program can read, write and wait where no wrapper sees it. */
+/* Keeps every stream on TCP, since the program can now read and write them unseen. */
 void sockets_expect_io_uring(void);

@@ -97,16 +97,16 @@ static ssize_t step(struct progress *transfer)
 		struct detour *detour = socket->detour;
 
 		if (transfer->direction == DIRECTION_OUT) {
-			result = detour_write(detour, &transfer->buffers,
-					      detour->output == OUTPUT_TCP &&
-						      socket_may_move(socket, DIRECTION_OUT));
+			/* No direction moves until the server has proved itself in the other. */
+			if (unlikely(detour->input == INPUT_TCP) && !detour->near &&
+			    !detour->leads && !socket->lay_unread)
+				detour_ready(detour);
+			result = detour_write(detour, &transfer->buffers);
 			/* What waits for a credit must not wait for the next call too. */
 			if (detour->stream.posted < detour->stream.written)
 				call_progress();
 		} else {
-			if (unlikely(detour->input == INPUT_TCP) &&
-			    socket_may_move(socket, DIRECTION_IN))
-				detour_ready(detour);
+			detour->invites = true;
 			result = detour_read(detour, &transfer->buffers, transfer->flags & MSG_PEEK,
 					     &limit);
 		}
@@ -248,7 +248,8 @@ static bool is_plain(enum direction direction, int flags)
 	return !(flags & ~(direction == DIRECTION_OUT ? SEND_FLAGS : RECEIVE_FLAGS));
 }
 
-/* Sequentially consistent, with socket_may_move(): one of the two sees what the other wrote. */
+/* Sequentially consistent, with may_move() in moving.c: one of the two sees what the other wrote.
+ */
 static bool passes(struct file *file, enum direction direction, struct passage *passage)
 {
 	if (load_relaxed(&file->needs))

@@ -31,6 +31,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ring import Ring
+
 LIBC = ctypes.CDLL(None, use_errno=True)
 UNWRAPPED = ctypes.CDLL("libc.so.6")
 SYS_READ, SYS_WRITE, SYS_CLOSE = {"x86_64": (0, 1, 3), "aarch64": (63, 64, 57)}[platform.machine()]
@@ -190,7 +192,10 @@ class End:
 
     def options(self) -> object:
         error = self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        return error, self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER, 8)
+        hops = self._sock.getsockopt(socket.IPPROTO_IP, socket.IP_TTL)
+        if self._sock.family == socket.AF_INET6:
+            hops += self._sock.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_UNICAST_HOPS)
+        return error, hops, self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER, 8)
 
     def names(self) -> object:
         return self._sock.getsockname()[0], self._sock.getpeername()[0]
@@ -292,6 +297,11 @@ class End:
         sent = LIBC.syscall(SYS_WRITE, self._sock.fileno(), data, ctypes.c_size_t(len(data)))
         return got, digest(buffer.raw), sent
 
+    def ring(self) -> object:
+        ring, fd = Ring(LIBC), self._sock.fileno()
+        got = outcome(lambda: digest(ring.receive(fd, self._size() + 1, socket.MSG_DONTWAIT)))
+        return got, ring.send(fd, self._bytes())
+
     def shutdown(self) -> object:
         how = self._dice.choice((socket.SHUT_RD, socket.SHUT_WR, socket.SHUT_WR, socket.SHUT_RDWR))
         return how, outcome(self._sock.shutdown, how)
@@ -344,10 +354,12 @@ CALLS = (
 )
 # After these, a stream can be warmed again.
 HAND_OVERS = ("dup", "fork", "fork", "daemon", "lend", "execute", "spawn", "pass_on")
-LASTING = ("splice", "stdio", "urgent", "zero_copy", "system_calls", "shutdown", "shutdown")
-ENDINGS = ("close", "abort", "raw_close", "leave")
-# Between hosts, these end in a reset, and a stopped peer holds a hand-over up.
-ENDINGS_ON_ONE_HOST = ("unseen_close", "kill", "kill")
+LASTING = ("splice", "stdio", "urgent", "zero_copy", "system_calls", "ring", "shutdown", "shutdown")
+ENDINGS = ("close", "abort", "raw_close", "unseen_close", "leave")
+# Between hosts, this ends in a reset.
+ENDINGS_ON_ONE_HOST = ("kill", "kill")
+# There, these need nothing that only a stopped peer has.
+ALONE = (*CALLS[:7], *ENDINGS, "dup")
 
 
 class Remote:
@@ -447,7 +459,8 @@ class Conversation:
         if not end.is_open:
             return
         actions = [(end, name)]
-        stops = self.near and other.is_open and twist < 0.25 and name not in CALLS[7:]
+        can_stop = name not in CALLS[7:] if self.near else name in ALONE
+        stops = can_stop and other.is_open and twist < 0.25
         if name in HAND_OVERS and other.is_open and twist > 0.6 and name not in ("lend", "spawn"):
             actions += [(other, self.dice.choice(("fork", "execute", "pass_on", "daemon")))]
         if stops:

@@ -9,13 +9,18 @@ import resource
 import select
 import signal
 import socket
+import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-LIBC = ctypes.CDLL(None)
-UNWRAPPED = ctypes.CDLL("libc.so.6")
+from ring import Ring
+
+LIBC = ctypes.CDLL(None, use_errno=True)
+UNWRAPPED = ctypes.CDLL("libc.so.6", use_errno=True)
 
 
 def resident_kib() -> int:
@@ -122,39 +127,81 @@ def warm(sock: socket.socket) -> None:
     ask(sock, b"!")
 
 
-def writer(port: str, ending: str) -> None:
-    """Writes 100 lines to a warm stream once the file "write" appears, and then ends that way."""
+def writer(port: str, ending: str, count: str = "100") -> None:
+    """Writes lines to a warm stream once the file "write" appears, and then ends that way."""
     with socket.create_server(("", int(port))) as listener:
         sock = listener.accept()[0]
     while (word := sock.recv(1)) == b".":
         sock.send(word)
     sock.send(word)
     await_file("write")
-    for line in range(100):
-        unseen = ending == "unseen" and line % 10 == 9
-        (UNWRAPPED.write if unseen else LIBC.write)(sock.fileno(), b"%99d\n" % line, 100)
+    ring = Ring(UNWRAPPED) if "ring" in ending else None
+    for line in range(int(count)):
+        text = b"%99d\n" % line
+        if ring and ending == "ring" and line % 10 == 9:
+            ring.send(sock.fileno(), text)
+        else:
+            unseen = ending == "unseen" and line % 10 == 9
+            (UNWRAPPED if unseen else LIBC).write(sock.fileno(), text, 100)
     print("written", flush=True)
-    if ending == "pause":
+    if ring and ending == "ring-close":
+        ring.close(sock.detach())
+    if ending in ("pause", "ring-close"):
         signal.pause()
 
 
-def reader(address: str, port: str, how: str = "") -> None:
-    """Reads from a warm stream, and says how many lines came in order, and how the stream ended."""
+def read_by(how: str, sock: socket.socket) -> Callable[[], bytes]:
+    if how == "ring":
+        return partial(Ring(UNWRAPPED).receive, sock.fileno(), 1 << 16)
+    if how == "cat":
+        return partial(subprocess.check_output, "/bin/cat", stdin=sock, env={})
+    buffer = ctypes.create_string_buffer(1 << 16)
+    libc = UNWRAPPED if how == "unseen" else LIBC
+
+    def read() -> bytes:
+        if (count := libc.read(sock.fileno(), buffer, len(buffer))) < 0:
+            raise OSError(ctypes.get_errno(), "")
+        return buffer.raw[:count]
+
+    return read
+
+
+def reader(address: str, port: str, how: str = "seen", most: str = "1000000") -> None:
+    """Reads from a warm stream, and says how many lines came in order, and how the stream ended.
+
+    With "late" before `how`, it waits for the file "read".
+    """
     sock = socket.create_connection((address, int(port)))
     warm(sock)
     print("warm", flush=True)
-    data, ending = b"", "end"
+    if how.startswith("late-"):
+        await_file("read")
+    data, ending, read = b"", "end", read_by(how.removeprefix("late-"), sock)
     try:
-        if how == "unseen":
-            buffer = ctypes.create_string_buffer(10_000)
-            UNWRAPPED.recv(sock.fileno(), buffer, len(buffer), socket.MSG_WAITALL)
-            data, ending = buffer.raw, "lines"
-        while not how and (part := sock.recv(1 << 16)):
+        while len(data) < 100 * int(most) and (part := read()):
             data += part
     except OSError as error:
         ending = errno.errorcode[error.errno]
-    assert b"".join(b"%99d\n" % line for line in range(100)).startswith(data)
+    assert data == b"".join(b"%99d\n" % line for line in range(len(data) // 100))
     print(len(data) // 100, ending)
+
+
+def dawdler(port: str, before: str, after: str, how: str = "seen") -> None:
+    """Sleeps before it accepts and after, and then echoes one message."""
+    with socket.create_server(("", int(port))) as listener:
+        time.sleep(float(before))
+        with listener.accept()[0] as sock:
+            time.sleep(float(after))
+            sock.send(read_by(how, sock)())
+            sock.recv(1)
+
+
+def witness(address: str, port: str, how: str = "inline") -> None:
+    """Reads the talker's zeros to their end, and prints how many bytes were too many."""
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_OOBINLINE, how == "inline")
+        sock.connect((address, int(port)))
+        print(sum(map(len, iter(read_by(how, sock), b""))) % 8192)
 
 
 def talker(port: str) -> None:
