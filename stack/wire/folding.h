@@ -1,60 +1,57 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The steps of a CRC-32 by carry-less multiplication, on x86-64. A remainder of 16 bytes is carried
- * forward over the message, and reduced to 4 at the end. Bits are reflected throughout.
+ * The steps of a CRC-32 by carry-less multiplication, on x86-64 and arm64. A remainder of 16 bytes
+ * is carried forward over the message, and reduced to 4 at the end. Bits are reflected throughout.
  */
 #pragma once
 
+#include <string.h>
+
+#include "stack/wire/icrc.h"
+
+#if defined(__x86_64__)
 #include <immintrin.h>
+#define CARRYLESS __attribute__((target("pclmul,sse4.1")))
+#else
+#include <arm_neon.h>
+#define CARRYLESS __attribute__((target("+crypto")))
+#endif
 
-#include "stack/base/compiler.h"
+typedef uint64_t lane128 __attribute__((vector_size(16)));
 
-#define NARROW __attribute__((target("pclmul,sse4.1")))
-#define WIDE __attribute__((target("pclmul,vpclmulqdq,avx2")))
+/* To go n bits forward, the halves are multiplied by x^(n + 32) and x^(n - 32), modulo P. */
+static const lane128 forward_by_words[17] = {{0, 0}, {0x163cd6124, 0x100000000}, {0x0ccaa009e, 0x1db710640}, {0x140d44a2e, 0x163cd6124}, {0x1751997d0, 0x0ccaa009e}, {0x065673b46, 0x140d44a2e}, {0x15a546366, 0x1751997d0}, {0x1dac4fb5c, 0x065673b46}, {0x0f1da05aa, 0x15a546366}, {0x14e01d2d4, 0x1dac4fb5c}, {0x174359406, 0x0f1da05aa}, {0x02a283862, 0x14e01d2d4}, {0x03db1ecdc, 0x174359406}, {0x1b2bdfa4c, 0x02a283862}, {0x1c6e41596, 0x03db1ecdc}, {0x111a288ce, 0x1b2bdfa4c}, {0x154442bd4, 0x1c6e41596},};
+#define FORWARD(bytes) (forward_by_words[(bytes) / 4])
+#define FORWARD_128 ((lane128){0x1e88ef372, 0x14a7fe880})
+#define FORWARD_192 ((lane128){0x1821d8bc0, 0x12e958ac4})
+#define FORWARD_256 ((lane128){0x11542778a, 0x1322d1430})
+/* x^95 / P, and P. */
+#define BARRETT ((lane128){0xb4e5b025f7011641, 0x1db710641})
 
-/* To go n bits forward, the halves are multiplied by x^(n - 32) and x^(n + 32), modulo P. */
-#define FORWARD_16_BYTES _mm_set_epi64x(0x0ccaa009e, 0x1751997d0)
-#define FORWARD_32_BYTES _mm_set_epi64x(0x15a546366, 0x0f1da05aa)
-#define FORWARD_128_BYTES _mm_set_epi64x(0x14a7fe880, 0x1e88ef372)
-#define X_TO_THE_64 _mm_set_epi64x(0, 0x163cd6124)
-/* x^64 / P, and P. */
-#define BARRETT _mm_set_epi64x(0x1f7011641, 0x1db710641)
-
-static ALWAYS_INLINE __m128i load_narrow(const uint8_t *at)
+static ALWAYS_INLINE lane128 lane_load(const uint8_t *at)
 {
-	return _mm_loadu_si128((const __m128i *)at);
+	lane128 bytes;
+
+	memcpy(&bytes, at, sizeof(bytes));
+	return bytes;
 }
 
-static ALWAYS_INLINE WIDE __m256i load_wide(const uint8_t *at)
+#if defined(__x86_64__)
+#define MULTIPLY(a, half_of_a, b, half_of_b) \
+	((lane128)_mm_clmulepi64_si128((__m128i)(a), (__m128i)(b), (half_of_a) | (half_of_b) << 4))
+#else
+#define MULTIPLY(a, half_of_a, b, half_of_b) ((lane128)vmull_p64((a)[half_of_a], (b)[half_of_b]))
+#endif
+
+static ALWAYS_INLINE CARRYLESS lane128 lane_fold(lane128 remainder, lane128 forward)
 {
-	return _mm256_loadu_si256((const __m256i *)at);
+	return MULTIPLY(remainder, 0, forward, 0) ^ MULTIPLY(remainder, 1, forward, 1);
 }
 
-static ALWAYS_INLINE NARROW __m128i fold_narrow(__m128i remainder, __m128i forward, __m128i next)
+/* The finished CRC, from a remainder that has been carried 8 bytes past the end of the message. */
+static ALWAYS_INLINE CARRYLESS uint32_t lane_reduce(lane128 remainder)
 {
-	return _mm_clmulepi64_si128(remainder, forward, 0x00) ^
-	       _mm_clmulepi64_si128(remainder, forward, 0x11) ^ next;
-}
+	lane128 quotient = MULTIPLY(remainder, 0, BARRETT, 0);
 
-static ALWAYS_INLINE WIDE __m256i fold_wide(__m256i remainder, __m128i forward, __m256i next)
-{
-	__m256i both = _mm256_broadcastsi128_si256(forward);
-
-	return _mm256_clmulepi64_epi128(remainder, both, 0x00) ^
-	       _mm256_clmulepi64_epi128(remainder, both, 0x11) ^ next;
-}
-
-/* The finished CRC of a message that ends with this remainder. */
-static ALWAYS_INLINE NARROW uint32_t fold_reduce(__m128i remainder)
-{
-	const __m128i low_word = _mm_set_epi32(0, 0, 0, -1);
-	__m128i quotient;
-
-	remainder = _mm_clmulepi64_si128(remainder, FORWARD_16_BYTES, 0x10) ^
-		    _mm_srli_si128(remainder, 8);
-	remainder = _mm_clmulepi64_si128(remainder & low_word, X_TO_THE_64, 0x00) ^
-		    _mm_srli_si128(remainder, 4);
-	quotient = _mm_clmulepi64_si128(remainder & low_word, BARRETT, 0x10) & low_word;
-	return ~(uint32_t)_mm_extract_epi32(
-		_mm_clmulepi64_si128(quotient, BARRETT, 0x00) ^ remainder, 1);
+	return ~(uint32_t)(MULTIPLY(quotient, 0, BARRETT, 1) ^ remainder)[1];
 }

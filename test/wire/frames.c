@@ -5,8 +5,8 @@
 #include "stack/base/link.h"
 #include "stack/base/random.h"
 #include "stack/wire/envelope.h"
-#include "stack/wire/icrc.h"
 #include "stack/wire/packet.h"
+#include "test/wire/plain_icrc.h"
 
 /* A solicited SEND of "hello", as scapy's RoCE layer makes it from the fields below. */
 static const uint8_t reference[] = {
@@ -101,27 +101,6 @@ Test(frames, each_kind_of_damage_has_its_cause) {
 		cr_assert_eq(judge(reference, length, &packet), COUNTER_BAD_LENGTH);
 }
 
-/* Bit by bit, from the words of the annex. */
-static uint32_t plain_icrc(const uint8_t *ip, size_t length, bool ipv6)
-{
-	size_t udp = ipv6 ? 40 : 20;
-	uint8_t bytes[8 + FRAME_MAX];
-	uint8_t *copy = memcpy(bytes + 8, ip, length);
-	uint32_t crc = UINT32_MAX;
-
-	memset(bytes, 0xff, 8);
-	copy[1] = copy[udp + 6] = copy[udp + 7] = copy[udp + 12] = 0xff;
-	if (ipv6) {
-		copy[0] |= 0x0f;
-		copy[2] = copy[3] = copy[7] = 0xff;
-	} else {
-		copy[8] = copy[10] = copy[11] = 0xff;
-	}
-	for (size_t bit = 0; bit < 8 * (8 + length); bit++)
-		crc = crc >> 1 ^ ((crc ^ bytes[bit / 8] >> bit % 8) & 1 ? 0xedb88320 : 0);
-	return ~crc;
-}
-
 static void check_round_trip(const struct addressing *addressing, const struct packet *packet)
 {
 	uint8_t frame[FRAME_MAX];
@@ -131,13 +110,14 @@ static void check_round_trip(const struct addressing *addressing, const struct p
 	struct envelope_view view;
 	struct addressing read;
 	enum counter cause;
+	uint32_t icrcs[FRAME_MAX + 1];
 	uint32_t icrc;
 
 	cr_assert_eq(judge(frame, length, &parsed), COUNTERS);
 	cr_assert(envelope_open(&view, frame, length, &cause));
 	memcpy(&icrc, frame + length - ICRC_LENGTH, sizeof(icrc));
-	cr_assert_eq(le32toh(icrc),
-		     plain_icrc(view.ip, frame + length - ICRC_LENGTH - view.ip, view.ipv6));
+	plain_icrcs(view.ip, frame + length - view.ip, view.ipv6, icrcs);
+	cr_assert_eq(le32toh(icrc), icrcs[frame + length - ICRC_LENGTH - view.ip]);
 	envelope_read(&view, &read);
 	cr_assert_eq(build(again, &read, &parsed), length);
 	cr_assert_arr_eq(again, frame, length);
@@ -182,27 +162,6 @@ Test(frames, every_opcode_and_length_survives_a_round_trip_with_the_right_icrc) 
 		}
 	}
 	cr_assert_geq(tried, 40 * 60);
-}
-
-/* The folded CRC has a path for each residue and several ranges of length. */
-Test(frames, the_icrc_is_right_at_every_length_and_can_be_extended) {
-	uint8_t bytes[FRAME_MAX + 1];
-	uint64_t random = 2;
-
-	for (size_t i = 0; i < sizeof(bytes); i++)
-		bytes[i] = random_next(&random);
-	for (uint32_t length = 40; length <= FRAME_MAX; length += length < 700 ? 1 : 7) {
-		for (int ipv6 = 0; ipv6 <= (length >= 60); ipv6++) {
-			const uint8_t *ip = bytes + length % 2;
-			uint32_t expected = plain_icrc(ip, length, ipv6);
-			uint32_t head = length - random_below(&random, length - (ipv6 ? 59 : 39));
-
-			cr_assert_eq(icrc_compute(ip, length, ipv6), expected, "length %u", length);
-			cr_assert_eq(
-				icrc_extend(icrc_compute(ip, head, ipv6), ip + head, length - head),
-				expected, "length %u, from %u", length, head);
-		}
-	}
 }
 
 Test(frames, psns_compare_across_the_wrap) {

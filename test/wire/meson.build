@@ -1,1 +1,1 @@
-test('wire', executable('test_wire', files('frames.c'), dependencies: unit), kwargs: unit_test)
+test('wire', executable('test_wire', files('frames.c', 'icrc.c'), dependencies: unit), kwargs: unit_test)
