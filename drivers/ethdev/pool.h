@@ -23,6 +23,18 @@ static inline struct rte_mbuf *pool_take(struct pool_stack *stack)
 }
 
 /*
+ * Readies a free mbuf of ours for one segment, but for its lengths, and returns its data. DPDK
+ * keeps a free one's chain and count of references reset, and no driver reads the rest without a
+ * flag.
+ */
+static inline uint8_t *pool_reuse(struct rte_mbuf *buffer)
+{
+	buffer->data_off = RTE_PKTMBUF_HEADROOM;
+	buffer->ol_flags = 0;
+	return (uint8_t *)buffer->buf_addr + RTE_PKTMBUF_HEADROOM;
+}
+
+/*
  * `buffer_size` counts all of an element, with its headers. Only the EAL's own heap is within a
  * NIC's reach. Returns NULL when memory runs out.
  */

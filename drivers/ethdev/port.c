@@ -298,6 +298,8 @@ static int start_nic(void)
 {
 	int error = start_with_buffers_to_spare();
 
+	/* Beyond the window, which a sender like us keeps within. */
+	profile.congested_depth = profile.receive_ring / 2;
 	if (!error)
 		error = nic_admit_vlan(port_id, profile.vlan)
 				?: nic_set_flow_control(port_id, &asked);

@@ -27,6 +27,8 @@
 #define MEMIF_BURST_BYTES 32768
 #define NIC_RECEIVE_RING 2048
 #define NIC_TRANSMIT_RING 1024
+/* A driver reaps late, so sending goes round its whole ring. This much of that stays in L2. */
+#define NIC_TRANSMIT_BYTES (1U << 20)
 
 static int choose_af_packet(struct profile *profile, const struct ethdev_request *request)
 {
@@ -114,6 +116,8 @@ static int choose_nic(struct profile *profile, const struct ethdev_request *requ
 	profile->vlan = request->vlan;
 	profile->receive_ring = NIC_RECEIVE_RING;
 	profile->transmit_ring = NIC_TRANSMIT_RING;
+	while (profile->transmit_ring / 2 * profile->link_mtu >= NIC_TRANSMIT_BYTES / 2)
+		profile->transmit_ring /= 2;
 	if (request->kind == ETHDEV_PCI && request->zero_copy == ETHDEV_ON)
 		profile->reader = READER_NIC;
 	return snprintf(profile->device, sizeof(profile->device), "%s", request->name);

@@ -23,6 +23,7 @@ struct profile {
 	unsigned int driver_mtu; /* what the driver is told; 0 for one that ignores it */
 	uint16_t receive_ring;
 	uint16_t transmit_ring;
+	uint16_t congested_depth;  /* of the receive ring, from which senders are slowed; or 0 */
 	unsigned int ring_buffers; /* the mbufs that the driver may keep, beyond those rings */
 	unsigned int buffer_size;
 	unsigned int frame_min; /* shorter frames are padded to this */

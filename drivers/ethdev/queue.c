@@ -188,32 +188,74 @@ COLD static bool reap(struct port_queue *queue)
 	return !queue->starved;
 }
 
-static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UNUSED)
+/* Returns how many more frames the queue and the pool have room for. */
+static ALWAYS_INLINE unsigned int make_room(struct port_queue *queue)
 {
-	struct port_queue *queue = sender(link);
-	struct pool_stack *stack = queue->stack;
-	struct rte_mbuf *buffer;
-
-	if (queue->queued_count == QUEUE_BATCH || queue->queued_bytes >= queue->burst_bytes) {
+	if (queue->queued_count == QUEUE_BATCH || queue->queued_bytes >= queue->burst_bytes)
 		push(queue);
-		if (unlikely(queue->queued_count == QUEUE_BATCH))
-			return NULL;
-	}
-	if (unlikely(length > queue->frame_max))
-		return reserve_nowhere(queue);
-	if (unlikely(stack->count <= REFILL_BUFFERS) && !reap(queue))
-		return NULL;
-	buffer = pool_take(stack);
+	if (unlikely(queue->stack->count <= REFILL_BUFFERS) && !reap(queue))
+		return 0;
+	return MIN(QUEUE_BATCH - queue->queued_count, queue->stack->count - REFILL_BUFFERS);
+}
+
+static ALWAYS_INLINE uint8_t *prepare(const struct port_queue *queue, struct rte_mbuf *buffer,
+				      uint32_t length)
+{
+	uint8_t *frame = pool_reuse(buffer);
+
 	if (unlikely(length < queue->frame_min)) {
 		length = queue->frame_min;
-		memset(rte_pktmbuf_mtod(buffer, void *), 0, length);
+		memset(frame, 0, ETH_ZLEN);
 	}
 	buffer->data_len = length;
 	buffer->pkt_len = length;
+	return frame;
+}
+
+static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UNUSED)
+{
+	struct port_queue *queue = sender(link);
+	struct rte_mbuf *buffer;
+	uint8_t *frame;
+
+	if (unlikely(length > queue->frame_max))
+		return reserve_nowhere(queue);
+	if (unlikely(!make_room(queue)))
+		return NULL;
+	buffer = queue->stack->buffers[--queue->stack->count];
+	frame = prepare(queue, buffer, length);
 	queue->queued[queue->queued_count++] = buffer;
-	queue->queued_bytes += length;
+	queue->queued_bytes += buffer->data_len;
 	queue->last_went_nowhere = false;
-	return rte_pktmbuf_mtod(buffer, uint8_t *);
+	return frame;
+}
+
+static unsigned int reserve_many(struct link_tx *link, const uint32_t *lengths, uint8_t **frames,
+				 unsigned int count)
+{
+	struct port_queue *queue = sender(link);
+	unsigned int room = make_room(queue);
+	void *const *top = queue->stack->buffers + queue->stack->count;
+	struct rte_mbuf **queued = queue->queued + queue->queued_count;
+	uint32_t bytes = queue->queued_bytes;
+	unsigned int taken = 0;
+
+	if (unlikely(*lengths > queue->frame_max)) {
+		*frames = reserve_nowhere(queue);
+		return 1;
+	}
+	for (count = MIN(count, room); taken < count && bytes < queue->burst_bytes &&
+				       likely(lengths[taken] <= queue->frame_max);
+	     taken++) {
+		queued[taken] = *--top;
+		frames[taken] = prepare(queue, *top, lengths[taken]);
+		bytes += queued[taken]->data_len;
+	}
+	queue->stack->count -= taken;
+	queue->queued_count += taken;
+	queue->queued_bytes = bytes;
+	queue->last_went_nowhere = false;
+	return taken;
 }
 
 static void cancel(struct link_tx *link)
@@ -303,6 +345,17 @@ static uint64_t flush(struct link_tx *link, uint64_t now_ns)
 	return wait_for_room(queue, now_ns);
 }
 
+/* A burst that is not full has emptied the ring. A driver that cannot say how full it is, is not.
+ */
+static bool runs_deep(const struct port_queue *queue, unsigned int count)
+{
+	uint16_t depth = queue->terms->profile->congested_depth;
+
+	return count == LINK_BURST && depth &&
+	       rte_eth_rx_descriptor_status(queue->port_id, queue->id, depth) ==
+		       RTE_ETH_RX_DESC_DONE;
+}
+
 static void poll_port(struct port_queue *queue)
 {
 	unsigned int count = 0;
@@ -312,6 +365,7 @@ static void poll_port(struct port_queue *queue)
 	if (likely(enter(queue))) {
 		count = rte_eth_rx_burst(queue->port_id, queue->id, queue->received,
 					 queue->receive_limit);
+		queue->received_flags = runs_deep(queue, count) ? FRAME_CONGESTED : 0;
 		leave(queue);
 	}
 	queue->received_first = 0;
@@ -341,7 +395,7 @@ static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned
 			      RTE_MBUF_F_RX_IP_CKSUM_GOOD;
 
 		frames[i] = (struct frame){rte_pktmbuf_mtod(buffer, uint8_t *), buffer->data_len,
-					   summed ? FRAME_SUMMED : 0};
+					   queue->received_flags | (summed ? FRAME_SUMMED : 0)};
 		rte_prefetch0(frames[i].data);
 	}
 	return count;
@@ -351,14 +405,14 @@ static void release(struct link_rx *link, unsigned int count)
 {
 	struct port_queue *queue = receiver(link);
 	struct rte_mbuf **buffers = queue->received + queue->received_first;
-	struct pool_stack *stack = queue->stack;
+	const struct rte_mempool *pool = queue->pool;
 
 	for (unsigned int i = 0; i < count; i++) {
 		struct rte_mbuf *buffer = buffers[i];
 
-		if (likely(!buffer->next && buffer->pool == queue->pool &&
+		if (likely(buffer->nb_segs == 1 && buffer->pool == pool &&
 			   RTE_MBUF_DIRECT(buffer) && rte_mbuf_refcnt_read(buffer) == 1))
-			stack->buffers[stack->count++] = buffer;
+			queue->stack->buffers[queue->stack->count++] = buffer;
 		else
 			rte_pktmbuf_free(buffer);
 	}
@@ -409,6 +463,7 @@ void queue_park(struct port_queue *queue, bool parked)
 		release(&queue->rx, queue->received_count);
 		queue->starved = false;
 	}
+	queue->batcher.link = parked ? NULL : &queue->tx;
 	queue->tx.ops = parked ? &parked_tx_ops : &tx_ops;
 	queue->rx.ops = parked ? &parked_rx_ops : &rx_ops;
 }
@@ -421,6 +476,7 @@ void queue_init(struct port_queue *queue, const struct queue_terms *terms, uint1
 	*queue = (struct port_queue){
 		.tx = {.ops = &tx_ops,
 		       .attacher = profile->reader == READER_NONE ? NULL : &queue->attacher,
+		       .batcher = &queue->batcher,
 		       .hangup_fd = -1},
 		.rx = {.ops = &rx_ops, .wake_fd = -1},
 		.port_id = terms->port_id,
@@ -432,6 +488,7 @@ void queue_init(struct port_queue *queue, const struct queue_terms *terms, uint1
 		.burst_bytes = profile->burst_bytes,
 		.receive_limit = LINK_BURST,
 		.attacher = {&queue->tx, profile->reader == READER_NIC, attach, recall},
+		.batcher = {&queue->tx, reserve_many},
 		.terms = terms,
 	};
 }

@@ -48,9 +48,11 @@ struct port_queue {
 	unsigned int receive_limit;
 	unsigned int received_first;
 	unsigned int received_count;
+	uint32_t received_flags;
 	struct rte_mbuf *received[LINK_BURST];
 
 	struct link_attacher attacher;
+	struct link_batcher batcher;
 	const struct queue_terms *terms;
 	uint8_t nowhere[FRAME_MAX];
 };

@@ -34,6 +34,8 @@ static int give_qpn(struct qp *qp)
 	} else {
 		engine_lock(engine);
 		error = leases_add_qp(&engine->host, qp);
+		if (!error)
+			steering_note_qp(engine, qp);
 		engine_unlock(engine);
 	}
 	if (error)
@@ -75,10 +77,13 @@ static int find_egress(const struct qp *qp, uint32_t remote_qpn, struct qp_route
 {
 	struct engine *engine = engine_of(qp);
 	struct peer *peer = &engine->host.peers.uplink;
-	int error = route->path.local
-			    ? peers_dial_both_ways(&engine->host, qp->qpn, remote_qpn, &peer)
-			    : 0;
+	int error = 0;
 
+	if (route->path.local && !leases_include(&engine->host.leases, qp->qpn))
+		return refuse(EOPNOTSUPP,
+			      "modify QP: reset it before it turns to a peer on this host");
+	if (route->path.local)
+		error = peers_dial_both_ways(&engine->host, qp->qpn, remote_qpn, &peer);
 	if (error)
 		return error;
 	route->egress = &peer->egress;
@@ -87,8 +92,8 @@ static int find_egress(const struct qp *qp, uint32_t remote_qpn, struct qp_route
 
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 {
-	struct engine *engine = engine_of(qp);
 	struct qp_route route = {0};
+	struct engine *engine;
 	struct port_info port;
 	int error;
 
@@ -97,7 +102,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 	if (mask & IBV_QP_AV)
 		threads_outrank_caller();
 	port_query(&port);
-	engine_enter(engine);
+	engine = engine_enter_owner(qp);
 	error = qp_check_change(qp, attributes, mask, port.active_mtu);
 	if (!error && mask & IBV_QP_AV) {
 		uint32_t remote_qpn =
@@ -106,7 +111,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 		/* The engine must run while the next hop is sought, so the state may change. */
 		engine_leave(engine);
 		error = open_path(qp, &port, attributes->ah_attr, remote_qpn, &route.path);
-		engine_enter(engine);
+		engine = engine_enter_owner(qp);
 		error = error ? error : qp_check_change(qp, attributes, mask, port.active_mtu);
 		error = error ? error : find_egress(qp, remote_qpn, &route);
 	}
@@ -114,6 +119,8 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 		qp_apply(qp, attributes, mask, port.active_mtu, &route);
 	engine_leave(engine);
 	path_close(&route.path);
+	if (!error && mask & IBV_QP_STATE && attributes->qp_state == IBV_QPS_RESET)
+		steering_bring_home(qp);
 	return error;
 }
 
@@ -124,7 +131,7 @@ void qp_query(struct qp *qp, struct ibv_qp_attr *attributes)
 		attributes->qp_state = attributes->cur_qp_state = IBV_QPS_ERR;
 		return;
 	}
-	engine_lock(engine_of(qp));
+	engine_lock_owner(qp);
 	qp_read_attributes(qp, attributes);
 	engine_unlock(engine_of(qp));
 }
@@ -134,11 +141,27 @@ uint32_t qp_number(const struct qp *qp)
 	return qp->qpn;
 }
 
-int qp_destroy(struct qp *qp)
+static void reset_and_remove(struct qp *qp)
 {
 	static const struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
-	struct engine *engine = engine_of(qp);
+	struct engine *engine = engine_enter_owner(qp);
 
+	/* What was posted to a pinned engine gets the turn it would have had. */
+	transport_transmit(&engine->transport);
+	qp_apply(qp, &reset, IBV_QP_STATE, 0, NULL);
+	if (!leases_include(&engine->host.leases, qp->qpn) || qp->doorbell_rung) {
+		engine_leave(engine);
+		steering_bring_home(qp);
+		lcore_forget_doorbell(qp);
+		engine = engine_enter_owner(qp);
+	}
+	leases_remove_qp(&engine->host, qp);
+	engine_leave(engine);
+	path_close(&qp->path);
+}
+
+int qp_destroy(struct qp *qp)
+{
 	if (inherited(qp)) {
 		/* The child's one engine may be filling the same ring of a completion queue. */
 		adapter_stop_engines();
@@ -147,13 +170,7 @@ int qp_destroy(struct qp *qp)
 	} else if (qp->groups) {
 		return refuse(EBUSY, "qp %#x is still in %u multicast groups", qp->qpn, qp->groups);
 	} else {
-		engine_enter(engine);
-		/* What was posted to a pinned engine gets the turn it would have had. */
-		transport_transmit(&engine->transport);
-		qp_apply(qp, &reset, IBV_QP_STATE, 0, NULL);
-		leases_remove_qp(&engine->host, qp);
-		engine_leave(engine);
-		path_close(&qp->path);
+		reset_and_remove(qp);
 	}
 	live_qps--;
 	qp_free(qp);
@@ -295,7 +312,7 @@ void qp_read_statistics(struct qp *qp, struct qp_statistics *statistics)
 	*statistics = (struct qp_statistics){0};
 	if (inherited(qp))
 		return;
-	engine_lock(engine_of(qp));
+	engine_lock_owner(qp);
 	*statistics = (struct qp_statistics){
 		.packets_resent = requester->packets_resent,
 		.round_trip_ns = requester->round_trip_ns,

@@ -172,6 +172,7 @@ struct link_rx {
 	/* The engine's. */
 	uint32_t looks_to_skip; /* see FRAME_IN_RUN in engine/receive.c */
 	uint32_t empty_looks;	/* since it last gave frames */
+	bool oldest_is_captured;
 	atomic_bool idle;
 	struct list node;
 };

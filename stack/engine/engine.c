@@ -167,6 +167,15 @@ void engine_enter(struct engine *engine)
 	lcore_take_doorbells(engine);
 }
 
+struct engine *engine_enter_owner(const struct qp *qp)
+{
+	struct engine *engine = engine_lock_owner(qp);
+
+	engine_read_clock(engine);
+	lcore_take_doorbells(engine);
+	return engine;
+}
+
 void engine_leave(struct engine *engine)
 {
 	if (!list_empty(&engine->transport.active_egresses)) {

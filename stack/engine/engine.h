@@ -59,6 +59,8 @@ struct engine_options {
 int engine_create(const struct engine_options *options, struct engine **engine);
 /* Takes the engine, with the time brought up to date. */
 void engine_enter(struct engine *engine);
+/* The same for the queue pair's engine, which it returns. */
+struct engine *engine_enter_owner(const struct qp *qp);
 /* Sends what has become due, and lets go. */
 void engine_leave(struct engine *engine);
 COLD void engine_wait_for_lock(struct engine *engine);
@@ -120,9 +122,24 @@ static inline void engine_read_clock(struct engine *engine)
 	engine->transport.now_is_exact = true;
 }
 
+/* Unless that engine is held, a connected queue pair may be moving to another: see steering.h. */
 static inline struct engine *engine_of(const struct qp *qp)
 {
-	return container_of(qp->transport, struct engine, transport);
+	return container_of(__atomic_load_n(&qp->transport, __ATOMIC_RELAXED), struct engine,
+			    transport);
+}
+
+/* Takes the queue pair's engine, like engine_lock(), and returns it. */
+static inline struct engine *engine_lock_owner(const struct qp *qp)
+{
+	for (;;) {
+		struct engine *engine = engine_of(qp);
+
+		engine_lock(engine);
+		if (likely(engine == engine_of(qp)))
+			return engine;
+		engine_unlock(engine);
+	}
 }
 
 static inline void engine_count(struct engine *engine, enum counter counter)
@@ -130,7 +147,25 @@ static inline void engine_count(struct engine *engine, enum counter counter)
 	count(&engine->transport.counters, counter);
 }
 
-static inline struct qp *engine_find_qp(const struct engine *engine, uint32_t qpn)
+static inline const struct whereabouts *engine_whereabouts(const struct engine *engine,
+							   uint32_t qpn)
 {
-	return leases_find_qp(&engine->host.leases, qpn);
+	return engine->mode == ENGINE_PINNED ? load_acquire(&whereabouts[qpn_block(qpn)]) : NULL;
+}
+
+/* Whether the engine could own any queue pair in the QPN's block. */
+static inline bool engine_may_own(const struct engine *engine, uint32_t qpn)
+{
+	return leases_include(&engine->host.leases, qpn) || engine_whereabouts(engine, qpn);
+}
+
+/* One that the engine owns now; or NULL. */
+static ALWAYS_INLINE struct qp *engine_find_qp(const struct engine *engine, uint32_t qpn)
+{
+	const struct whereabouts *block = engine_whereabouts(engine, qpn);
+	unsigned int away = block ? load_relaxed(&block->away[qpn % QPN_BLOCK_SIZE]) : 0;
+
+	if (likely(!away))
+		return leases_find_qp(&engine->host.leases, qpn);
+	return away == engine->transport.index + 1 ? block->lease->qps[qpn % QPN_BLOCK_SIZE] : NULL;
 }

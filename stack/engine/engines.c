@@ -56,10 +56,18 @@ void engines_unlock(void)
 
 void engines_quiesce(void)
 {
-	for (unsigned int i = 0; i < made; i++) {
-		engine_lock(engines[i]);
-		engine_unlock(engines[i]);
+	unsigned int questions[LIMIT_ENGINES];
+	unsigned int count = made;
+
+	if (count && engines[0]->mode != ENGINE_PINNED) {
+		engine_lock(engines[0]);
+		engine_unlock(engines[0]);
+		return;
 	}
+	for (unsigned int i = 0; i < count; i++)
+		questions[i] = lcore_ask_for_quiescence(engines[i]);
+	for (unsigned int i = 0; i < count; i++)
+		lcore_await_quiescence(engines[i], questions[i]);
 }
 
 void engines_read_counters(uint64_t totals[COUNTERS])

@@ -18,7 +18,7 @@ struct engine *const *engines_array(void);
 /* Takes every engine, in the one order that cannot deadlock. */
 void engines_lock(void);
 void engines_unlock(void);
-/* Returns once every engine has been let go of, so none still uses what it had found before. */
+/* Returns once no engine still uses what it had found before the call. It stops no lcore. */
 void engines_quiesce(void);
 /* The process's counters, summed. */
 void engines_read_counters(uint64_t totals[COUNTERS]);

@@ -18,9 +18,9 @@ static bool has_unsent_posts(const struct qp *qp)
 
 static bool any_unsent_posts(const struct engine *engine)
 {
-	for (const struct lease *lease = engine->host.leases.first; lease; lease = lease->next)
-		for (size_t i = 0; lease->used && i < QPN_BLOCK_SIZE; i++)
-			if (has_unsent_posts(lease->qps[i]))
+	for (uint32_t first = 0; first <= QPN_MASK; first += QPN_BLOCK_SIZE)
+		for (uint32_t i = 0; i < QPN_BLOCK_SIZE && engine_may_own(engine, first); i++)
+			if (has_unsent_posts(engine_find_qp(engine, first + i)))
 				return true;
 	return false;
 }

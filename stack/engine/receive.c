@@ -6,8 +6,10 @@
 #include "stack/host/gsi.h"
 #include "stack/host/multicast.h"
 #include "stack/net/port.h"
+#include "stack/transport/congestion.h"
 #include "stack/transport/explain.h"
 #include "stack/transport/express.h"
+#include "stack/transport/run.h"
 
 /*
  * Looking at a ring takes its next cache line from the sender, who must then fetch it back. So
@@ -73,16 +75,29 @@ static NOINLINE bool parse_bare(struct engine *engine, const struct link_rx *lin
 	return true;
 }
 
-static ALWAYS_INLINE bool receive_bare(struct engine *engine, const struct link_rx *link,
-				       const struct frame *frame)
+/* Returns how many frames it took, and 0 to decline. */
+static ALWAYS_INLINE unsigned int try_run(struct qp *qp, const uint8_t *bth,
+					  const struct envelope_view *envelope,
+					  const struct frame *frames, unsigned int count)
+{
+	return run_is_likely(bth, count)
+		       ? express_receive_run(&(struct frame_run){
+				 .qp = qp, .frames = frames, .count = count, .envelope = envelope})
+		       : 0;
+}
+
+static ALWAYS_INLINE unsigned int receive_bare(struct engine *engine, const struct link_rx *link,
+					       const struct frame *frame, unsigned int count)
 {
 	struct qp *qp = likely(frame->length >= sizeof(struct bth) && !engine->host.capture_id)
 				? engine_find_qp(engine, packet_peek_qpn(frame->data))
 				: NULL;
 
-	return likely(qp && qp->egress && is_from_peer(qp, link) &&
-		      express_receive(qp, frame->data, frame->length)) ||
-	       parse_bare(engine, link, frame);
+	if (unlikely(!qp || !qp->egress || !is_from_peer(qp, link)))
+		return parse_bare(engine, link, frame);
+	return try_run(qp, frame->data, NULL, frame, count)
+		       ?: likely(express_receive(qp, frame->data, frame->length)) ||
+				  parse_bare(engine, link, frame);
 }
 
 /* A guest's frame for the port. The guest could still change it, so the copy is what is checked. */
@@ -134,10 +149,16 @@ static bool receive_unchecked(struct engine *engine, const struct frame *frame,
 {
 	struct qp *qp = engine_find_qp(engine, packet->qpn);
 	bool special = packet->qpn == QPN_GSI || packet->qpn == QPN_MULTICAST;
+	struct engine *owner = engine->mode == ENGINE_PINNED ? steering_owner(packet->qpn) : NULL;
+	bool may_steer =
+		!(frame->flags & FRAME_STEERED) && (packet->opcode & SERVICE_MASK) != SERVICE_UD;
 
 	if (packet->qpn != QPN_MULTICAST && !is_for_us(envelope))
 		return drop_packet(engine, packet, envelope, COUNTER_BAD_DESTINATION);
-	if (!special && !(frame->flags & FRAME_STEERED) &&
+	if (owner && owner != engine)
+		return !(may_steer && steering_wants(engine, packet->qpn, envelope)) &&
+		       hand_over(engine, frame, owner->host.leases.home_qpn);
+	if (!special && !owner && !(frame->flags & FRAME_STEERED) &&
 	    !leases_include(&engine->host.leases, packet->qpn))
 		return hand_over(engine, frame, packet->qpn);
 	if (!envelope_icrc_matches(envelope))
@@ -169,31 +190,58 @@ static NOINLINE bool parse_whole(struct engine *engine, const struct frame *fram
 	return true;
 }
 
-static NOINLINE bool receive_whole(struct engine *engine, const struct link_rx *link,
-				   const struct frame *frame)
+/* Slowing the sender of a bare acknowledgement would relieve nothing. */
+static COLD void note_backlog(struct qp *qp, const struct envelope_view *envelope)
+{
+	if (envelope->transport_length > sizeof(struct bth) + sizeof(uint32_t) &&
+	    *envelope->transport != OPCODE_CNP)
+		congestion_on_backlog(qp);
+}
+
+static NOINLINE unsigned int receive_whole(struct engine *engine, const struct link_rx *link,
+					   const struct frame *frame, unsigned int count)
 {
 	struct envelope_view envelope;
 	enum counter cause;
+	unsigned int taken;
 	struct qp *qp;
 
 	if (unlikely(frame->flags == (FRAME_OUTBOUND | FRAME_STEERED)))
 		return send_outbound(engine, link, frame);
-	if (unlikely(engine->host.capture_id))
-		engine->host.monitor->capture(link, frame->data, frame->length, false);
 	if (unlikely(frame->length > FRAME_MAX))
 		return drop(engine, COUNTER_BAD_LENGTH);
 	if (unlikely(!envelope_open_summed(&envelope, frame->data, frame->length,
 					   frame->flags & FRAME_SUMMED, &cause)))
 		return drop(engine, cause);
 	qp = engine_find_qp(engine, packet_peek_qpn(envelope.transport));
-	if (unlikely(!qp || qp->service == SERVICE_UD || !envelope_icrc_matches(&envelope)))
+	if (unlikely(!qp || qp->service == SERVICE_UD))
 		return parse_whole(engine, frame, &envelope, NULL);
-	return likely(express_receive_frame(qp, &envelope)) ||
+	if (unlikely(!express_admits(qp, &envelope)))
+		return parse_whole(engine, frame, &envelope,
+				   envelope_icrc_matches(&envelope) ? qp : NULL);
+	if (unlikely(frame->flags & FRAME_CONGESTED))
+		note_backlog(qp, &envelope);
+	taken = try_run(qp, envelope.transport, &envelope, frame, count);
+	if (taken)
+		return taken;
+	if (unlikely(!envelope_icrc_matches(&envelope)))
+		return parse_whole(engine, frame, &envelope, NULL);
+	return likely(express_receive(qp, envelope.transport, envelope.transport_length)) ||
 	       parse_whole(engine, frame, &envelope, qp);
 }
 
-static NOINLINE bool receive_split(struct engine *engine, struct link_rx *link,
-				   const struct frame *frame)
+/* A frame that is left in the port comes again, and is recorded only the first time. */
+static COLD bool receive_captured(struct engine *engine, struct link_rx *link,
+				  const struct frame *frame)
+{
+	if (frame->flags != (FRAME_OUTBOUND | FRAME_STEERED) && !link->oldest_is_captured)
+		engine->host.monitor->capture(link, frame->data, frame->length, false);
+	link->oldest_is_captured = !receive_whole(engine, link, frame, 1);
+	return !link->oldest_is_captured;
+}
+
+static NOINLINE unsigned int receive_split(struct engine *engine, struct link_rx *link,
+					   const struct frame *frame, unsigned int count)
 {
 	struct qp *qp = engine_find_qp(engine, packet_peek_qpn(frame->data));
 	struct envelope_view envelope = *link->envelope;
@@ -201,29 +249,43 @@ static NOINLINE bool receive_split(struct engine *engine, struct link_rx *link,
 	if (unlikely(!qp || qp->service == SERVICE_UD || engine->host.capture_id)) {
 		struct frame whole = link->join(link, frame);
 
-		return receive_whole(engine, link, &whole);
+		return engine->host.capture_id ? receive_captured(engine, link, &whole)
+					       : receive_whole(engine, link, &whole, 1);
 	}
 	envelope.transport = frame->data;
 	envelope.transport_length = frame->length;
-	return likely(express_receive_frame(qp, &envelope)) ||
-	       parse_whole(engine, frame, &envelope, qp);
+	if (unlikely(!express_admits(qp, &envelope)))
+		return parse_whole(engine, frame, &envelope, qp);
+	return try_run(qp, frame->data, NULL, frame, count)
+		       ?: likely(express_receive(qp, frame->data, frame->length)) ||
+				  parse_whole(engine, frame, &envelope, qp);
 }
 
-/* Each function above returns false only to leave its frame in the link, for a later try. */
+/* Each function above returns how many frames it took: 0 leaves them in the link, for a later try.
+ */
+static ALWAYS_INLINE unsigned int receive_some(struct engine *engine, struct link_rx *link,
+					       const struct frame *frames, unsigned int count)
+{
+	if (frames->flags & FRAME_BARE)
+		return receive_bare(engine, link, frames, count);
+	if (frames->flags & FRAME_SPLIT)
+		return receive_split(engine, link, frames, count);
+	return unlikely(engine->host.capture_id) ? receive_captured(engine, link, frames)
+						 : receive_whole(engine, link, frames, count);
+}
+
 static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 {
 	struct frame frames[LINK_BURST];
 	unsigned int count = link->ops->receive(link, frames, LINK_BURST);
 	unsigned int done = 0;
+	unsigned int taken;
 
 	if (!count)
 		return 0;
 	engine->transport.held_ack = &link->held_ack;
-	while (done < count &&
-	       (frames[done].flags & FRAME_BARE	   ? receive_bare(engine, link, &frames[done])
-		: frames[done].flags & FRAME_SPLIT ? receive_split(engine, link, &frames[done])
-						   : receive_whole(engine, link, &frames[done])))
-		done++;
+	while (done < count && (taken = receive_some(engine, link, frames + done, count - done)))
+		done += taken;
 	engine->transport.held_ack = NULL;
 	/* A port shortens its bursts of long frames. */
 	engine->transport.input_waits |= count >= LINK_BURST / 4;

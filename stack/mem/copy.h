@@ -25,3 +25,23 @@ static ALWAYS_INLINE void copy_short(uint8_t *to, const uint8_t *from, size_t le
 		memcpy(to, from, length);
 	}
 }
+
+/* Its last bytes are stored last and once, for a program that polls them. */
+static ALWAYS_INLINE void copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
+{
+	if (length < sizeof(uint64_t)) {
+		for (size_t i = 0; i < length; i++)
+			store_release((_Atomic uint8_t *)to + i, from[i]);
+		return;
+	}
+	length -= sizeof(uint64_t);
+	if (length - 32 <= 32) {
+		memcpy(to, from, 32);
+		memcpy(to + length - 32, from + length - 32, 32);
+	} else if (length) {
+		copy_payload(to, from, length, COPY_PLAIN);
+	}
+	/* Pairs with the acquire of whoever polls the end of the message. */
+	atomic_thread_fence(memory_order_release);
+	memcpy(to + length, from + length, sizeof(uint64_t));
+}

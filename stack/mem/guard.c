@@ -53,20 +53,9 @@ static ALWAYS_INLINE void set_active(bool active)
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* Its last bytes are stored last and once, for a program that polls them. */
-static NOINLINE void copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
+static NOINLINE void copy_last(uint8_t *to, const uint8_t *from, size_t length)
 {
-	if (length < sizeof(uint64_t)) {
-		for (size_t i = 0; i < length; i++)
-			store_release((_Atomic uint8_t *)to + i, from[i]);
-		return;
-	}
-	length -= sizeof(uint64_t);
-	if (length)
-		copy_payload(to, from, length, COPY_PLAIN);
-	/* Pairs with the acquire of whoever polls the end of the message. */
-	atomic_thread_fence(memory_order_release);
-	memcpy(to + length, from + length, sizeof(uint64_t));
+	copy_in_order(to, from, length);
 }
 
 static NOINLINE bool try_transfer(enum transfer_kind transfer, void *memory, void *buffer,
@@ -81,7 +70,7 @@ static NOINLINE bool try_transfer(enum transfer_kind transfer, void *memory, voi
 	else if (transfer == TRANSFER_WRITE)
 		copy_payload(memory, buffer, length, COPY_PLAIN);
 	else
-		copy_in_order(memory, buffer, length);
+		copy_last(memory, buffer, length);
 	set_active(false);
 	return true;
 }

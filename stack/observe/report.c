@@ -191,7 +191,7 @@ static size_t record_some(struct engine *engine, uint32_t *qpn, struct qp_record
 	size_t count = 0;
 
 	engine_lock(engine);
-	while (*qpn <= QPN_MASK && !leases_include(&engine->host.leases, *qpn))
+	while (*qpn <= QPN_MASK && !engine_may_own(engine, *qpn))
 		*qpn += QPN_BLOCK_SIZE;
 	while (*qpn <= QPN_MASK && count < RECORDS_PER_HOLD) {
 		const struct qp *qp = engine_find_qp(engine, *qpn);

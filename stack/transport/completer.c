@@ -4,6 +4,7 @@
 #include "stack/transport/explain.h"
 #include "stack/transport/recovery.h"
 #include "stack/transport/requester.h"
+#include "stack/transport/run.h"
 #include "stack/transport/selective.h"
 #include "stack/transport/work.h"
 #include "stack/transport/zero_copy.h"
@@ -120,6 +121,8 @@ static ALWAYS_INLINE void settle(struct qp *qp, uint32_t was_unacked)
 
 	if (requester->unacked_psn == was_unacked)
 		return;
+	if (unlikely(requester->moved))
+		requester->moved = requester->unacked_psn != requester->high_psn;
 	if (unlikely(psn_before(requester->next_psn, requester->unacked_psn))) {
 		requester->next_psn = requester->unacked_psn;
 		requester->next = requester->done;
@@ -157,23 +160,74 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct send_wqe *w
 		       : IBV_WC_LOC_PROT_ERR;
 }
 
-static enum ibv_wc_status take_response(struct qp *qp, const struct packet *packet)
+/* The next responses to the oldest request have been stored. */
+static void pass_responses(struct qp *qp, const struct send_wqe *wqe, uint32_t packets)
 {
 	struct requester *requester = &qp->requester;
-	const struct send_wqe *wqe = oldest(qp);
-	enum ibv_wc_status status = store_response(qp, wqe, packet);
 
-	if (unlikely(status != IBV_WC_SUCCESS))
-		return status;
-	requester->unacked_psn++;
-	if (requester->reads_count &&
-	    requester->read_ends[requester->reads_oldest % LIMIT_READS] == requester->unacked_psn) {
+	while (requester->reads_count &&
+	       requester->read_ends[requester->reads_oldest % LIMIT_READS] - requester->unacked_psn - 1 <
+		       packets) {
 		requester->reads_oldest++;
 		requester->reads_count--;
 	}
+	requester->unacked_psn += packets;
 	if (requester->unacked_psn - wqe->first_psn == wqe->packets)
 		retire(qp, wqe);
-	return IBV_WC_SUCCESS;
+}
+
+static enum ibv_wc_status take_response(struct qp *qp, const struct packet *packet)
+{
+	const struct send_wqe *wqe = oldest(qp);
+	enum ibv_wc_status status = store_response(qp, wqe, packet);
+
+	if (likely(status == IBV_WC_SUCCESS))
+		pass_responses(qp, wqe, 1);
+	return status;
+}
+
+/* What is still to come of the oldest READ. */
+struct response_run {
+	struct frame_run *run;
+	uint8_t *target;
+	uint32_t remaining;
+};
+
+static ALWAYS_INLINE bool is_read_response(struct run_packet *packet)
+{
+	if (packet->opcode == OP_READ_RESPONSE_MIDDLE)
+		return true;
+	packet->length -= sizeof(uint32_t);
+	return packet->opcode >= OP_READ_RESPONSE_FIRST && packet->opcode <= OP_READ_RESPONSE_ONLY &&
+	       (take32(&packet->at) >> 24 & SYNDROME_KIND_MASK) == SYNDROME_ACK;
+}
+
+static ALWAYS_INLINE void store_responses_of(struct response_run rest, enum run_kind kind)
+{
+	struct frame_run *run = rest.run;
+	const struct run_pattern pattern = pattern_of(run, kind);
+	const struct requester *requester = &run->qp->requester;
+	const unsigned int most = MIN(run->count, requester->high_psn - requester->unacked_psn);
+	struct run_packet packet;
+
+	for (unsigned int i = 0; i < most && rest.remaining; run->taken = ++i) {
+		if (!run_open(&packet, &run->frames[i], &pattern, kind) || !is_read_response(&packet) ||
+		    (packet.psn_word & ~BTH_ACK_REQUEST) != psn_add(requester->unacked_psn, i) ||
+		    packet.length != MIN(rest.remaining, run->qp->mtu))
+			return;
+		copy_payload(rest.target, packet.at, packet.length, COPY_PLAIN);
+		atomic_signal_fence(memory_order_seq_cst);
+		rest.target += packet.length;
+		rest.remaining -= packet.length;
+		run->bytes += packet.whole_length;
+	}
+}
+
+static void store_responses(void *argument)
+{
+	const struct response_run *responses = argument;
+
+	FOR_KIND_OF(responses->run, store_responses_of, *responses);
 }
 
 static COLD void take_nak(struct qp *qp, uint8_t syndrome)
@@ -289,6 +343,32 @@ bool completer_take_ack(struct qp *qp, uint32_t psn)
 	settle(qp, was_unacked);
 	qp_check_overrun(qp);
 	return in_order;
+}
+
+void completer_take_responses(struct frame_run *run, uint32_t psn_word)
+{
+	struct qp *qp = run->qp;
+	const struct send_wqe *wqe = oldest(qp);
+	const struct ibv_sge *sge = (const struct ibv_sge *)wqe->data;
+	uint32_t was_unacked = qp->requester.unacked_psn;
+	struct response_run responses = {.run = run};
+	uint32_t offset;
+
+	if (requester_is_repairing(qp) || was_unacked == qp->requester.high_psn ||
+	    (psn_word ^ was_unacked) & PSN_MASK || wqe->opcode != IBV_WR_RDMA_READ ||
+	    wqe->sge_count != 1)
+		return;
+	offset = (was_unacked - wqe->first_psn) * qp->mtu;
+	responses.remaining = wqe->length - offset;
+	if (!key_locate(qp->created.pd, sge->lkey, sge->addr + offset, responses.remaining,
+			IBV_ACCESS_LOCAL_WRITE, &responses.target))
+		return;
+	guarded_call(store_responses, &responses);
+	if (!run->taken)
+		return;
+	pass_responses(qp, wqe, run->taken);
+	settle(qp, was_unacked);
+	qp_check_overrun(qp);
 }
 
 /* To an end that cannot repeat selectively, a report is a NAK like any other. */

@@ -14,3 +14,7 @@ void completer_retire(struct qp *qp, const struct send_wqe *wqe);
 COLD void completer_fail(struct qp *qp, enum ibv_wc_status status);
 void completer_flush(struct qp *qp);
 COLD void completer_check_drained(struct qp *qp);
+
+struct frame_run;
+/* The express path for the oldest READ's responses. `psn_word` is from the first one's BTH. */
+void completer_take_responses(struct frame_run *run, uint32_t psn_word);

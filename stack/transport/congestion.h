@@ -25,6 +25,12 @@ static inline void congestion_on_sent(struct qp *qp, uint32_t payload_length)
 	qp->dcqcn.credit_bytes -= payload_length + PACKET_OVERHEAD;
 }
 
+/* `bytes` counts the transport headers too. */
+static inline void congestion_on_burst(struct qp *qp, uint32_t packets, uint32_t bytes)
+{
+	qp->dcqcn.credit_bytes -= bytes + packets * (PACKET_OVERHEAD - (uint32_t)sizeof(struct bth));
+}
+
 void window_grow(struct qp *qp, uint32_t packets);
 
 static inline void congestion_on_ack(struct qp *qp, uint32_t packets)
@@ -39,6 +45,8 @@ void congestion_on_loss(struct qp *qp);
 bool congestion_on_repair(struct qp *qp);
 /* A packet has arrived with Congestion Experienced. */
 void congestion_on_mark(struct qp *qp, const struct packet *packet);
+/* A packet from the peer has waited in a receive queue of ours that is close to full. */
+void congestion_on_backlog(struct qp *qp);
 void congestion_on_cnp(struct qp *qp);
 /* The queue pair's timer has fired. Returns whether a wait for the rate is over. */
 bool congestion_on_timer(struct qp *qp);

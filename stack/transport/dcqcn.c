@@ -55,6 +55,16 @@ void congestion_on_mark(struct qp *qp, const struct packet *packet)
 		send_cnp(qp);
 }
 
+/* No switch marks for a queue that is ours, and a card can send faster than a core receives. */
+void congestion_on_backlog(struct qp *qp)
+{
+	enum ibv_qp_state state = qp->attributes.qp_state;
+
+	if (state >= IBV_QPS_RTR && state != IBV_QPS_ERR &&
+	    qp->transport->now_ns >= qp->dcqcn.next_cnp_ns)
+		send_cnp(qp);
+}
+
 static void raise_rate(struct dcqcn *dcqcn)
 {
 	dcqcn->alpha *= 1 - GAIN;

@@ -8,8 +8,13 @@
 
 #include "stack/transport/qp.h"
 
-/* For a requester's turn: sends new SENDs and WRITEs of one packet each, and returns how many. */
+struct frame_run;
+
+/* For a turn on a ring: sends new SENDs and WRITEs of one packet each, and returns how many. */
 int32_t express_send(struct qp *qp, int32_t budget);
+/* For any turn: sends a burst of SENDs and WRITEs, which the windows have `room` for; or nothing.
+ */
+bool express_send_burst(struct qp *qp, int32_t room);
 
 /*
  * Sends and flushes what has been posted, and any held ACK, without waiting for a turn. After false
@@ -20,10 +25,12 @@ bool express_post(struct qp *qp);
 /* Takes a bare packet from the queue pair's peer, if it is the next SEND, WRITE or ACK. */
 bool express_receive(struct qp *qp, const uint8_t *bytes, uint32_t length);
 
-/* The same for a frame from anyone, whose ICRC is good. */
-static inline bool express_receive_frame(struct qp *qp, const struct envelope_view *envelope)
+/* Whether a frame from anyone may go on to these, once its ICRC has been found good. */
+static inline bool express_admits(const struct qp *qp, const struct envelope_view *envelope)
 {
 	return envelope_answers(envelope, &qp->path.envelope) &&
-	       envelope_ecn(envelope) != ECN_CONGESTED &&
-	       express_receive(qp, envelope->transport, envelope->transport_length);
+	       envelope_ecn(envelope) != ECN_CONGESTED;
 }
+
+/* Takes the next WRITEs or READ responses from the start of a run. Returns how many frames. */
+unsigned int express_receive_run(struct frame_run *run);

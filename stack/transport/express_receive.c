@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Header prediction, as TCP does it: a few comparisons of whole words stand in for the parser. */
+/* With the opcode as a constant, each of the responder's checks is a comparison or two. */
 #include "stack/transport/checks.h"
 #include "stack/transport/completer.h"
 #include "stack/transport/express.h"
 #include "stack/transport/invariants.h"
 #include "stack/transport/responder.h"
-
-/* What must be as usual in the BTH's first word: the version and the partition. */
-#define FIXED_BITS (BTH_VERSION_MASK << 16 | 0xffff)
+#include "stack/transport/run.h"
 
 /* What is left to look at, once the BTH's words have been read. */
 struct arrival {
@@ -15,7 +13,23 @@ struct arrival {
 	uint32_t length; /* from there to the padding */
 	struct packet_place place;
 	bool solicited;
+	bool guarded; /* as part of a run, which also acknowledges for it */
 };
+
+static ALWAYS_INLINE bool store_write(uint8_t *target, struct arrival arrival)
+{
+	if (!arrival.guarded)
+		return guarded_transfer(arrival.place.last ? TRANSFER_WRITE_LAST : TRANSFER_WRITE,
+					target, (void *)arrival.at, arrival.length);
+	/* A fault must find all that came before this copy done, and nothing that follows it. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (arrival.place.last)
+		copy_in_order(target, arrival.at, arrival.length);
+	else
+		copy_payload(target, arrival.at, arrival.length, COPY_PLAIN);
+	atomic_signal_fence(memory_order_seq_cst);
+	return true;
+}
 
 static ALWAYS_INLINE bool place_write(struct qp *qp, struct arrival arrival)
 {
@@ -37,8 +51,7 @@ static ALWAYS_INLINE bool place_write(struct qp *qp, struct arrival arrival)
 	    !payload_fits_write(arrival.place, arrival.length, remaining) ||
 	    !key_locate(qp->created.pd, rkey, address, remaining, IBV_ACCESS_REMOTE_WRITE,
 			&target) ||
-	    !guarded_transfer(arrival.place.last ? TRANSFER_WRITE_LAST : TRANSFER_WRITE, target,
-			      (void *)arrival.at, arrival.length))
+	    !store_write(target, arrival))
 		return false;
 	if (arrival.place.first && !arrival.place.last) {
 		responder->write_address = address;
@@ -102,7 +115,7 @@ static ALWAYS_INLINE bool take_request(struct qp *qp, uint32_t psn_word, uint32_
 		     !opcode_is_in_sequence(qp, arrival.place)) ||
 	    unlikely(!(kind == IS_SEND ? place_send(qp, arrival) : place_write(qp, arrival))))
 		return false;
-	responder_advance(qp, arrival.place, responder->expected_psn, psn_word & BTH_ACK_REQUEST);
+	responder_advance(qp, arrival.place, responder->expected_psn, !arrival.guarded && psn_word & BTH_ACK_REQUEST);
 	return true;
 }
 
@@ -149,33 +162,97 @@ static ALWAYS_INLINE bool is_running(const struct qp *qp)
 
 bool express_receive(struct qp *qp, const uint8_t *bytes, uint32_t length)
 {
-	struct arrival arrival = {.at = bytes};
-	uint32_t padding;
-	uint32_t psn_word;
-	uint32_t word;
+	struct run_packet packet;
+	struct arrival arrival;
 	bool taken;
 
-	if (unlikely(length < sizeof(struct bth) + 4 || length % 4 || !is_running(qp)))
+	if (unlikely(!is_running(qp) || !predict_bth(&packet, bytes, length)))
 		return false;
-	word = take32(&arrival.at);
-	if (unlikely((word & FIXED_BITS) != PKEY_DEFAULT))
-		return false;
-	arrival.at += sizeof(uint32_t); /* the QPN */
-	psn_word = take32(&arrival.at);
-	padding = word >> (16 + BTH_PAD_SHIFT) & 3;
-	arrival.length = length - sizeof(struct bth) - padding;
-	arrival.solicited = word >> 16 & BTH_SOLICITED;
-	if (word >> 24 == OP_WRITE_ONLY)
-		taken = take_only(qp, psn_word, IS_WRITE, arrival);
-	else if (word >> 24 == OP_SEND_ONLY)
-		taken = take_only(qp, psn_word, IS_SEND, arrival);
-	else if (word >> 24 == OP_ACKNOWLEDGE)
-		taken = take_ack(qp, psn_word, arrival);
+	arrival = (struct arrival){.at = packet.at, .length = packet.length, .solicited = packet.solicited};
+	if (packet.opcode == OP_WRITE_ONLY)
+		taken = take_only(qp, packet.psn_word, IS_WRITE, arrival);
+	else if (packet.opcode == OP_SEND_ONLY)
+		taken = take_only(qp, packet.psn_word, IS_SEND, arrival);
+	else if (packet.opcode == OP_ACKNOWLEDGE)
+		taken = take_ack(qp, packet.psn_word, arrival);
 	else
-		taken = take_part(qp, psn_word, word >> 24, arrival.at, arrival.length,
+		taken = take_part(qp, packet.psn_word, packet.opcode, arrival.at, arrival.length,
 				  arrival.solicited);
 	if (likely(taken))
 		qp_count_received(qp, length);
 	qp_check_invariants(qp);
 	return taken;
+}
+
+struct write_run {
+	struct frame_run *run;
+	volatile uint32_t psn_words; /* of all that were taken, together */
+};
+
+static ALWAYS_INLINE bool take_write(struct qp *qp, const struct run_packet *packet, bool first,
+				     bool last)
+{
+	return take_request(qp, packet->psn_word, IS_WRITE,
+			    (struct arrival){.at = packet->at,
+					     .length = packet->length,
+					     .place = {.first = first, .last = last},
+					     .guarded = true});
+}
+
+static ALWAYS_INLINE void take_writes_of(struct write_run *writes, enum run_kind kind)
+{
+	struct frame_run *run = writes->run;
+	const struct run_pattern pattern = pattern_of(run, kind);
+	struct run_packet packet;
+
+	for (unsigned int i = 0; i < run->count && run_open(&packet, &run->frames[i], &pattern, kind);
+	     run->taken = ++i) {
+		if (!(packet.opcode == OP_WRITE_ONLY	 ? take_write(run->qp, &packet, true, true)
+		      : packet.opcode == OP_WRITE_MIDDLE ? take_write(run->qp, &packet, false, false)
+		      : packet.opcode == OP_WRITE_FIRST
+			      ? take_write(run->qp, &packet, true, false)
+			      : packet.opcode == OP_WRITE_LAST && take_write(run->qp, &packet, false, true)))
+			return;
+		writes->psn_words |= packet.psn_word;
+		run->bytes += packet.whole_length;
+	}
+}
+
+static void take_writes(void *argument)
+{
+	struct write_run *writes = argument;
+
+	FOR_KIND_OF(writes->run, take_writes_of, writes);
+}
+
+static void receive_writes(struct frame_run *run)
+{
+	struct write_run writes = {.run = run};
+	uint32_t msn = run->qp->responder.msn;
+
+	guarded_call(take_writes, &writes);
+	/* Only a lone message may have its ACK held for the reply. */
+	if (writes.psn_words & BTH_ACK_REQUEST)
+		ack_owe(run->qp, run->qp->responder.msn - msn == 1 && !run->qp->responder.message);
+}
+
+unsigned int express_receive_run(struct frame_run *run)
+{
+	const uint8_t *at = run->envelope ? run->envelope->transport : run->frames->data;
+	uint8_t opcode = take32(&at) >> 24;
+	struct qp *qp = run->qp;
+
+	at += sizeof(uint32_t);
+	if (!is_running(qp))
+		return 0;
+	if (opcode >= OP_READ_RESPONSE_FIRST && opcode <= OP_READ_RESPONSE_ONLY)
+		completer_take_responses(run, take32(&at));
+	else if (opcode >= OP_WRITE_FIRST && opcode <= OP_WRITE_ONLY &&
+		 opcode != OP_WRITE_LAST_IMMEDIATE &&
+		 (take32(&at) & ~BTH_ACK_REQUEST) == qp->responder.expected_psn)
+		receive_writes(run);
+	count_many(&qp->transport->counters, COUNTER_RECEIVED_PACKETS, run->taken);
+	count_many(&qp->transport->counters, COUNTER_RECEIVED_BYTES, run->bytes);
+	qp_check_invariants(qp);
+	return run->taken;
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* With the opcode and the kind of frame as constants, building a packet is a few stores. */
 #include "stack/transport/ack.h"
+#include "stack/transport/burst.h"
 #include "stack/transport/congestion.h"
 #include "stack/transport/destination.h"
 #include "stack/transport/emit.h"
@@ -19,19 +20,25 @@ static ALWAYS_INLINE bool find_payload(const struct qp *qp, struct send_wqe *wqe
 						  ACCESS_LOCAL_READ, payload));
 }
 
-static ALWAYS_INLINE bool send_whole(struct qp *qp, struct send_wqe *wqe, uint8_t opcode, bool bare)
+static ALWAYS_INLINE struct packet whole_packet(const struct qp *qp, const struct send_wqe *wqe,
+						uint8_t opcode, uint32_t psn)
 {
-	const struct packet packet = {
+	return (struct packet){
 		.opcode = opcode,
 		.payload_length = wqe->length,
 		.qpn = qp->attributes.dest_qp_num,
-		.psn = qp->requester.next_psn,
+		.psn = psn,
 		.solicited = opcode == OP_SEND_ONLY && wqe->flags & IBV_SEND_SOLICITED,
 		.ack_request = true,
 		.address = wqe->remote_address,
 		.rkey = wqe->rkey,
 		.dma_length = wqe->length,
 	};
+}
+
+static ALWAYS_INLINE bool send_whole(struct qp *qp, struct send_wqe *wqe, uint8_t opcode, bool bare)
+{
+	const struct packet packet = whole_packet(qp, wqe, opcode, qp->requester.next_psn);
 	struct emission emission;
 	uint8_t *source;
 	uint8_t *payload;
@@ -89,13 +96,144 @@ int32_t express_send(struct qp *qp, int32_t budget)
 
 	if (!sends_new_requests(qp))
 		return 0;
-	if (qp->egress->link->takes_bare)
-		while (sent < most && send_request(qp, true))
-			sent++;
-	else
-		while (sent < most && send_request(qp, false))
-			sent++;
+	while (sent < most && send_request(qp, true))
+		sent++;
 	return sent;
+}
+
+/* The bytes from `offset` on that lie together in one region; or 0. */
+static uint32_t find_span(const struct qp *qp, struct send_wqe *wqe, uint32_t offset, uint8_t **span)
+{
+	const struct ibv_sge *sge = (const struct ibv_sge *)wqe->data;
+
+	if (wqe->flags & IBV_SEND_INLINE) {
+		*span = wqe->data + offset;
+		return wqe->length - offset;
+	}
+	for (; offset >= sge->length; sge++)
+		offset -= sge->length;
+	return key_locate(qp->created.pd, sge->lkey, sge->addr + offset, sge->length - offset,
+			  ACCESS_LOCAL_READ, span)
+		       ? sge->length - offset
+		       : 0;
+}
+
+/* Plans the packets of a message from `psn` on, up to `end`. Returns where it stopped. */
+static NOINLINE struct planned_packet *plan_message(const struct qp *qp, struct send_wqe *wqe,
+						    uint32_t psn, struct planned_packet *planned,
+						    const struct planned_packet *end)
+{
+	const bool eager = congestion_wants_every_ack(qp);
+	const uint32_t mtu = qp->mtu;
+	uint32_t index = psn - wqe->first_psn;
+	struct packet middle = data_packet(qp, wqe, 1, false);
+	uint8_t *span = NULL;
+	uint32_t left = find_span(qp, wqe, index * mtu, &span);
+
+	middle.payload_length = mtu;
+	middle.solicited = false;
+	for (; planned != end && index != wqe->packets; index++, planned++, span += mtu, left -= mtu) {
+		bool asks = eager || planned + 1 == end;
+
+		if (index && index + 1 != wqe->packets) {
+			if (left < mtu)
+				break;
+			middle.psn = wqe->first_psn + index;
+			middle.ack_request = asks || (index + 1) % ACK_REQUEST_INTERVAL == 0;
+			if (wqe->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM)
+				plan_packet_as(planned, middle, OP_WRITE_MIDDLE, span);
+			else
+				plan_packet_as(planned, middle, OP_SEND_MIDDLE, span);
+		} else {
+			struct packet packet = data_packet(qp, wqe, index, asks);
+
+			if (left < packet.payload_length)
+				break;
+			plan_packet(planned, &packet, span);
+		}
+	}
+	return planned;
+}
+
+static ALWAYS_INLINE bool plan_whole(const struct qp *qp, struct send_wqe *wqe, uint8_t opcode,
+				     struct planned_packet *planned)
+{
+	const struct packet packet = whole_packet(qp, wqe, opcode, wqe->first_psn);
+	uint8_t *payload;
+
+	if (unlikely(!find_payload(qp, wqe, &payload)))
+		return false;
+	plan_packet(planned, &packet, payload);
+	return true;
+}
+
+/* A request that is not started yet may be given its PSNs any number of times. */
+static ALWAYS_INLINE uint32_t plan_requests(struct qp *qp, struct burst_plan *plan, int32_t room,
+					    uint32_t longest)
+{
+	const struct planned_packet *end = plan->packets + MIN(room, BURST_PACKETS);
+	const uint32_t posted = load_acquire(&qp->send_queue.posted);
+	struct planned_packet *planned = plan->packets;
+	uint32_t psn = qp->requester.next_psn;
+	uint32_t next = qp->requester.next;
+
+	plan->message_packets = 1;
+	for (bool started = next != qp->requester.fresh; planned != end && next != posted;
+	     next++, started = false) {
+		struct send_wqe *wqe = send_queue_at(&qp->send_queue, next);
+		struct planned_packet *first = planned;
+
+		if (unlikely(wqe->opcode > IBV_WR_SEND_WITH_IMM || wqe->flags & IBV_SEND_FENCE ||
+			     wqe->status || wqe->length - 1 >= longest))
+			break;
+		if (!started)
+			wqe->first_psn = psn;
+		wqe->packets = packets_for(qp, wqe->length);
+		if (wqe->packets == 1 &&
+		    (wqe->opcode == IBV_WR_RDMA_WRITE
+			     ? plan_whole(qp, wqe, OP_WRITE_ONLY, planned)
+			     : wqe->opcode == IBV_WR_SEND && plan_whole(qp, wqe, OP_SEND_ONLY, planned))) {
+			planned++;
+			psn++;
+			continue;
+		}
+		planned = plan_message(qp, wqe, psn, planned, end);
+		psn += planned - first;
+		plan->message_packets = MAX(plan->message_packets, wqe->packets);
+		if (psn - wqe->first_psn != wqe->packets)
+			break;
+	}
+	plan->count = planned - plan->packets;
+	return next;
+}
+
+bool express_send_burst(struct qp *qp, int32_t room)
+{
+	struct requester *requester = &qp->requester;
+	struct burst_plan plan;
+	unsigned int sent;
+	uint32_t next;
+
+	if (qp->service != SERVICE_RC || qp->attributes.qp_state != IBV_QPS_RTS ||
+	    requester->next_psn != requester->high_psn || requester->fresh - requester->next > 1)
+		return false;
+	next = plan_requests(qp, &plan, room,
+			     zero_copy_is_offered(qp, qp->mtu) ? LINK_ATTACH_FROM - 1 : MESSAGE_MAX);
+	sent = plan.count ? burst_send(qp, &plan) : 0;
+	if (!sent)
+		return false;
+	requester->high_psn = requester->next_psn += sent;
+	/* Unless all of the plan has left, the request that it ended in is sought from the start. */
+	if (sent == plan.count && next != requester->next)
+		requester->next = next - 1;
+	for (const struct send_wqe *wqe;; requester->next++) {
+		wqe = send_queue_at(&qp->send_queue, requester->next);
+		if (requester->next_psn - wqe->first_psn > wqe->packets)
+			continue;
+		requester->fresh = requester->next + 1;
+		requester->next += requester->next_psn - wqe->first_psn == wqe->packets;
+		return true;
+	}
 }
 
 static ALWAYS_INLINE bool send_held_ack(struct qp *qp, bool bare)

@@ -65,6 +65,7 @@ struct requester {
 	/* Its packets are taken to have left the network, so they hold no room in the window. */
 	bool overdue;
 	bool timed_out;	    /* since the last progress */
+	bool moved;	    /* to another engine, with packets in flight */
 	uint8_t extensions; /* of this timeout */
 	struct timer timer;
 	struct list unchecked; /* in the transport's list of that name, until `first_check_ns` */
@@ -166,6 +167,7 @@ struct qp {
 	bool reliable;
 	bool paced;
 	bool selective_agreed;
+	uint8_t selective_offers;
 	bool overran;		     /* a completion was lost, so it must fail */
 	struct selective *selective; /* NULL until it has been needed */
 	struct qp_attributes created;

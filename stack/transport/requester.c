@@ -135,7 +135,7 @@ static ALWAYS_INLINE enum step emit_request(struct qp *qp, struct send_wqe *wqe,
 	struct emission emission;
 	uint8_t *payload;
 
-	packet->selective = again && !qp->transport->go_back_n;
+	packet->selective = again && selective_offer(qp);
 	payload = emit_begin(&emission, qp, path, packet);
 	if (unlikely(!payload))
 		return STEP_LINK_FULL;
@@ -172,37 +172,6 @@ static ALWAYS_INLINE enum step send_packet(struct qp *qp, struct send_wqe *wqe,
 	if (requester->next_psn - wqe->first_psn == wqe->packets)
 		requester->next++;
 	return STEP_SENT;
-}
-
-static ALWAYS_INLINE struct packet packet_of(const struct qp *qp, const struct send_wqe *wqe,
-					     uint32_t index, bool first, bool last)
-{
-	return (struct packet){
-		.opcode = qp->service | work_kinds[wqe->opcode].operation[first * 2 + last],
-		.qpn = qp->attributes.dest_qp_num,
-		.psn = wqe->first_psn + index,
-		.other_queue = wqe->remote_queue,
-		.address = wqe->remote_address,
-		.rkey = wqe->rkey,
-		.dma_length = wqe->length,
-		.immediate = wqe->opcode == IBV_WR_SEND_WITH_INV ? htobe32(wqe->invalidate_key)
-								 : wqe->immediate,
-	};
-}
-
-/* Of a SEND or a WRITE. `eager` asks for an ACK wherever in the message it is. */
-static ALWAYS_INLINE struct packet data_packet(const struct qp *qp, const struct send_wqe *wqe,
-					       uint32_t index, bool eager)
-{
-	bool last = index + 1 == wqe->packets;
-	struct packet packet = packet_of(qp, wqe, index, index == 0, last);
-
-	packet.payload_length = last ? wqe->length - index * qp->mtu : qp->mtu;
-	packet.solicited =
-		last && wqe->flags & IBV_SEND_SOLICITED && wqe->opcode != IBV_WR_RDMA_WRITE;
-	packet.ack_request =
-		qp->reliable && (last || eager || (index + 1) % ACK_REQUEST_INTERVAL == 0);
-	return packet;
 }
 
 static ALWAYS_INLINE enum step send_data(struct qp *qp, struct send_wqe *wqe, bool eager)
@@ -347,6 +316,8 @@ static NOINLINE enum turn send_burst(struct qp *qp, int32_t budget)
 		if (left <= 0 || steps == budget ||
 		    (qp->service == SERVICE_UD && steps && datagram_egress(qp) != qp->egress))
 			return TURN_MORE;
+		if (express_send_burst(qp, MIN(room, left)))
+			continue;
 		step = take_step(qp, eager || MIN(room, left) == 1);
 		if (unlikely(step != STEP_SENT))
 			return step == STEP_WAIT ? TURN_DONE : TURN_LINK_FULL;
@@ -418,7 +389,7 @@ enum turn requester_take_turn(struct qp *qp, int32_t budget)
 	if (unlikely(congestion_is_pacing(qp) || requester_is_repairing(qp))) {
 		turn = send_paced_or_repairing(qp, budget);
 	} else {
-		int32_t sent = express_send(qp, budget);
+		int32_t sent = qp->egress->link->takes_bare ? express_send(qp, budget) : 0;
 
 		turn = has_work(qp) ? send_burst(qp, budget - sent) : TURN_DONE;
 	}

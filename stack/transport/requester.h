@@ -5,6 +5,7 @@
 #include "stack/transport/congestion.h"
 #include "stack/transport/destination.h"
 #include "stack/transport/scheduler.h"
+#include "stack/transport/work.h"
 
 /* Queues the requester for a turn, if it has anything that it may send. */
 void requester_schedule(struct qp *qp);
@@ -19,14 +20,46 @@ uint32_t requester_request_start(const struct qp *qp, uint32_t psn);
 /* Of a READ, it asks for `one_response` or the rest of the part. False if the link is full. */
 bool requester_resend(struct qp *qp, uint32_t psn, bool one_response);
 
-/* How many more packets it may have in flight. After a timeout it tries just one, as TCP does. */
+/* How many more packets it may have in flight. After a timeout it tries just one, as TCP does.
+ * After a move it waits for what the other lcore's queue may still hold. */
 static inline int32_t requester_room(const struct qp *qp)
 {
 	const struct requester *requester = &qp->requester;
 
-	if (unlikely(requester->overdue | requester->timed_out))
+	if (unlikely(requester->overdue | requester->timed_out | requester->moved))
 		return requester->next_psn == requester->unacked_psn;
 	return congestion_window_room(qp);
+}
+
+static ALWAYS_INLINE struct packet packet_of(const struct qp *qp, const struct send_wqe *wqe,
+					     uint32_t index, bool first, bool last)
+{
+	return (struct packet){
+		.opcode = qp->service | work_kinds[wqe->opcode].operation[first * 2 + last],
+		.qpn = qp->attributes.dest_qp_num,
+		.psn = wqe->first_psn + index,
+		.other_queue = wqe->remote_queue,
+		.address = wqe->remote_address,
+		.rkey = wqe->rkey,
+		.dma_length = wqe->length,
+		.immediate = wqe->opcode == IBV_WR_SEND_WITH_INV ? htobe32(wqe->invalidate_key)
+								 : wqe->immediate,
+	};
+}
+
+/* Of a SEND or a WRITE. `eager` asks for an ACK wherever in the message it is. */
+static ALWAYS_INLINE struct packet data_packet(const struct qp *qp, const struct send_wqe *wqe,
+					       uint32_t index, bool eager)
+{
+	bool last = index + 1 == wqe->packets;
+	struct packet packet = packet_of(qp, wqe, index, index == 0, last);
+
+	packet.payload_length = last ? wqe->length - index * qp->mtu : qp->mtu;
+	packet.solicited =
+		last && wqe->flags & IBV_SEND_SOLICITED && wqe->opcode != IBV_WR_RDMA_WRITE;
+	packet.ack_request =
+		qp->reliable && (last || eager || (index + 1) % ACK_REQUEST_INTERVAL == 0);
+	return packet;
 }
 
 static inline enum lane lane_of(const struct send_wqe *wqe)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "stack/transport/ack.h"
+#include "stack/transport/burst.h"
 #include "stack/transport/checks.h"
 #include "stack/transport/congestion.h"
 #include "stack/transport/emit.h"
@@ -163,28 +164,74 @@ static COLD void abandon_read(struct qp *qp, struct responder_resource *resource
 	ack_refuse(qp, SYNDROME_NAK_ACCESS, qp->attributes.qp_state != IBV_QPS_ERR);
 }
 
-/* Sends the next packet of a response. `answered`: it is a repeat. False if the link is full. */
-static ALWAYS_INLINE bool send_response(struct qp *qp, struct responder_resource *resource,
-					bool answered)
+static ALWAYS_INLINE struct packet next_response(const struct qp *qp,
+						 const struct responder_resource *resource)
 {
 	static const uint8_t operations[] = {OP_READ_RESPONSE_MIDDLE, OP_READ_RESPONSE_LAST,
 					     OP_READ_RESPONSE_FIRST, OP_READ_RESPONSE_ONLY};
 	bool last = resource->remaining <= qp->mtu;
-	struct packet packet = {
+
+	return (struct packet){
 		.opcode = qp->service |
 			  (resource->atomic ? OP_ATOMIC_ACKNOWLEDGE
 					    : operations[!resource->started * 2 + last]),
 		.payload_length = MIN(resource->remaining, qp->mtu),
 		.qpn = qp->attributes.dest_qp_num,
 		.psn = resource->next_psn,
-		.selective = resource->replayed && !qp->transport->go_back_n,
 		.syndrome = SYNDROME_ACK_NO_CREDITS,
 		.msn = resource->msn,
 		.swap_add = resource->value,
 	};
-	struct emission emission;
-	uint8_t *payload = emit_begin(&emission, qp, &qp->path, &packet);
+}
 
+static ALWAYS_INLINE void pass_responses(struct responder_resource *resource, uint32_t packets,
+					 uint32_t bytes)
+{
+	resource->started = true;
+	resource->next_psn = psn_add(resource->next_psn, packets);
+	resource->value += bytes;
+	resource->remaining -= bytes;
+}
+
+/* The express path for a READ's responses. Returns how many have left, and 0 to decline. */
+static unsigned int send_response_burst(struct qp *qp, struct responder_resource *resource,
+					int32_t budget)
+{
+	struct responder_resource rest = *resource;
+	struct burst_plan plan;
+	uint8_t *payload;
+	unsigned int sent;
+
+	if (!rest.remaining || rest.replayed || qp->service != SERVICE_RC ||
+	    !key_locate(qp->created.pd, rest.rkey, rest.value, rest.remaining, IBV_ACCESS_REMOTE_READ,
+			&payload))
+		return 0;
+	plan.count = MIN(packets_for(qp, rest.remaining), (uint32_t)MIN(budget, BURST_PACKETS));
+	plan.message_packets = rest.packets;
+	for (unsigned int i = 0; i < plan.count; i++, payload += qp->mtu) {
+		struct packet packet = next_response(qp, &rest);
+
+		if (rest.started && rest.remaining > qp->mtu)
+			plan_packet_as(&plan.packets[i], packet, OP_READ_RESPONSE_MIDDLE, payload);
+		else
+			plan_packet(&plan.packets[i], &packet, payload);
+		pass_responses(&rest, 1, packet.payload_length);
+	}
+	sent = burst_send(qp, &plan);
+	if (sent)
+		pass_responses(resource, sent, MIN(sent * qp->mtu, resource->remaining));
+	return sent;
+}
+
+/* Sends the next packet of a response. `answered`: it is a repeat. False if the link is full. */
+static NOINLINE bool send_response(struct qp *qp, struct responder_resource *resource, bool answered)
+{
+	struct packet packet = next_response(qp, resource);
+	struct emission emission;
+	uint8_t *payload;
+
+	packet.selective = resource->replayed && selective_offer(qp);
+	payload = emit_begin(&emission, qp, &qp->path, &packet);
 	if (unlikely(!payload))
 		return false;
 	if (packet.payload_length &&
@@ -193,10 +240,7 @@ static ALWAYS_INLINE bool send_response(struct qp *qp, struct responder_resource
 		return true;
 	}
 	emit_end(&emission, qp);
-	resource->started = true;
-	resource->next_psn = psn_add(resource->next_psn, 1);
-	resource->value += packet.payload_length;
-	resource->remaining -= packet.payload_length;
+	pass_responses(resource, 1, packet.payload_length);
 	congestion_on_sent(qp, packet.payload_length);
 	return true;
 }
@@ -226,7 +270,7 @@ static ALWAYS_INLINE bool send_acknowledgement(struct qp *qp)
 		.qpn = qp->attributes.dest_qp_num,
 		.psn = responder->expected_psn - ack,
 		.selective =
-			responder->syndrome == SYNDROME_NAK_SEQUENCE && !qp->transport->go_back_n,
+			responder->syndrome == SYNDROME_NAK_SEQUENCE && selective_offer(qp),
 		.syndrome = responder->syndrome,
 		.msn = responder->msn,
 	};
@@ -247,19 +291,20 @@ static unsigned int oldest_pending(const struct responder *responder)
 	return (oldest + __builtin_ctz(twice >> oldest)) % LIMIT_READS;
 }
 
-static ALWAYS_INLINE bool send_oldest_response(struct qp *qp)
+/* Returns how many packets have left: 0 if the link is full. */
+static ALWAYS_INLINE int32_t send_oldest_responses(struct qp *qp, int32_t budget)
 {
 	struct responder *responder = &qp->responder;
 	unsigned int place = oldest_pending(responder);
 	struct responder_resource *resource = &responder->resources[place];
+	int32_t sent = (int32_t)send_response_burst(qp, resource, budget)
+			       ?: send_response(qp, resource, !(responder->resources_unsent >> place & 1));
 
-	if (!send_response(qp, resource, !(responder->resources_unsent >> place & 1)))
-		return false;
-	if (!resource->remaining) {
+	if (sent && !resource->remaining) {
 		responder->resources_pending &= ~(1U << place);
 		responder->resources_unsent &= ~(1U << place);
 	}
-	return true;
+	return sent;
 }
 
 static NOINLINE enum turn send_all_owed(struct qp *qp, int32_t budget)
@@ -271,12 +316,16 @@ static NOINLINE enum turn send_all_owed(struct qp *qp, int32_t budget)
 	for (bool first = true; (reread = selective ? reorder_first(&selective->rereads) : NULL) ||
 				responder->resources_pending;
 	     first = false) {
+		int32_t sent;
+
 		if (first)
 			budget = congestion_allowance(qp, budget);
-		if (!budget--)
+		if (!budget)
 			return first ? TURN_DONE : TURN_MORE;
-		if (!(reread ? send_reread(qp, reread) : send_oldest_response(qp)))
+		sent = reread ? send_reread(qp, reread) : send_oldest_responses(qp, budget);
+		if (!sent)
 			return TURN_LINK_FULL;
+		budget -= sent;
 	}
 	if (responder->syndrome && !(selective && selective->gap_open ? selective_send_report(qp)
 								      : send_acknowledgement(qp)))

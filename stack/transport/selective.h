@@ -12,6 +12,7 @@
 #include "stack/transport/qp.h"
 
 #define RESENDS_MAX 64
+#define SELECTIVE_OFFERS_MAX 3
 
 struct resend {
 	uint32_t psn;
@@ -40,6 +41,20 @@ struct selective {
 	uint32_t paid_resends;
 	struct resend resends[RESENDS_MAX]; /* those that may still be on their way */
 };
+
+/*
+ * Whether this resend or NAK is to carry the signature. A card may drop packets that have reserved
+ * bits set, so a peer that has never shown its own is sent only a few.
+ */
+static inline bool selective_offer(struct qp *qp)
+{
+	if (qp->selective_agreed)
+		return true;
+	if (qp->transport->go_back_n || qp->selective_offers == SELECTIVE_OFFERS_MAX)
+		return false;
+	qp->selective_offers++;
+	return true;
+}
 
 /* A packet has carried the reserved BTH bits by which a uroce end offers selective repeat. */
 COLD void selective_agree(struct qp *qp);

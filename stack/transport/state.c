@@ -271,6 +271,7 @@ static void reset(struct qp *qp)
 	free(qp->selective);
 	qp->selective = NULL;
 	qp->selective_agreed = false;
+	qp->selective_offers = 0;
 	qp->overran = false;
 	qp->last_drop = (struct last_drop){0};
 }

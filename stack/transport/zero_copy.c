@@ -48,7 +48,7 @@ bool zero_copy_attach(struct qp *qp, const struct send_wqe *wqe, uint32_t psn, u
 	struct checking checking = {.payload.length = length};
 	bool padded = length % sizeof(uint32_t);
 
-	if (link->attacher->link != link || !qp->reliable || padded ||
+	if (!qp->reliable || padded ||
 	    wqe->flags & IBV_SEND_INLINE || psn_before(psn, qp->requester.high_psn) ||
 	    !find_payload(qp, wqe, offset, &checking.payload) ||
 	    (link->attacher->needs_dma && !checking.payload.dma_address))

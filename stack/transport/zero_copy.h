@@ -13,7 +13,9 @@
 
 static inline bool zero_copy_is_offered(const struct qp *qp, uint32_t length)
 {
-	return length >= LINK_ATTACH_FROM && qp->egress->link->attacher;
+	const struct link_tx *link = qp->egress->link;
+
+	return length >= LINK_ATTACH_FROM && link->attacher && link->attacher->link == link;
 }
 
 /*

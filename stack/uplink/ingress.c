@@ -218,6 +218,27 @@ static struct ingress *ingress_of(struct link_rx *link)
 	return container_of(link, struct ingress, link);
 }
 
+/* A frame of the same flow as one that was judged good, and to the same MAC, is good too. */
+static unsigned int count_good(const struct ingress *ingress, const struct frame *frames,
+			       unsigned int count)
+{
+	unsigned int good = 0;
+	struct payload payload;
+
+	while (good < count && likely(judge(ingress, &frames[good], &payload) == FOR_ENGINE)) {
+		const uint8_t *first = frames[good].data;
+		size_t ip = payload.bytes - first;
+		bool plain_ipv4 = payload.type == ETH_P_IP && (*payload.bytes & 0xf) == 5;
+
+		while (++good < count && plain_ipv4 &&
+		       frames[good].length >= ip + ip_and_udp_length(false) &&
+		       !memcmp(frames[good].data, first, sizeof(uint64_t)) &&
+		       envelope_same_flow(first + ip, frames[good].data + ip, false))
+			continue;
+	}
+	return good;
+}
+
 /* Frames are released in order, so the engine is given those before the first stranger. */
 static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned int capacity)
 {
@@ -226,12 +247,8 @@ static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned
 	unsigned int good;
 
 	do {
-		struct payload payload;
-
 		count = ingress->inner->ops->receive(ingress->inner, frames, capacity);
-		for (good = 0; good < count; good++)
-			if (unlikely(judge(ingress, &frames[good], &payload) != FOR_ENGINE))
-				break;
+		good = count ? count_good(ingress, frames, count) : 0;
 	} while (unlikely(count && !good) && take_aside(ingress, frames, count) < count);
 	return good;
 }

@@ -11,15 +11,6 @@
 #define VLAN_LENGTH 4
 #define FLOW_LABEL_MASK 0xfffffU
 
-/* An IP header follows 14 or 18 bytes of Ethernet, so it is never aligned. */
-static uint16_t get16(const uint8_t *at)
-{
-	__be16 field;
-
-	memcpy(&field, at, sizeof(field));
-	return be16toh(field);
-}
-
 static void set16(uint8_t *at, uint32_t value)
 {
 	__be16 field = htobe16(value);
@@ -101,9 +92,7 @@ static ALWAYS_INLINE void write_headers(const struct envelope *envelope, uint8_t
 	uint8_t *ip = frame + envelope->ip_offset;
 	uint8_t *udp = frame + envelope->length - sizeof(struct udphdr);
 
-	/* Copies of a fixed size, which overlap to cover every length from 42 to 66. */
-	memcpy(frame, envelope->bytes, 34);
-	memcpy(frame + envelope->length - 32, envelope->bytes + envelope->length - 32, 32);
+	envelope_copy(frame, envelope->bytes, envelope->length);
 	if (envelope->ipv6) {
 		set16(ip + offsetof(struct ip6_hdr, ip6_plen), udp_length);
 	} else {
@@ -139,7 +128,7 @@ static bool open_ipv4(const uint8_t *ip, bool summed, uint32_t *udp_length, enum
 		return dropped_for(cause, COUNTER_IP_OPTIONS);
 	if (get16(ip + offsetof(struct iphdr, frag_off)) & (IP_MF | IP_OFFMASK))
 		return dropped_for(cause, COUNTER_IP_FRAGMENT);
-	if (!summed && ipv4_sum(ip) != 0xffff)
+	if (!summed && !ipv4_checksum_matches(ip))
 		return dropped_for(cause, COUNTER_BAD_IP_CHECKSUM);
 	*udp_length = get16(ip + offsetof(struct iphdr, tot_len)) - sizeof(struct iphdr);
 	return true;
@@ -194,10 +183,8 @@ bool envelope_open_summed(struct envelope_view *view, const uint8_t *frame, uint
 bool envelope_icrc_matches(const struct envelope_view *view)
 {
 	const uint8_t *end = view->transport + view->transport_length;
-	uint32_t icrc;
 
-	memcpy(&icrc, end, sizeof(icrc));
-	return le32toh(icrc) == icrc_compute(view->ip, end - view->ip, view->ipv6);
+	return icrc_stored_at(end) == icrc_compute(view->ip, end - view->ip, view->ipv6);
 }
 
 /* In both families, the destination address follows the source. */

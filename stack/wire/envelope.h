@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 #include <net/ethernet.h>
 #include <netinet/in.h>
+#include <string.h>
 
 #include "stack/base/counters.h"
 #include "stack/wire/headers.h"
@@ -75,6 +76,79 @@ static inline union ibv_gid gid_from_ipv4(__be32 address)
 static inline enum ecn envelope_ecn(const struct envelope_view *view)
 {
 	return view->ip[1] >> (view->ipv6 ? 4 : 0) & 3;
+}
+
+/* From the IP header to the BTH. */
+static inline uint32_t ip_and_udp_length(bool ipv6)
+{
+	return (ipv6 ? 40 : 20) + 8;
+}
+
+/* An IP header follows 14 or 18 bytes of Ethernet, so it is never aligned. */
+static ALWAYS_INLINE uint16_t get16(const uint8_t *at)
+{
+	__be16 field;
+
+	memcpy(&field, at, sizeof(field));
+	return be16toh(field);
+}
+
+static ALWAYS_INLINE uint32_t icrc_stored_at(const uint8_t *at)
+{
+	uint32_t icrc;
+
+	memcpy(&icrc, at, sizeof(icrc));
+	return le32toh(icrc);
+}
+
+/* A sum of ones' complement is the same in either byte order, and modulo 0xffff in any width. */
+static ALWAYS_INLINE bool ipv4_checksum_matches(const uint8_t *ip)
+{
+	uint32_t words[5];
+
+	memcpy(words, ip, sizeof(words));
+	return ((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]) % 0xffff == 0;
+}
+
+/* Copies of a fixed size, which overlap to cover every length from 42 to 66. */
+static ALWAYS_INLINE void envelope_copy(uint8_t *to, const uint8_t *from, size_t length)
+{
+	memcpy(to, from, 34);
+	memcpy(to + length - 32, from + length - 32, 32);
+}
+
+/*
+ * Whether two frames agree from the Ethernet type or VLAN tag to the UDP ports, but for what changes
+ * from packet to packet: lengths, the identification and the checksum. Both reach that far.
+ */
+static ALWAYS_INLINE bool envelope_same_flow(const uint8_t *ip, const uint8_t *other, bool ipv6)
+{
+	if (ipv6)
+		return !memcmp(ip - 6, other - 6, 10) && !memcmp(ip + 6, other + 6, 38);
+	return !memcmp(ip - 6, other - 6, 8) && !memcmp(ip + 6, other + 6, 4) &&
+	       !memcmp(ip + 12, other + 12, 8) && !memcmp(ip + 20, other + 20, 4);
+}
+
+/*
+ * Stands in for envelope_open_summed(), if a frame is of the same flow as one that has passed that.
+ * `room` is what the frame has from `ip` on, and may have wrapped below 0.
+ */
+static ALWAYS_INLINE bool envelope_follows(const uint8_t *first_ip, const uint8_t *ip, uint32_t room,
+					   bool ipv6, bool summed, uint32_t *transport_length)
+{
+	const uint32_t around = ip_and_udp_length(ipv6) + ICRC_LENGTH;
+	const uint32_t udp = ip_and_udp_length(ipv6) - 8;
+	uint32_t udp_length;
+
+	if (unlikely(room - around > UINT16_MAX || !envelope_same_flow(first_ip, ip, ipv6)))
+		return false;
+	udp_length = get16(ip + udp + 4);
+	*transport_length = udp_length - 8 - ICRC_LENGTH;
+	return likely(*transport_length <= room - around &&
+		      *transport_length >= sizeof(struct bth) && udp_length % 4 == 0 &&
+		      (ipv6 ? get16(ip + 4) == udp_length
+			    : get16(ip + 2) == udp + udp_length &&
+				      (summed || ipv4_checksum_matches(ip))));
 }
 
 void envelope_build(struct envelope *envelope, const struct addressing *addressing);

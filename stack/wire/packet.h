@@ -155,8 +155,8 @@ static inline uint32_t packet_length(const struct packet *packet)
 	return opcodes[packet->opcode].header_length + ((packet->payload_length + 3) & ~3U);
 }
 
-/* Writes packet_length() bytes but for the payload, and returns where that goes. */
-static ALWAYS_INLINE uint8_t *packet_build(const struct packet *packet, uint8_t *at)
+/* Returns where the payload goes. */
+static ALWAYS_INLINE uint8_t *packet_build_headers(const struct packet *packet, uint8_t *at)
 {
 	uint32_t traits = opcodes[packet->opcode].traits;
 	uint32_t padding = -packet->payload_length & 3;
@@ -187,7 +187,14 @@ static ALWAYS_INLINE uint8_t *packet_build(const struct packet *packet, uint8_t 
 		put64(&at, packet->compare);
 	if (traits & (HAS_IMMEDIATE | HAS_IETH))
 		put32(&at, be32toh(packet->immediate));
-	if (padding)
+	return at;
+}
+
+/* The same, and the padding after the payload: packet_length() bytes in all. */
+static ALWAYS_INLINE uint8_t *packet_build(const struct packet *packet, uint8_t *at)
+{
+	at = packet_build_headers(packet, at);
+	if (packet->payload_length % 4)
 		memset(at + (packet->payload_length & ~3U), 0, 4);
 	return at;
 }

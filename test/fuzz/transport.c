@@ -159,7 +159,8 @@ static void deliver(struct party *party, const struct packet *packet)
 		envelope_mark_congested(frame, length);
 	if (envelope_open(&view, frame, length, &cause) &&
 	    packet_parse(&parsed, view.transport, view.transport_length, &cause) &&
-	    (rarely() || !express_receive_frame(party->node->qp, &view)))
+	    (rarely() || !express_admits(party->node->qp, &view) ||
+	     !express_receive(party->node->qp, view.transport, view.transport_length)))
 		qp_receive(party->node->qp, &parsed, rarely() ? NULL : &view);
 }
 

@@ -8,6 +8,7 @@
 #include "stack/base/random.h"
 #include "stack/observe/fault.h"
 #include "stack/transport/express.h"
+#include "stack/transport/run.h"
 #include "test/lab/masks.h"
 
 #define DEPTH 64
@@ -21,6 +22,16 @@ static uint8_t *wire_reserve(struct link_tx *link, uint32_t length, uint32_t fla
 		return NULL;
 	wire->lengths[wire->sent % SIM_WIRE_FRAMES] = length;
 	return wire->frames[wire->sent++ % SIM_WIRE_FRAMES];
+}
+
+static unsigned int wire_reserve_many(struct link_tx *link, const uint32_t *lengths,
+				      uint8_t **frames, unsigned int count)
+{
+	unsigned int taken = 0;
+
+	while (taken < count && (frames[taken] = wire_reserve(link, lengths[taken], 0)))
+		taken++;
+	return taken;
 }
 
 static void wire_cancel(struct link_tx *link)
@@ -71,7 +82,9 @@ static void open_link(struct sim_node *node, const struct sim_options *options, 
 	};
 
 	faults.seed = faults.seed * 2 + number;
-	node->wire.link = (struct link_tx){.ops = &ops, .window = options->link_window};
+	node->wire.batcher = (struct link_batcher){&node->wire.link, wire_reserve_many};
+	node->wire.link = (struct link_tx){
+		.ops = &ops, .batcher = &node->wire.batcher, .window = options->link_window};
 	transport_init(&node->transport, 0);
 	node->transport.owner = &upcalls;
 	node->transport.ack_hold_ns = options->ack_hold_ns;
@@ -208,18 +221,42 @@ static void arrive(struct sim_node *node, const uint8_t *frame, uint32_t length)
 	    !packet_parse(&packet, envelope.transport, envelope.transport_length, &cause))
 		count(&node->transport.counters, cause);
 	else if ((!node->filter || node->filter(node, &packet)) &&
-		 !(try_express(node) && express_receive_frame(node->qp, &envelope)))
+		 !(try_express(node) && express_admits(node->qp, &envelope) &&
+		   express_receive(node->qp, envelope.transport, envelope.transport_length)))
 		qp_receive(node->qp, &packet, &envelope);
+}
+
+/* Returns how many frames the express path for runs has taken. A filter must see each one. */
+static unsigned int arrive_together(struct sim_node *node, const struct frame *frames,
+				    unsigned int count)
+{
+	struct envelope_view envelope;
+	enum counter cause;
+
+	if (node->filter || !try_express(node) ||
+	    !envelope_open(&envelope, frames->data, frames->length, &cause) ||
+	    !express_admits(node->qp, &envelope))
+		return 0;
+	return express_receive_run(&(struct frame_run){
+		.qp = node->qp, .frames = frames, .count = count, .envelope = &envelope});
 }
 
 /* A receiver is slower than a sender, so that the wire fills. */
 static void run_node(struct sim *sim, struct sim_node *node, struct sim_wire *incoming)
 {
+	struct frame frames[LINK_BURST / 2];
+	unsigned int count = MIN(ARRAY_SIZE(frames), incoming->sent - incoming->delivered);
+
 	node->transport.now_ns = sim->now_ns;
-	for (int i = 0; i < LINK_BURST / 2 && incoming->delivered != incoming->sent; i++) {
+	for (unsigned int i = 0; i < count; i++) {
 		uint32_t place = incoming->delivered++ % SIM_WIRE_FRAMES;
 
-		arrive(node, incoming->frames[place], incoming->lengths[place]);
+		frames[i] = (struct frame){incoming->frames[place], incoming->lengths[place], 0};
+	}
+	for (unsigned int done = 0, taken; done < count; done += MAX(taken, 1)) {
+		taken = arrive_together(node, frames + done, count - done);
+		if (!taken)
+			arrive(node, frames[done].data, frames[done].length);
 	}
 	transport_expire(&node->transport);
 	transport_transmit(&node->transport);

@@ -37,6 +37,7 @@ struct sim_node;
 
 struct sim_wire {
 	struct link_tx link;
+	struct link_batcher batcher;
 	uint32_t sent;
 	uint32_t delivered;
 	uint32_t lengths[SIM_WIRE_FRAMES];
