@@ -225,16 +225,6 @@ static void measure_idle(uint32_t pairs)
 	printf("%f %f %zu\n", one_way_us(&loaded, 50), one_way_us(&unloaded, 50), before / pairs);
 }
 
-static uint32_t number(const char *text, long least, long most)
-{
-	char *rest;
-	long value = strtol(text, &rest, 10);
-
-	if (*rest || value < least || value > most)
-		errx(2, "'%s' is not a number from %ld to %ld", text, least, most);
-	return value;
-}
-
 int main(int argc, char **argv)
 {
 	const long pairs_max = 1000000;

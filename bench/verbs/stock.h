@@ -4,6 +4,7 @@
 
 #include <err.h>
 #include <infiniband/verbs.h>
+#include <stdlib.h>
 
 #include "test/lab/masks.h"
 
@@ -20,6 +21,16 @@ static inline void check(int error, const char *what)
 {
 	if (error)
 		errx(1, "%s failed with %d", what, error);
+}
+
+static inline uint32_t number(const char *text, long least, long most)
+{
+	char *rest;
+	long value = strtol(text, &rest, 10);
+
+	if (*rest || value < least || value > most)
+		errx(2, "'%s' is not a number from %ld to %ld", text, least, most);
+	return value;
 }
 
 static inline struct ibv_pd *open_domain(void)

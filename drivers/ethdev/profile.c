@@ -12,8 +12,6 @@
 #include "drivers/ethdev/memif.h"
 #include "drivers/ethdev/xdp.h"
 
-/* Room for a frame, rounded up as NICs like it. */
-#define BUFFER_SIZE (BUFFER_OVERHEAD + 5120)
 /* A packet ring's frame: the kernel's header and FRAME_MAX. 17 pages hold a whole number. */
 #define PACKET_FRAME_SIZE 4352
 #define PACKET_BLOCK_PAGES 17
@@ -27,6 +25,7 @@
 #define MEMIF_BURST_BYTES 32768
 #define NIC_RECEIVE_RING 2048
 #define NIC_TRANSMIT_RING 1024
+#define NIC_TRANSMIT_RING_MIN 256
 /* A driver reaps late, so sending goes round its whole ring. This much of that stays in L2. */
 #define NIC_TRANSMIT_BYTES (1U << 20)
 
@@ -116,7 +115,8 @@ static int choose_nic(struct profile *profile, const struct ethdev_request *requ
 	profile->vlan = request->vlan;
 	profile->receive_ring = NIC_RECEIVE_RING;
 	profile->transmit_ring = NIC_TRANSMIT_RING;
-	while (profile->transmit_ring / 2 * profile->link_mtu >= NIC_TRANSMIT_BYTES / 2)
+	while (profile->transmit_ring > NIC_TRANSMIT_RING_MIN &&
+	       profile->transmit_ring * profile->link_mtu > NIC_TRANSMIT_BYTES)
 		profile->transmit_ring /= 2;
 	if (request->kind == ETHDEV_PCI && request->zero_copy == ETHDEV_ON)
 		profile->reader = READER_NIC;

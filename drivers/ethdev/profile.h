@@ -6,6 +6,8 @@
 
 /* What comes before a frame in its buffer: the mempool's header, the mbuf and its headroom. */
 #define BUFFER_OVERHEAD (64 + 128 + 128)
+/* Room for a frame, rounded up as NICs like it. */
+#define BUFFER_SIZE (BUFFER_OVERHEAD + 5120)
 
 /* Who reads a payload that is left in the application's memory. */
 enum payload_reader {

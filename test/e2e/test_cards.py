@@ -3,41 +3,21 @@
 
 import re
 import signal
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from lab import perftest, pingpong, product, services, traffic
-from lab.host import Host
-from lab.network import ADDRESSES, Lab, Pair
-from lab.process import Command, Process
+from lab import model, perftest, pingpong, product, services, traffic
+from lab.network import Lab, Pair
 
 PROGRAMS = product.BUILD / "test/drivers/ethdev"
 # Each side sends 6,400 packets, with a timeout that outlasts a reset.
 STREAM = "ib_send_bw -b -q 4 -s 16384 -n 100 -u 19"
 
 
-@dataclass(frozen=True)
-class Modelled(Host):
-    """Its port is a model NIC: see test/drivers/ethdev/model/model.h."""
-
-    habits: str = field(kw_only=True)
-
-    def start_uroce(self, arguments: Command, env=None) -> Process:
-        env = dict(env or {})
-        env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} {PROGRAMS / 'libmodel_nic.so'}"
-        model = {"MODEL_NIC": self.habits, "MODEL_WIRE": str(self.folder / "wire")}
-        return super().start_uroce(arguments, env | model)
-
-
 def wire(lab: Lab, server: str, client: str, options: str = "") -> Pair:
-    def end(number: int, habits: str) -> Host:
-        host = lab.host(*ADDRESSES[number])
-        model = Modelled(host.namespace, *ADDRESSES[number], habits=f"end={number},{habits}")
-        return model.with_options(f"--vdev net_null --ip {host.address}/24 {options}")
-
-    return Pair("model", end(0, server), end(1, client))
+    return model.wired(lab, server, client).with_options(options)
 
 
 @pytest.mark.parametrize(

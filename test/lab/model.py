@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Hosts whose port is the model NIC: see test/drivers/ethdev/model/model.h."""
+
+from pathlib import Path
+
+from lab import product
+from lab.host import Host
+from lab.network import ADDRESSES, Lab, Pair
+from lab.process import Process, new_folder
+
+DRIVER = product.BUILD / "test/drivers/ethdev/librte_net_model.so"
+
+
+def modelled(lab: Lab, habits: str, end: int = 0) -> Host:
+    """Each host has a folder of DPDK drivers to itself, where the model is installed."""
+    [drivers] = Path("/usr/lib").glob("*/dpdk/pmds-*")
+    host = lab.host(*ADDRESSES[end])
+    host.run_plain(["cp", DRIVER, drivers / f"{DRIVER.name}.0.0"])
+    device = ",".join(filter(None, ["net_model", f"end={end}", habits]))
+    return host.with_options(["--vdev", device, "--ip", f"{host.address}/24"])
+
+
+def wired(lab: Lab, server_habits: str = "", client_habits: str = "") -> Pair:
+    """Two of them, joined by a wire."""
+    wire = f"wire={new_folder(lab.folder) / 'wire'}"
+    server, client = (
+        modelled(lab, f"{wire},{habits}".rstrip(","), end)
+        for end, habits in enumerate((server_habits, client_habits))
+    )
+    return Pair("model", server, client)
+
+
+def load(host: Host, lcores: str, arguments: str) -> Process:
+    """Runs bench_lcore against the model card, which is at the far end of a host with no wire."""
+    program = product.BUILD / "bench/lcore/bench_lcore"
+    return host.run([program, *arguments.split()], ["--mtu", "4200", "--lcores", lcores])
