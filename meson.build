@@ -29,7 +29,8 @@ stack_sources = []
 checked_sources = []
 stack_dependencies = [verbs_headers, dependency('threads')]
 abi_sources = []
-abi_link_args = []
+# Threads and exit handlers outlast a dlclose().
+abi_link_args = ['-Wl,-z,nodelete']
 abi_link_depends = []
 ethdev_sources = []
 ethdev_dependencies = []
@@ -38,7 +39,7 @@ command_sources = []
 foreach room : ['stack/base', 'stack/wire', 'stack/mem', 'stack/net', 'stack/ipc', 'stack/transport',
                 'drivers/shm', 'drivers/ethdev', 'drivers/udp', 'stack/host', 'stack/engine',
                 'stack/observe', 'stack/uplink', 'stack/adapter', 'stack/cm', 'stack/sdp',
-                'stack/abi/verbs', 'stack/abi/rdmacm', 'stack/abi/sockets', 'stack/abi/netlink',
+                'stack/check',                 'stack/abi/verbs', 'stack/abi/rdmacm', 'stack/abi/sockets', 'stack/abi/netlink',
                 'stack/abi/libc',
                 'stack/abi/libc/threads', 'stack/abi/libc/loader', 'apps/uroce']
   subdir(room)
@@ -68,6 +69,11 @@ if ethdev_sources.length() > 0
                            include_directories: root, dependencies: ethdev_dependencies,
                            install: true, install_dir: get_option('libdir') / 'uroce')
 endif
+product += shared_module('uroce-symbols', symbols_sources, name_prefix: '',
+                         include_directories: root, dependencies: dependency('libdw'),
+                         install: true, install_dir: get_option('libdir') / 'uroce')
+configure_file(input: 'apps/install/valgrind.supp', output: 'valgrind.supp', copy: true,
+               install_dir: get_option('libdir') / 'uroce')
 subdir('apps/install')
 alias_target('product', product)
 

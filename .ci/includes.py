@@ -19,7 +19,7 @@ LAYERS = (
     ("stack/observe",),
     ("stack/uplink",),
     ("stack/adapter",),
-    ("stack/cm",),
+    ("stack/cm", "stack/check"),
     ("stack/sdp",),
     ("stack/abi/verbs",),
     ("stack/abi/rdmacm", "stack/abi/sockets", "stack/abi/netlink"),

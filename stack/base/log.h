@@ -5,7 +5,7 @@
 #include "stack/base/compiler.h"
 
 enum log_level {
-	LOG_LEVEL_QUIET,
+	LOG_LEVEL_QUIET, /* only what was asked for: the findings of --check */
 	LOG_LEVEL_ERROR, /* the default: what the user must fix, with the cause and the fix */
 	LOG_LEVEL_DEBUG, /* why a call or a request was refused, with the field and its value */
 };

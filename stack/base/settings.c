@@ -188,6 +188,45 @@ static const char *parse_sdp(struct settings *settings, const char *text)
 	return NULL;
 }
 
+static const char *parse_check(struct settings *settings, const char *text)
+{
+	if (!strcasecmp(text, "on") || !strcmp(text, "1"))
+		settings->check = CHECK_REPORT;
+	else if (!strcasecmp(text, "fail"))
+		settings->check = CHECK_FAIL;
+	else if (strcasecmp(text, "off") != 0 && strcmp(text, "0") != 0)
+		return "choose on, fail or off";
+	return NULL;
+}
+
+const char *const check_names[CHECK_KINDS] = {
+	[CHECK_CHANGED] = "changed",
+	[CHECK_OVERLAP] = "overlap",
+	[CHECK_FREED] = "freed",
+	[CHECK_CQ_SIZE] = "cq-size",
+	[CHECK_UNSIGNALLED] = "unsignalled",
+	[CHECK_DESTROY] = "destroy",
+	[CHECK_LEAK] = "leak",
+	[CHECK_GRH] = "grh",
+	[CHECK_INLINE] = "inline",
+	[CHECK_MEMLOCK] = "memlock",
+};
+
+static const char *parse_check_skip(struct settings *settings, const char *text)
+{
+	while (*text) {
+		unsigned int kind = 0;
+
+		while (kind < CHECK_KINDS && !take(&text, check_names[kind]))
+			kind++;
+		if (kind == CHECK_KINDS)
+			return "list the words that findings show in brackets, such as overlap,leak";
+		settings->checks_skipped |= 1U << kind;
+		take(&text, ",");
+	}
+	return NULL;
+}
+
 static const char *parse_log(struct settings *settings UNUSED, const char *text)
 {
 	if (!strcasecmp(text, "quiet"))
@@ -224,6 +263,10 @@ TYPED_OPTION(parse_sdp, "sdp", "UROCE_SDP", "only", OPTION_SWITCH,
 #include "stack/base/options/sdp.def"
 TYPED_OPTION(parse_recovery, "recovery", "UROCE_RECOVERY", "selective|go-back-n", OPTION_PLAIN,
 	     "what to resend after a loss; by default selective, if the peer agrees")
+TYPED_OPTION(parse_check, "check", "UROCE_CHECK", "fail", OPTION_SWITCH,
+	     "report what would go wrong on an RDMA card; with fail, exit with 66 at the first")
+TYPED_OPTION(parse_check_skip, "check-skip", "UROCE_CHECK_SKIP", "KIND,...", OPTION_LIST,
+	     "findings to leave out, such as overlap,leak")
 TEXT_OPTION(capture, "capture", "UROCE_CAPTURE", "FILE", OPTION_PATH,
 	    "append every frame to a pcapng file")
 TYPED_OPTION(parse_fault, "fault", "UROCE_FAULT", "SPEC", OPTION_LIST,

@@ -19,6 +19,28 @@ enum sdp_mode {
 	SDP_ONLY,
 };
 
+enum check_mode {
+	CHECK_OFF,
+	CHECK_REPORT,
+	CHECK_FAIL,
+};
+
+enum check_kind {
+	CHECK_CHANGED,
+	CHECK_OVERLAP,
+	CHECK_FREED,
+	CHECK_CQ_SIZE,
+	CHECK_UNSIGNALLED,
+	CHECK_DESTROY,
+	CHECK_LEAK,
+	CHECK_GRH,
+	CHECK_INLINE,
+	CHECK_MEMLOCK,
+	CHECK_KINDS
+};
+
+extern const char *const check_names[CHECK_KINDS];
+
 /* Chances are fractions of the frames sent. */
 struct fault_settings {
 	bool enabled;
@@ -44,6 +66,8 @@ struct settings {
 	struct fault_settings fault;
 	enum sdp_mode sdp;
 	bool go_back_n;
+	enum check_mode check;
+	unsigned int checks_skipped; /* a bit for each kind */
 /* Text that its own room parses: TEXT_OPTION(field, name, variable, argument, kind, help). */
 #define TEXT_OPTION(field, ...) const char *field;
 #include "stack/base/options/net.def"

@@ -14,6 +14,8 @@ from lab.host import Host
 from lab.network import Lab, Pair
 from lab.process import words
 
+pytest_plugins = ["lab.packaging"]
+
 IPERF_PORT = 5001
 # Only the host's own mount namespace sees what is installed after this. It also uncovers the DPDK
 # drivers that a host leaves out, so the package is tried with all of them.
@@ -67,15 +69,6 @@ class Installation:
     def complete(self, *typed: str) -> list[str]:
         script = self.prefix / "share/bash-completion/completions/uroce"
         return self.user.run(["bash", "-c", COMPLETE, script, self.uroce, *typed]).output.split()
-
-
-@pytest.fixture(scope="module")
-def package(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> str:
-    """The optimiser takes most of the time, and has no part in the packaging."""
-    quick = [] if request.config.getoption("--full") else ["DEB_CFLAGS_MAINT_APPEND=-O1 -fno-lto"]
-    folder = tmp_path_factory.mktemp("package")
-    command = ["env", f"UROCE_BUILD={folder}", *quick, product.SOURCE / "apps/debian/build"]
-    return subprocess.check_output(command, text=True).strip()
 
 
 @pytest.fixture(scope="module", params=["meson", "package"])
@@ -174,7 +167,7 @@ def test_the_units_command_holds_a_port(installed: Installation) -> None:
 
 
 @pytest.mark.full
-def test_lintian_accepts_the_package(host: Host, package: str) -> None:
+def test_lintian_accepts_the_package(host: Host, package: Path) -> None:
     install = "source test/setup.sh && install_packages <(echo lintian)"
     subprocess.run(["bash", "-c", install], cwd=product.SOURCE, check=True)
     host.run_plain(["lintian", "--allow-root", "--fail-on", "error,warning", package], timeout=300)
@@ -192,4 +185,5 @@ def test_only_what_is_listed_is_exported() -> None:
     listed = [name for path in lists for name in path.read_text().split()]
     verbs = re.findall(r"(\w+);", (product.SOURCE / "stack/abi/verbs/versions.map").read_text())
     assert exports("liburoce.so") == {*listed, *verbs}
+    assert exports("uroce-symbols.so") == {"uroce_symbolize"}
     assert exports("uroce-ethdev.so") == {"uroce_ethdev"}

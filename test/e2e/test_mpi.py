@@ -13,6 +13,9 @@ from lab.host import SEARCH_PATH, Host
 from lab.network import Lab
 from lab.process import Process
 
+pytest_plugins = ["lab.packaging"]
+pytestmark = pytest.mark.usefixtures("packaged")
+
 SOURCES = Path(__file__).parent / "verbs"
 # As over ssh, the far side has its own name, and inherits no variable.
 REMOTE_SHELL = """#!/bin/sh
@@ -83,7 +86,7 @@ def test_the_user_s_own_settings_win(lab: Lab) -> None:
 @each_mpi
 @each_job
 def test_between_hosts(lab: Lab, mpi: Mpi, job: str) -> None:
-    pair = lab.pair("af_packet")
+    pair = lab.pair("udp")
     near, far = pair.server, pair.client
     # UCX would otherwise see one machine, and use its shared memory.
     (far.folder / "boot_id").write_text(f"{uuid4()}\n")

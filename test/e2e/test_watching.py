@@ -81,6 +81,8 @@ def test_stat_shows_a_conversation(pair: Pair) -> None:
     assert later["rcvd_messages"] > ours["rcvd_messages"]
 
     watching = pair.server.start_uroce(f"stat --watch {server.pid}")
+    watching.wait_for_output(r"^  sent_bytes +\d+ +[1-9]\d*  bytes sent")
+    watching.wait_for_output(r"^  traffic: (?!0.000)[\d.]+ Gb/s sent, [\d.]+ Gb/s received$")
     watching.wait_for_output(r"^  sent_pkts +\d+ +[1-9]\d*  packets sent$")
     watching.wait_for_output(
         rf"^  {ours['qpn']:#08x} RC +RTS +[1-9]\d* +[1-9]\d* +\d+ +\d+ 1024  3   0 "

@@ -4,5 +4,5 @@
 
 #include <stdbool.h>
 
-/* Sets those that the user has not. False if there is no memory. */
+/* Sets those that the user has not. False if one cannot be made. */
 bool environment_supply(void);

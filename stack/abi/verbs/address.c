@@ -2,6 +2,7 @@
 /* Address handles, and the way back to a datagram's sender. */
 #include <netinet/ip.h>
 
+#include "stack/abi/verbs/checking.h"
 #include "stack/abi/verbs/objects.h"
 #include "stack/abi/verbs/query.h"
 #include "stack/base/clock.h"
@@ -40,6 +41,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 	if (!ah)
 		return NULL;
+	checking_note_address(attr);
 	int error = open_path(&ah->handle.path, attr);
 
 	if (error)

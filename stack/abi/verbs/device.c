@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "stack/abi/verbs/checking.h"
 #include "stack/abi/verbs/objects.h"
 #include "stack/adapter/placement.h"
 #include "stack/base/thread.h"
@@ -85,6 +86,7 @@ static void install_operations(struct verbs_context *verbs)
 	srq_install(verbs);
 	qp_install(verbs);
 	xrc_install(verbs);
+	checking_install(verbs);
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)

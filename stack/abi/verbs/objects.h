@@ -7,6 +7,7 @@
 #include "stack/abi/verbs/event_queue.h"
 #include "stack/abi/verbs/registry.h"
 #include "stack/adapter/adapter.h"
+#include "stack/check/queues.h"
 
 #define PORT_NUMBER 1
 /* The project has no IEEE number, so this one is from the locally administered range. */
@@ -61,6 +62,7 @@ struct verbs_cq {
 	struct ibv_wc current;
 	uint64_t converted_ns; /* the last timestamp that was asked for as wall-clock time, */
 	uint64_t wallclock_ns; /* and the answer */
+	struct checked_cq checked;
 };
 
 struct verbs_srq {
@@ -69,6 +71,7 @@ struct verbs_srq {
 	struct ibv_srq verbs;
 	struct event_source events;
 	struct object *xrcd; /* of an XRC SRQ */
+	struct checked_srq *checked;
 };
 
 /* From ibv_wr_start() to ibv_wr_complete(), under the send queue's lock. */
@@ -98,6 +101,7 @@ struct verbs_qp {
 	struct object *xrcd;
 	struct xrc_target *target;
 	struct list target_node;
+	struct checked_qp *checked;
 };
 
 #define context_of(public) container_of(public, struct context, verbs.context)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Queue pairs. */
 #include "stack/abi/verbs/batch.h"
+#include "stack/abi/verbs/checking.h"
 #include "stack/abi/verbs/events.h"
 #include "stack/abi/verbs/xrc.h"
 
@@ -18,6 +19,7 @@ static int release_qp(struct object *object)
 
 		if (error)
 			return error;
+		checking_remove_qp(qp);
 		object_drop(&pd_of(qp->verbs.pd)->object);
 	}
 	settle_qp_events(qp);
@@ -110,12 +112,13 @@ static int create_with_queues(struct verbs_qp *qp, const struct ibv_qp_init_attr
 		return error;
 	if (wanted->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		error = batch_install(qp, wanted->send_ops_flags);
+	qp->capacity = attributes.capacity;
+	qp->signal_all = attributes.signal_all;
+	error = error ?: checking_add_qp(qp, &wanted->cap);
 	if (error) {
 		qp_destroy(qp->qp);
 		return error;
 	}
-	qp->capacity = attributes.capacity;
-	qp->signal_all = attributes.signal_all;
 	object_hold(&pd_of(verbs->pd)->object);
 	return 0;
 }
@@ -195,10 +198,14 @@ static int ignored_attributes(enum ibv_qp_type type)
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
+	if (attr_mask & IBV_QP_AV)
+		checking_note_address(&attr->ah_attr);
 	int error = qp_modify(qp_of(qp)->qp, attr, attr_mask & ~ignored_attributes(qp->qp_type));
 
-	if (!error && attr_mask & IBV_QP_STATE)
+	if (!error && attr_mask & IBV_QP_STATE) {
 		note_state(qp, attr->qp_state);
+		checking_note_state(qp_of(qp), attr->qp_state);
+	}
 	return as_errno(error);
 }
 

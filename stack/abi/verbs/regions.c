@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Memory regions: every way to register one, and to change it. */
+#include "stack/abi/verbs/checking.h"
 #include "stack/abi/verbs/objects.h"
 #include "stack/abi/verbs/undeclared.h"
 #include "stack/uroce.h"
@@ -12,6 +13,7 @@ struct verbs_mr {
 	struct ibv_mr verbs;
 	struct region *region;
 	struct region_layout layout; /* its page list is the caller's, and may be gone */
+	struct checked_region *checked;
 };
 
 #define mr_of(public) container_of(public, struct verbs_mr, verbs)
@@ -24,6 +26,7 @@ static void adopt(struct verbs_mr *mr, struct ibv_pd *pd, struct region *region,
 	object_hold(&pd_of(pd)->object);
 	mr->region = region;
 	mr->layout = *layout;
+	mr->checked = checking_is_on() ? checked_region_add(key, layout) : NULL;
 	mr->verbs = (struct ibv_mr){
 		.context = pd->context,
 		.pd = pd,
@@ -40,9 +43,11 @@ static int release_mr(struct object *object)
 	struct verbs_mr *mr = container_of(object, struct verbs_mr, object);
 	int error = region_destroy(mr->region);
 
-	if (!error)
-		object_drop(&pd_of(mr->verbs.pd)->object);
-	return error;
+	if (error)
+		return error;
+	checked_region_remove(mr->checked);
+	object_drop(&pd_of(mr->verbs.pd)->object);
+	return 0;
 }
 
 static struct ibv_mr *register_layout(struct ibv_pd *pd, struct region_layout layout)

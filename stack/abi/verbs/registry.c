@@ -4,8 +4,11 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "stack/abi/verbs/checking.h"
 #include "stack/abi/verbs/edge.h"
 #include "stack/base/fork.h"
+#include "stack/check/finding.h"
+#include "stack/check/lifetimes.h"
 #include "stack/transport/limits.h"
 
 static const struct {
@@ -50,10 +53,20 @@ void registry_init(struct registry *registry)
 		list_init(&registry->objects[kind]);
 }
 
+static void report_leftovers(struct registry *registry)
+{
+	for (int kind = 0; kind < OBJECT_KINDS; kind++)
+		list_for_each(node, &registry->objects[kind])
+			lifetime_outlast_device(container_of(node, struct object, node)->lifetime);
+	findings_settle();
+}
+
 bool registry_clear(struct registry *registry)
 {
 	bool cleared = true;
 
+	if (checking_is_on())
+		report_leftovers(registry);
 	for (int kind = 0; kind < OBJECT_KINDS; kind++)
 		list_for_each(node, &registry->objects[kind])
 			if (object_destroy(container_of(node, struct object, node)))
@@ -78,6 +91,8 @@ void *object_create(struct registry *registry, const struct object_class *class)
 		list_append(&registry->objects[kind], &object->node);
 	}
 	registry_unlock();
+	if (fits && checking_is_on())
+		object->lifetime = lifetime_begin(kinds[kind].name);
 	if (fits)
 		return object;
 	free(object);
@@ -91,6 +106,7 @@ static void object_free(struct object *object)
 	population[object->class->kind]--;
 	list_remove(&object->node);
 	registry_unlock();
+	lifetime_end(object->lifetime);
 	free(object);
 }
 
@@ -110,7 +126,9 @@ int object_destroy(struct object *object)
 				kinds[object->class->kind].name, users);
 	else if (object->class->release)
 		result = object->class->release(object);
-	if (!result)
+	if (result)
+		lifetime_refuse_end(object->lifetime, result);
+	else
 		object_free(object);
 	return as_errno(result);
 }

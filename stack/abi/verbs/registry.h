@@ -29,6 +29,7 @@ struct object {
 	const struct object_class *class;
 	uint32_t handle;
 	atomic_uint users; /* other objects that need this one, where the adapter cannot know */
+	struct lifetime *lifetime; /* under --check */
 };
 
 struct object_class {

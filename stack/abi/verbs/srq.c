@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Shared receive queues, plain and XRC. */
+#include "stack/abi/verbs/checking.h"
 #include "stack/abi/verbs/events.h"
 
 static int release_srq(struct object *object)
@@ -9,6 +10,7 @@ static int release_srq(struct object *object)
 
 	if (error)
 		return error;
+	checking_remove_srq(srq);
 	settle_srq_events(srq);
 	object_drop(&pd_of(srq->verbs.pd)->object);
 	if (srq->xrcd)
@@ -61,9 +63,13 @@ static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_in
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
 	attributes.notifier = (struct notifier){.event = raise_srq_event, .context = srq};
-	error = srq_create(&attributes, &srq->srq);
-	if (error)
+	/* A completion does not say which SRQ of XRC it is from, so --check cannot follow those. */
+	error = attributes.xrcd ? 0 : checking_add_srq(srq);
+	error = error ?: srq_create(&attributes, &srq->srq);
+	if (error) {
+		checking_remove_srq(srq);
 		return object_abandon(&srq->object, error);
+	}
 	object_hold(&pd_of(wanted->pd)->object);
 	if (attributes.xrcd) {
 		srq->xrcd = &xrcd_of(wanted->xrcd)->object;

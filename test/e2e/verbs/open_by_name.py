@@ -2,10 +2,12 @@
 """Reaches verbs as NCCL does, through dlopen() and dlvsym(), and prints the device's name."""
 
 import ctypes
+import sys
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_void_p, string_at
 
-library = ctypes.CDLL("libibverbs.so.1")
+# Each argument is opened, and the first is taken for libibverbs.
+library, *_ = map(ctypes.CDLL, sys.argv[1:])
 dlvsym = CFUNCTYPE(c_void_p, c_void_p, c_char_p, c_char_p)(("dlvsym", ctypes.CDLL(None)))
 
 
