@@ -25,6 +25,11 @@
 #define XDP_RETRY_US 15000
 #define CARRIER_WAIT_NS (10 * SECOND)
 
+/* LeakSanitizer's. It cannot see the pointers that drivers keep in DPDK's own memory. */
+extern void ignore_leaks(void) __asm__("__lsan_disable")
+	__attribute__((weak, visibility("default")));
+extern void heed_leaks(void) __asm__("__lsan_enable") __attribute__((weak, visibility("default")));
+
 static const struct ethdev_ops *module;
 static pid_t loader;
 static bool heir; /* the port is opened the moment that its last holder has gone */
@@ -105,8 +110,13 @@ void dpdk_prepare(const struct plan *plan)
 static int open_with(const struct ethdev_request *request, struct ethdev_port *port,
 		     enum log_level level)
 {
-	int error = module->open(request, port);
+	int error;
 
+	if (ignore_leaks)
+		ignore_leaks();
+	error = module->open(request, port);
+	if (heed_leaks)
+		heed_leaks();
 	if (error)
 		log_write(level, "cannot open %.*s%s: %s", (int)strcspn(request->name, ","),
 			  request->name, request->kind == ETHDEV_AF_XDP ? " with af_xdp" : "",
