@@ -183,7 +183,8 @@ static NOINLINE bool parse_whole(struct engine *engine, const struct frame *fram
 
 	if (unlikely(!packet_parse(&packet, envelope->transport, envelope->transport_length,
 				   &cause)))
-		return drop(engine, envelope_icrc_matches(envelope) ? cause : COUNTER_BAD_ICRC);
+		return drop(engine,
+			    qp || envelope_icrc_matches(envelope) ? cause : COUNTER_BAD_ICRC);
 	if (!qp)
 		return receive_unchecked(engine, frame, envelope, &packet);
 	qp_receive(qp, &packet, envelope);
