@@ -7,16 +7,18 @@
 /* Events that come together are taken together, but a stream must not hide the first. */
 #define ROUNDS_PER_BATCH 8
 #define SPINS_PER_LOOK 16
+#define DOORBELLS_LISTED 2
 /* Signals are delivered only in a sleep, so a thread that traffic keeps awake feigns one. */
 #define AWAKE_MAX_NS MILLISECOND
 
-_Static_assert(WAIT_LINKS_MAX > PORT_FDS_MAX, "the ports and the doorbells");
+_Static_assert(WAIT_LINKS_MAX > DOORBELLS_LISTED + PORT_FDS_MAX, "the ports and the doorbells");
 
 struct waiter_state {
 	struct waiting *waiting;
 	struct engine *engine; /* NULL if others run it */
 	uint64_t now_ns;
 	uint64_t slept_ns;
+	unsigned int doorbells; /* among the links of its last sleep, which list them first */
 	bool has_lease;
 };
 
@@ -24,10 +26,13 @@ static THREAD_LOCAL struct pace pace;
 /* A thread that jumped out of its last sleep is still counted among these. */
 static THREAD_LOCAL atomic_uint *counted_in;
 
-/* A doorbell may have been meant for a keeper that has gone to sleep meanwhile. */
-static void answer_doorbells(struct engine *engine)
+/* `fd` is one link's, or the set of them all. Its keeper may have gone to sleep meanwhile. */
+static void answer_doorbell(struct engine *engine, int fd)
 {
-	receivers_answer(engine);
+	if (fd == engine->receivers.doorbells_fd)
+		receivers_answer(engine);
+	else
+		receivers_answer_one(engine, fd);
 	if (!custody_keeper_sleeps(&engine->custody))
 		return;
 	engine_lock(engine);
@@ -35,18 +40,20 @@ static void answer_doorbells(struct engine *engine)
 	engine_unlock(engine);
 }
 
-static void take_lease(struct waiter_state *state, bool rung)
+/* `rung_fd` is -1 unless a doorbell has woken this thread. */
+static void take_lease(struct waiter_state *state, int rung_fd)
 {
 	struct engine *engine = state->engine;
 
 	if (!engine)
 		return;
 	engine_enter(engine);
-	rung |= custody_take_lease(engine, KEEPER_WAITER, pace_is_busy(&pace));
+	if (custody_take_lease(engine, KEEPER_WAITER, pace_is_busy(&pace)))
+		rung_fd = engine->receivers.doorbells_fd;
 	engine_unlock(engine);
 	state->has_lease = true;
-	if (rung)
-		answer_doorbells(engine);
+	if (rung_fd >= 0)
+		answer_doorbell(engine, rung_fd);
 }
 
 /* Whether the engine is this thread's to give away. Another may spin, or sleep on the links. */
@@ -73,7 +80,7 @@ static void leave(struct engine *engine, bool has_lease, bool busy)
 	}
 	engine_unlock(engine);
 	if (renewed)
-		answer_doorbells(engine);
+		answer_doorbell(engine, engine->receivers.doorbells_fd);
 }
 
 static bool run_batch(const struct waiting *waiting)
@@ -86,43 +93,62 @@ static bool run_batch(const struct waiting *waiting)
 	return rounds;
 }
 
+/* Returns false if the core went to a thread that wanted it for long. */
+static bool offer_core(struct waiter_state *state)
+{
+	uint64_t before_ns = state->now_ns;
+
+	sched_yield();
+	state->now_ns = clock_now_ns();
+	return pace_note_yield(&pace, state->now_ns, state->now_ns - before_ns);
+}
+
 /* Goes on until the result is not 0, the engine has had work, or it is time to sleep. */
 static int spin(struct waiter_state *state, uint64_t end_ns, bool *busy)
 {
 	struct waiting *waiting = state->waiting;
-	bool lost_core = false;
+	uint64_t yield_at_ns = pace_yield_at(&pace, state->now_ns);
+	uint64_t limit_ns = MIN(end_ns, waiting->deadline_ns);
+	bool pays = true;
 	int result = 0;
 
 	if (state->engine)
 		state->engine->custody.spinners++;
-	take_lease(state, false);
-	for (unsigned int spins = 1; !result && !*busy; spins++) {
-		bool due = spins % SPINS_PER_LOOK == 0;
-
-		*busy = run_batch(waiting);
-		result = waiting->look(waiting, *busy || due);
-		if (due || *busy || result) {
-			uint64_t before_ns = state->now_ns;
-
-			state->now_ns = clock_now_ns();
-			lost_core = !*busy &&
-				    pace_note_step(&pace, state->now_ns, state->now_ns - before_ns);
-			if (lost_core || state->now_ns >= MIN(end_ns, waiting->deadline_ns))
-				break;
+	take_lease(state, -1);
+	while (!result && !*busy && pays && state->now_ns < limit_ns) {
+		if (state->now_ns >= yield_at_ns) {
+			pays = offer_core(state);
+			yield_at_ns = pace_yield_at(&pace, state->now_ns);
 		}
+		for (unsigned int left = SPINS_PER_LOOK; left && !result && !*busy; left--) {
+			*busy = run_batch(waiting);
+			result = waiting->look(waiting, *busy || left == 1);
+		}
+		state->now_ns = clock_now_ns();
 	}
 	if (state->engine)
 		state->engine->custody.spinners--;
-	if (result || *busy || state->now_ns >= end_ns)
-		bet_settle(&pace.spin, !lost_core && (result || *busy));
+	if (pays && (result || *busy || state->now_ns >= end_ns))
+		bet_settle(&pace.spin, result || *busy);
 	return result;
 }
 
-static unsigned int list_links(const struct receivers *receivers, struct pollfd *links)
+/*
+ * A doorbell tells the scheduler that its sender is about to sleep, and on a crowded host that
+ * keeps the two on one core. An epoll set loses the hint, so a few links are also listed
+ * themselves.
+ */
+static unsigned int list_links(struct waiter_state *state, struct pollfd *links)
 {
+	struct receivers *receivers = &state->engine->receivers;
 	unsigned int count = 0;
 
 	links[count++] = (struct pollfd){.fd = receivers->doorbells_fd, .events = POLLIN};
+	for (struct list *node = receivers->active.previous;
+	     node != &receivers->active && count <= DOORBELLS_LISTED; node = node->previous)
+		if (receiver_at(node)->ops->arm)
+			links[count++] = (struct pollfd){receiver_at(node)->wake_fd, POLLIN, 0};
+	state->doorbells = count;
 	for (unsigned int i = 0; i < receivers->port_fd_count; i++)
 		links[count++] = (struct pollfd){.fd = receivers->port_fds[i], .events = POLLIN};
 	return count;
@@ -144,7 +170,7 @@ static unsigned int lie_down(struct waiter_state *state, struct pollfd *links, u
 		uint64_t most_ns = custody_sleep_on_links(engine, pace_is_busy(&pace));
 
 		*timeout_ns = MIN(*timeout_ns, most_ns);
-		count = most_ns ? list_links(&engine->receivers, links) : 0;
+		count = most_ns ? list_links(state, links) : 0;
 		state->has_lease = true;
 	}
 	if (!counted_in && !state->waiting->gives_way) {
@@ -217,6 +243,7 @@ static int sleep_once(struct waiter_state *state)
 	unsigned int count = state->engine && timeout_ns ? lie_down(state, links, &timeout_ns) : 0;
 	int result = sleep_cancellably(state, links, count, timeout_ns);
 	bool stirred = false;
+	int rung_fd = -1;
 
 	state->slept_ns = state->now_ns = clock_now_ns();
 	/* A signal handler may have forked. */
@@ -225,12 +252,15 @@ static int sleep_once(struct waiter_state *state)
 	if (!state->engine)
 		return result;
 	get_up();
-	for (unsigned int i = 0; i < count; i++)
+	for (unsigned int i = 0; i < count; i++) {
 		stirred |= links[i].revents;
+		if (links[i].revents && i < state->doorbells)
+			rung_fd = links[i].fd;
+	}
 	if (stirred && is_in_the_way(state->engine))
 		withdraw(state);
 	else if (stirred)
-		take_lease(state, links[0].revents);
+		take_lease(state, rung_fd);
 	return result;
 }
 
@@ -283,7 +313,7 @@ int adapter_wait(struct waiting *waiting)
 {
 	struct waiter_state state = {.waiting = waiting, .engine = engine_for(waiting->gives_way)};
 	bool busy = state.engine && run_batch(waiting);
-	int result = waiting->look(waiting, true);
+	int result = waiting->look(waiting, busy || !waiting->has_looked);
 
 	state.slept_ns = state.now_ns = clock_now_ns();
 	while (!result)

@@ -12,7 +12,7 @@
 #include "stack/base/compiler.h"
 
 /* The most descriptors that `sleep` is given. */
-#define WAIT_LINKS_MAX 65
+#define WAIT_LINKS_MAX 67
 
 struct waiting {
 	/* Runs the engine once: adapter_poll(), or something that calls it. */
@@ -28,6 +28,7 @@ struct waiting {
 	uint64_t deadline_ns;
 	/* Only rdma_cm events are awaited, so threads that carry data have the engine first. */
 	bool gives_way;
+	bool has_looked; /* just before the call */
 };
 
 /* Returns the first result of `look` or `sleep` that is not 0, or -ETIMEDOUT. */

@@ -8,7 +8,10 @@
 #define SCORE_OF_LONG_GAP 8
 /* Longer than an interrupt, and shorter than any time slice. */
 #define LOST_CORE_NS (500 * MICROSECOND)
-#define CROWDED_MAX_NS SECOND
+/* A thread that still wants the core takes it again within this many of its time slices. */
+#define SLICES_REMEMBERED 4
+/* Long gaps may also be the program's own, so it tries again after this. */
+#define CROWDED_MAX_NS (250 * MILLISECOND)
 
 bool bet_is_on(struct bet *bet)
 {
@@ -24,13 +27,28 @@ void bet_settle(struct bet *bet, bool won)
 	bet->losses = won ? 0 : MIN(bet->losses + 1, LOSSES_MAX);
 }
 
-/* The gap includes the work on the events before it, so each of those earns its own. */
+static void note_slice(struct pace *pace, uint64_t now_ns, uint64_t slice_ns)
+{
+	pace->crowded_until_ns = MAX(pace->crowded_until_ns,
+				     now_ns + MIN(SLICES_REMEMBERED * slice_ns, LONG_LEASE_NS));
+}
+
+/*
+ * The gap includes the work on the events before it, so each of those earns its own. A thread that
+ * has stopped spinning learns from its long gaps that the core is still wanted.
+ */
 void pace_note_events(struct pace *pace, uint64_t now_ns, uint32_t events)
 {
-	if (now_ns - pace->event_ns < pace->events * BUSY_GAP_NS)
+	uint64_t gap_ns = now_ns - pace->event_ns;
+
+	if (gap_ns < pace->events * BUSY_GAP_NS) {
 		pace->score = MIN(pace->score + 1, SCORE_MAX);
-	else
+	} else {
 		pace->score = MAX(pace->score - SCORE_OF_LONG_GAP, 0);
+		if (pace->event_ns < pace->crowded_until_ns && gap_ns >= LOST_CORE_NS &&
+		    now_ns < pace->lost_core_ns + CROWDED_MAX_NS)
+			note_slice(pace, now_ns, gap_ns);
+	}
 	pace->event_ns = now_ns;
 	pace->events = events;
 }
@@ -47,14 +65,17 @@ uint64_t pace_spin_until(struct pace *pace, uint64_t now_ns)
 		       : 0;
 }
 
-/* One loss may be chance and costs little. If the next follows soon, the core is really wanted. */
-bool pace_note_step(struct pace *pace, uint64_t now_ns, uint64_t step_ns)
+uint64_t pace_yield_at(const struct pace *pace, uint64_t now_ns)
 {
-	if (likely(step_ns < LOST_CORE_NS))
-		return false;
-	pace->crowded_for_ns = now_ns < pace->crowded_until_ns + LONG_LEASE_NS
-				       ? MIN(4 * pace->crowded_for_ns, CROWDED_MAX_NS)
-				       : MILLISECOND;
-	pace->crowded_until_ns = now_ns + pace->crowded_for_ns;
-	return true;
+	return pace->shares_core ? now_ns : now_ns + YIELD_IN_WAIT_NS;
+}
+
+bool pace_note_yield(struct pace *pace, uint64_t now_ns, uint64_t away_ns)
+{
+	pace->shares_core = away_ns >= CROWDED_YIELD_NS;
+	if (likely(away_ns < LOST_CORE_NS))
+		return true;
+	pace->lost_core_ns = now_ns;
+	note_slice(pace, now_ns, away_ns);
+	return false;
 }

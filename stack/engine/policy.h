@@ -9,7 +9,8 @@
  *     fair part of its time. Only a busy thread spins, holds an ACK for its reply, or keeps the
  *     engine from one wait to the next.
  *  3. Each of those is a bet, and after each loss in a row twice as many chances are passed up.
- *     A thread that has lately lost its core does not spin at all.
+ *     A thread that spins keeps offering its core, which its peer may need. If another thread takes
+ *     that for a time slice, it does not spin at all until such slices have stopped.
  *  4. A program gives no notice when it stops running the engine, so it has it only on a lease. The
  *     background thread takes the engine back when that ends: see custody.h.
  *
@@ -24,6 +25,7 @@
 #define BUSY_GAP_NS (250 * MICROSECOND)
 /* It outlasts the wake-up of a peer that sleeps, or each end would keep the other sleeping. */
 #define SPIN_NS (100 * MICROSECOND)
+#define YIELD_IN_WAIT_NS (10 * MICROSECOND)
 /* The shortest sleep with a timeout, since a shorter one costs more than it gives away. */
 #define NAP_NS (50 * MICROSECOND)
 /* A port that cannot wake anybody is polled ever more rarely while idle, down to this. */
@@ -60,9 +62,10 @@ struct pace {
 	uint64_t event_ns; /* when it last got events, */
 	uint32_t events;   /* and how many */
 	uint8_t score;
+	bool shares_core; /* its last yield let another thread run */
 	struct bet spin;
+	uint64_t lost_core_ns;
 	uint64_t crowded_until_ns;
-	uint64_t crowded_for_ns;
 };
 
 /* Whether to take this chance. */
@@ -73,8 +76,10 @@ void pace_note_events(struct pace *pace, uint64_t now_ns, uint32_t events);
 bool pace_is_busy(const struct pace *pace);
 /* For a thread that has found nothing to do: until when it spins, or 0. It then settles `spin`. */
 uint64_t pace_spin_until(struct pace *pace, uint64_t now_ns);
-/* A spinning thread's clock has moved on by this much. Returns whether it had lost its core. */
-bool pace_note_step(struct pace *pace, uint64_t now_ns, uint64_t step_ns);
+/* When a thread that spins from now on should offer its core to others. */
+uint64_t pace_yield_at(const struct pace *pace, uint64_t now_ns);
+/* Returns whether it may go on spinning. */
+bool pace_note_yield(struct pace *pace, uint64_t now_ns, uint64_t away_ns);
 
 /* When the background thread next checks on a program that it has found polling again. */
 static inline uint64_t next_check_ns(uint64_t last_ns)

@@ -142,6 +142,40 @@ void receivers_arm(struct receivers *receivers, enum doorbell wanted)
 	}
 }
 
+static void answer(struct engine *engine, struct link_rx *link)
+{
+	if (link->ops->woken && !link->ops->woken(link)) {
+		engine_enter(engine);
+		remove_receiver(engine, link);
+		engine_leave(engine);
+	} else if (link->idle) {
+		engine->receivers.idle_unarmed = true;
+	}
+}
+
+static struct link_rx *find_active(struct engine *engine, int wake_fd)
+{
+	struct list *head = &engine->receivers.active;
+	struct list *node;
+
+	engine_lock(engine);
+	for (node = head->previous; node != head && receiver_at(node)->wake_fd != wake_fd;)
+		node = node->previous;
+	engine_unlock(engine);
+	return node == head ? NULL : receiver_at(node);
+}
+
+void receivers_answer_one(struct engine *engine, int wake_fd)
+{
+	struct link_rx *link;
+
+	spin_lock(&engine->receivers.answering);
+	link = find_active(engine, wake_fd);
+	if (link)
+		answer(engine, link);
+	spin_unlock(&engine->receivers.answering);
+}
+
 void receivers_answer(struct engine *engine)
 {
 	struct epoll_event events[16];
@@ -152,16 +186,7 @@ void receivers_answer(struct engine *engine)
 	/* Pairs with receivers_add(): the link came through epoll, not the lock. */
 	if (ready > 0)
 		(void)load_acquire(&engine->receivers.links_added);
-	for (int i = 0; i < ready; i++) {
-		struct link_rx *link = events[i].data.ptr;
-
-		if (link->ops->woken && !link->ops->woken(link)) {
-			engine_enter(engine);
-			remove_receiver(engine, link);
-			engine_leave(engine);
-		} else if (link->idle) {
-			engine->receivers.idle_unarmed = true;
-		}
-	}
+	for (int i = 0; i < ready; i++)
+		answer(engine, events[i].data.ptr);
 	spin_unlock(&engine->receivers.answering);
 }

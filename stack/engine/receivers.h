@@ -29,7 +29,7 @@ struct receivers {
 	int port_fds[PORT_FDS_MAX]; /* readable at every frame; a port never ends */
 };
 
-/* All of these but the last need the engine held. */
+/* All of these but the last two need the engine held. */
 void receivers_init(struct receivers *receivers);
 /* On success the engine owns the link. Returns 0 or -errno. */
 int receivers_add(struct engine *engine, struct link_rx *link);
@@ -42,6 +42,8 @@ void receivers_activate_all(struct receivers *receivers);
 void receivers_arm(struct receivers *receivers, enum doorbell wanted);
 /* Learns which links have rung, and removes those that ended. */
 void receivers_answer(struct engine *engine);
+/* The same for the one active link that has this descriptor, if there still is one. */
+void receivers_answer_one(struct engine *engine, int wake_fd);
 
 static inline struct link_rx *receiver_at(struct list *node)
 {

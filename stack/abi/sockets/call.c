@@ -285,6 +285,7 @@ int call_wait(struct wait *wait)
 	self.waiter = join_waiters(wait->files);
 	if (!self.waiter)
 		return -ENOMEM;
+	self.waiting.has_looked = true;
 	self.waiting.deadline_ns = wait->deadline_ns;
 	hub_unlock();
 	if (wait->spin)
