@@ -13,7 +13,7 @@ import report
 from harness import Bench, Remote, Row
 from lab.process import LabError
 
-DEFAULT_GROUPS = ["shm", "memif"]
+DEFAULT_GROUPS = ["shm", "udp", "memif"]
 
 
 def find_groups() -> dict[str, ModuleType]:
@@ -33,7 +33,7 @@ def parse_arguments(groups: dict[str, ModuleType]) -> argparse.Namespace:
         "groups",
         nargs="*",
         metavar="GROUP",
-        help=f"groups to run, or `all`; by default {' and '.join(DEFAULT_GROUPS)}",
+        help=f"groups to run, or `all`; by default {', '.join(DEFAULT_GROUPS)}",
     )
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="by default 3")
     parser.add_argument(

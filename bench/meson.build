@@ -1,6 +1,7 @@
 subdir('ceiling')
 subdir('connections')
 subdir('crossing')
+subdir('datagrams')
 subdir('events')
 subdir('fabric')
 subdir('lcore')

@@ -36,9 +36,9 @@ def host(lab: Lab) -> Host:
     return lab.host()
 
 
-@pytest.fixture(params=["shm", "af_packet"])
+@pytest.fixture(params=["shm", "udp", pytest.param("af_packet", marks=pytest.mark.full)])
 def link(request: pytest.FixtureRequest) -> str:
-    """Both links. Choose others with `@pytest.mark.parametrize("link", [...])`."""
+    """The two that users get unasked. Choose others with `@pytest.mark.parametrize("link", [...])`."""
     return str(request.param)
 
 

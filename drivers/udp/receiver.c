@@ -15,6 +15,7 @@
 #include "drivers/udp/checker.h"
 #include "drivers/udp/probe.h"
 #include "stack/base/descriptor.h"
+#include "stack/base/log.h"
 #include "stack/base/next.h"
 #include "stack/base/random.h"
 #include "stack/net/address.h"
@@ -205,6 +206,16 @@ static uint32_t read_arrival(struct arrival *arrival, struct msghdr *message)
 	return segment;
 }
 
+static COLD void explain_detour(const struct arrival *arrival)
+{
+	static atomic_bool explained;
+
+	if (!atomic_exchange(&explained, true))
+		log_error(
+			"RoCE from %s to %s comes over another interface than --iface, and is dropped: if both are on one subnet, run `sysctl net.ipv4.conf.all.arp_ignore=1`; otherwise check the peer's routes",
+			gid_text(&arrival->source).text, gid_text(&arrival->destination).text);
+}
+
 /* The socket hears every interface, and the rest of the stack trusts what seems to be local. */
 static enum counter judge(const struct arrival *arrival, bool on_port)
 {
@@ -212,16 +223,21 @@ static enum counter judge(const struct arrival *arrival, bool on_port)
 	    gid_is_loopback(&arrival->destination) ||
 	    gid_equal(&arrival->source, &arrival->destination))
 		return COUNTER_PORT_RX_LOOPBACK;
-	return on_port ? COUNTERS : COUNTER_UDP_FOREIGN_INTERFACE;
+	if (on_port)
+		return COUNTERS;
+	if (arrival->ifindex && port_owns(&arrival->destination))
+		explain_detour(arrival);
+	return COUNTER_UDP_FOREIGN_INTERFACE;
 }
 
 static void learn_interface(struct inlet *interface, unsigned int ifindex)
 {
-	struct gid_entry entry;
+	struct gid_entry entry = {0};
 	struct port_info port;
 
 	port_query(&port);
-	interface->is_ours = ifindex && udp_find_interface(ifindex, 0, &entry);
+	interface->is_ours =
+		ifindex && (ifindex == port.wire_ifindex || udp_find_interface(ifindex, 0, &entry));
 	interface->vlan = interface->is_ours ? entry.vlan : 0;
 	memcpy(interface->mac, port.mac, ETH_ALEN);
 }
@@ -390,6 +406,7 @@ static int open_socket(uint32_t buffer_bytes)
 		return fd;
 	udp_set_buffer(fd, SO_RCVBUF, SO_RCVBUFFORCE, buffer_bytes);
 	udp_set(fd, IPPROTO_UDP, UDP_GRO, true);
+	udp_set(fd, IPPROTO_IP, IP_MULTICAST_ALL, true);
 	udp_set(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, true);
 	udp_set(fd, IPPROTO_IPV6, IPV6_FLOWINFO, true);
 	udp_set(fd, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, true);

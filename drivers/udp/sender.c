@@ -395,7 +395,8 @@ static uint32_t window_for(uint32_t buffer_bytes, enum ibv_mtu mtu)
 	return MAX(MIN(fitting, WINDOW_MAX_BYTES / payload), WINDOW_MIN_PACKETS);
 }
 
-int udp_sender_open(uint32_t buffer_bytes, enum ibv_mtu mtu, struct link_tx **link)
+int udp_sender_open(unsigned int source_ports, uint32_t buffer_bytes, enum ibv_mtu mtu,
+		    struct link_tx **link)
 {
 	static const struct link_tx_ops ops = {
 		.reserve = reserve, .cancel = cancel, .flush = flush, .close = close_link};
@@ -411,7 +412,7 @@ int udp_sender_open(uint32_t buffer_bytes, enum ibv_mtu mtu, struct link_tx **li
 					.peer = -1,
 					.hangup_fd = -1};
 	identification_prepare();
-	error = sources_open(&sender->sources);
+	error = sources_open(&sender->sources, source_ports);
 	if (error)
 		free(sender);
 	else

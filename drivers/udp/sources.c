@@ -36,40 +36,30 @@ static int make_socket(void)
 	return fd;
 }
 
-/* Another process may have the port, as when its own path has the same flow label. */
-static int bind_near(struct source *source, int fd, uint16_t port)
+/*
+ * Another process may have the port, as when its own path has the same flow label. If none is free,
+ * the first send tries again by itself, and fails.
+ */
+static void bind_near(struct source *source, uint16_t port)
 {
-	int error = udp_bind(fd, &port);
-
-	if (error) {
+	if (udp_bind(source->fd, &port)) {
 		port = 0;
-		error = udp_bind(fd, &port);
+		udp_bind(source->fd, &port);
 	}
-	*source = (struct source){.fd = fd, .wanted_port = source->wanted_port, .port = port};
-	return error;
+	source->port = port;
+	source->class = 0;
 }
 
-static int add(struct sources *sources, uint16_t wanted_port)
+int sources_open(struct sources *sources, unsigned int count)
 {
-	struct source *source = &sources->each[sources->count];
-	int fd = make_socket();
-	int error;
+	int fd = 0;
 
-	source->wanted_port = wanted_port;
-	error = fd < 0 ? fd : bind_near(source, fd, wanted_port);
-	if (error)
-		descriptor_close(fd);
-	else
-		sources->count++;
-	return error;
-}
-
-int sources_open(struct sources *sources)
-{
-	int error = add(sources, 0);
-
-	sources->segments = !error && !udp_set(sources->each[0].fd, IPPROTO_UDP, UDP_SEGMENT, 0);
-	return error;
+	while (sources->count < MIN(count, UDP_SOURCE_PORTS_MAX) && (fd = make_socket()) >= 0)
+		sources->each[sources->count++].fd = fd;
+	if (!sources->count)
+		return fd;
+	sources->segments = !udp_set(sources->each[0].fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+	return 0;
 }
 
 void sources_close(struct sources *sources)
@@ -80,15 +70,17 @@ void sources_close(struct sources *sources)
 
 struct source *sources_choose(struct sources *sources, uint16_t wanted_port)
 {
-	for (unsigned int i = 0; i < sources->count; i++)
-		if (sources->each[i].wanted_port == wanted_port)
-			return &sources->each[i];
-	if (!sources->closed && !add(sources, wanted_port)) {
-		sources->closed = sources->count == ARRAY_SIZE(sources->each);
-		return &sources->each[sources->count - 1];
-	}
-	sources->closed = true;
-	return &sources->each[wanted_port % sources->count];
+	struct source *source = sources->each;
+
+	for (; source < sources->each + sources->bound; source++)
+		if (source->wanted_port == wanted_port)
+			return source;
+	if (sources->bound == sources->count)
+		return &sources->each[wanted_port % sources->count];
+	sources->bound++;
+	source->wanted_port = wanted_port;
+	bind_near(source, wanted_port);
+	return source;
 }
 
 /*
@@ -139,5 +131,6 @@ void source_renew(struct source *source)
 	if (fd < 0)
 		return;
 	descriptor_close(source->fd);
-	bind_near(source, fd, source->port);
+	source->fd = fd;
+	bind_near(source, source->port);
 }

@@ -7,8 +7,7 @@
 #pragma once
 
 #include "drivers/udp/socket.h"
-
-#define SOURCES_MAX 16
+#include "drivers/udp/udp.h"
 
 struct source {
 	int fd;
@@ -19,16 +18,16 @@ struct source {
 	unsigned int ifindex;
 };
 
-/* The first has a port of the kernel's choice, and serves when no other can be opened. */
+/* All are made at the start, so that sending never takes a descriptor from the program. */
 struct sources {
 	unsigned int count;
+	unsigned int bound;
 	bool segments; /* the kernel has UDP_SEGMENT */
-	bool closed;   /* to new ports: all places are taken, or descriptors have run out */
-	struct source each[1 + SOURCES_MAX];
+	struct source each[UDP_SOURCE_PORTS_MAX];
 };
 
-/* Returns 0 or -errno. */
-int sources_open(struct sources *sources);
+/* Makes up to `count`. Returns 0, or -errno if it could make none. */
+int sources_open(struct sources *sources, unsigned int count);
 void sources_close(struct sources *sources);
 
 struct source *sources_choose(struct sources *sources, uint16_t wanted_port);

@@ -45,8 +45,14 @@ bool udp_has_unread(const struct udp_receiver *receiver);
 /* Whether any frame has come since the last call. */
 bool udp_was_used(struct udp_receiver *receiver);
 
-/* A peer's socket is taken to hold `buffer_bytes`, which sets the window. Returns 0 or -errno. */
-int udp_sender_open(uint32_t buffer_bytes, enum ibv_mtu mtu, struct link_tx **link);
+#define UDP_SOURCE_PORTS_MAX 16
+
+/*
+ * Each source port takes a descriptor. A peer's socket is taken to hold `buffer_bytes`, which sets
+ * the window. Returns 0 or -errno.
+ */
+int udp_sender_open(unsigned int source_ports, uint32_t buffer_bytes, enum ibv_mtu mtu,
+		    struct link_tx **link);
 
 /*
  * Probes are sent from any one thread, and heard when the link receives. Both kinds return 0 or

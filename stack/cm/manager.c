@@ -97,10 +97,24 @@ void id_report(struct cm_id *id, const struct cm_event *event)
 		list_append(&ready, &id->ready_node);
 }
 
+/* A firewall that drops gives no other sign. The commands and SDP have words of their own. */
+static void explain_silence(const struct cm_connection *connection)
+{
+	static struct log_limit limit;
+
+	if (service_has_ip_header(connection->service) && !port_owns(&connection->way.remote) &&
+	    log_admit(&limit, LOG_LEVEL_ERROR, clock_now_ns()))
+		log_error(
+			"%s never answered the connection manager: check that its program runs with a port (--iface), and that no firewall drops UDP port %d; `uroce doctor` tests the path",
+			gid_text(&connection->way.remote).text, ROCE_UDP_PORT);
+}
+
 static void report_event(struct cm_connection *connection, const struct cm_event *event)
 {
 	struct cm_id *id = connection->user;
 
+	if (event->type == CM_EVENT_UNREACHABLE)
+		explain_silence(connection);
 	id_report(id, event);
 	if (event->type == CM_EVENT_REQUEST && service_has_ip_header(id->service))
 		ip_header_remove(&id->parameters);

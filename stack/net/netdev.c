@@ -39,13 +39,17 @@ static int read_egress(const struct nlattr *attribute, void *context)
 	return MNL_CB_OK;
 }
 
-static void read_vlan(struct netdev *netdev, const struct netlink_attributes *link)
+static void read_parent(struct netdev *netdev, const struct netlink_attributes *link)
 {
 	struct netlink_attributes info = netlink_parse_nested(link->of[IFLA_LINKINFO]);
 	struct netlink_attributes vlan;
 
-	/* A VLAN whose parent is in another namespace is, to us, a plain interface. */
-	if (!is_kind(info.of[IFLA_INFO_KIND], "vlan") || link->of[IFLA_LINK_NETNSID])
+	/* One whose parent is in another namespace is, to us, a plain interface. */
+	if (link->of[IFLA_LINK_NETNSID])
+		return;
+	if (is_kind(info.of[IFLA_INFO_KIND], "macvlan"))
+		netdev->wire = netlink_u32(link->of[IFLA_LINK]);
+	if (!is_kind(info.of[IFLA_INFO_KIND], "vlan"))
 		return;
 	vlan = netlink_parse_nested(info.of[IFLA_INFO_DATA]);
 	netdev->parent = netlink_u32(link->of[IFLA_LINK]);
@@ -76,7 +80,7 @@ static int read_netdev(const struct nlmsghdr *message, void *context)
 		memcpy(netdev.mac, mnl_attr_get_payload(attributes.of[IFLA_ADDRESS]), ETH_ALEN);
 	netdev.xdp_program =
 		netlink_u32(netlink_parse_nested(attributes.of[IFLA_XDP]).of[IFLA_XDP_PROG_ID]);
-	read_vlan(&netdev, &attributes);
+	read_parent(&netdev, &attributes);
 	visit->netdev(&netdev, visit->context);
 	return MNL_CB_OK;
 }

@@ -16,6 +16,7 @@ struct netdev {
 	uint8_t mac[ETH_ALEN];
 	unsigned int receive_queues; /* the most that it can have */
 	uint32_t xdp_program;	     /* its ID, or 0 */
+	unsigned int wire;	     /* the interface under a macvlan, or 0 */
 	/* Of a VLAN interface; otherwise zero. */
 	unsigned int parent;
 	uint16_t vlan;

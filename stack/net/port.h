@@ -17,6 +17,9 @@ struct port_info {
 	int numa_node;	     /* -1 when unknown */
 	uint8_t mac[ETH_ALEN];
 	char netdev[IF_NAMESIZE]; /* the kernel interface that has the port's addresses */
+	/* The interface under a macvlan, which answers ARP for it too and so gets its frames; or 0.
+	 */
+	unsigned int wire_ifindex;
 };
 
 struct gid_entry {

@@ -157,6 +157,7 @@ static int survey_port(struct survey *survey, const struct attachment *attachmen
 		return error == -ENODEV ? 0 : error;
 	survey->port.active_mtu = mtu ?: IBV_MTU_256;
 	survey->has_neighbours = walk.base.has_neighbours;
+	survey->port.wire_ifindex = walk.base.wire;
 	survey->port.speed_mbps = attachment->speed_mbps;
 	survey->port.numa_node = attachment->numa_node;
 	memcpy(survey->port.mac, walk.base.mac, ETH_ALEN);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "stack/net/address.h"
+#include "stack/net/port.h"
 #include "stack/transport/responder.h"
 #include "stack/transport/work.h"
 
@@ -200,6 +201,23 @@ static void say_bad_length(struct line *line, const struct qp *qp, const struct 
 		say(line, "a message cannot be longer than 2 GiB");
 }
 
+/* On the default link, each host's first GID is 127.0.0.1, so a remote peer's looks like our own.
+ */
+static void say_nobody_answered(struct line *line, const struct qp *qp)
+{
+	struct port_info port;
+
+	port_query(&port);
+	say(line,
+	    "The peer has never acknowledged anything: check its QPN and GID, that it is in RTR with this side's, and that the network carries path_mtu %u",
+	    qp->mtu);
+	if (!port.has_uplink)
+		say(line, ". If it is on another host, run both sides with --iface NAME");
+	else if (!qp->path.local)
+		say(line, ". A firewall may be dropping UDP port %d: `uroce doctor` tests the path",
+		    ROCE_UDP_PORT);
+}
+
 /* A drop since the last progress is the one thing that is known of this very queue pair. */
 static void say_silence(struct line *line, const struct qp *qp)
 {
@@ -219,9 +237,7 @@ static void say_silence(struct line *line, const struct qp *qp)
 		    counter_descriptions[drop->cause].name,
 		    counter_descriptions[drop->cause].meaning);
 	else if (qp->requester.unacked_psn == qp->attributes.sq_psn)
-		say(line,
-		    "The peer has never acknowledged anything: check its QPN and GID, that it is in RTR with this side's, and that the network carries path_mtu %u",
-		    qp->mtu);
+		say_nobody_answered(line, qp);
 	else
 		say(line,
 		    "The peer answered before: it has ended, stopped or failed, or the network drops packets of path_mtu %u",

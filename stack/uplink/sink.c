@@ -68,7 +68,7 @@ static void note_door(const struct host_name *door, void *found)
  */
 static bool udp_link_has_port(void)
 {
-	bool found = steering_has_sockets();
+	bool found = steering_has_sockets(0);
 
 	if (!found)
 		host_names(DOOR_PREFIX, note_door, &found);

@@ -30,7 +30,10 @@
 #define SEARCH_WAIT_NS (300 * MILLISECOND)
 #define SEARCH_NAP_US 200
 
-/* A socket's record has a block in `service` and its place in `flags`. Block 0 asks for strays. */
+/*
+ * A socket has a record for each of its blocks, which is in `service`; block 0 asks for strays. Its
+ * place is in `flags`, and `mask` has its interface over its home QPN.
+ */
 struct steered_socket {
 	struct engine *engine;
 	struct udp_receiver *receiver;
@@ -50,6 +53,7 @@ static void install_later(struct task *task);
 
 static struct steered_socket sockets[LIMIT_ENGINES];
 static unsigned int socket_count;
+static unsigned int port_ifindex;
 static _Atomic uint32_t owner; /* 0 until it has started */
 static bool takes_strays;
 static unsigned int group_size;
@@ -81,12 +85,14 @@ static bool next_living_socket(struct walk *walk)
 	return false;
 }
 
-bool steering_has_sockets(void)
+bool steering_has_sockets(unsigned int ifindex)
 {
 	struct walk walk;
 
-	walk_sockets(&walk);
-	return next_living_socket(&walk);
+	for (walk_sockets(&walk); next_living_socket(&walk);)
+		if (!ifindex || walk.record.mask >> 32 == ifindex)
+			return true;
+	return false;
 }
 
 static uint32_t owner_of_route(uint32_t block, bool living)
@@ -166,7 +172,8 @@ static void publish_route(uint32_t block, const struct steered_socket *socket)
 {
 	struct record record = {.kind = RECORD_SOCKET,
 				.service = block,
-				.mask = engine_home_qpn(socket->engine),
+				.mask = (uint64_t)port_ifindex << 32 |
+					engine_home_qpn(socket->engine),
 				.flags = socket->place};
 	int slot = record_add(key_of(RECORD_SOCKET), &record, owner, false);
 	struct walk walk;
@@ -241,11 +248,13 @@ static int search_at_start(struct steered_socket *socket)
 }
 
 /* With loopback down there are no probes, and a wrong guess costs only a detour. */
-int steering_locate(const struct engines *engines, struct udp_receiver *const *receivers)
+int steering_locate(const struct engines *engines, unsigned int ifindex,
+		    struct udp_receiver *const *receivers)
 {
 	struct netdev loopback;
 	int error = 0;
 
+	port_ifindex = ifindex;
 	socket_count = engines->count;
 	for (unsigned int i = 0; i < socket_count; i++)
 		sockets[i] = (struct steered_socket){.engine = engines->each[i],

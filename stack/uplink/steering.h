@@ -15,7 +15,8 @@
  * directory is open. Returns 0; -EPERM if the firewall keeps the probes from leaving; or -ETIMEDOUT
  * if they vanish and nothing else shows that the link works. It may be started even then.
  */
-int steering_locate(const struct engines *engines, struct udp_receiver *const *receivers);
+int steering_locate(const struct engines *engines, unsigned int ifindex,
+		    struct udp_receiver *const *receivers);
 
 /* Publishes them, and looks after them on the control thread from then on. */
 void steering_start(bool with_strays);
@@ -25,7 +26,7 @@ void steering_start(bool with_strays);
 void steering_take_strays(void);
 
 /* These three read the directory, from any thread. */
-bool steering_has_sockets(void);
+bool steering_has_sockets(unsigned int ifindex); /* with 0, on any interface */
 bool steering_has_socket_for(uint32_t qpn);
 /* The first of the living processes that take strays, as an owner; or 0. */
 uint32_t steering_stray_taker(void);

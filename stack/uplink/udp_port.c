@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "stack/base/descriptor.h"
@@ -20,6 +21,7 @@
 #define CHECK_NS (250 * MILLISECOND)
 /* A `uroce serve` that is stopped must not hold up our start. */
 #define TERMS_WAIT_MS 100
+#define DESCRIPTORS_PER_SOURCE_PORT 32
 
 static void check_port(struct task *task);
 static void hear_terms(struct watch *watch);
@@ -29,6 +31,7 @@ static const struct engines *port_engines;
 static struct udp_receiver *receivers[LIMIT_ENGINES];
 static struct link_tx *senders[LIMIT_ENGINES];
 static uint32_t overflows;
+static int trouble;
 static struct welcome welcome;
 static bool keeps_door;
 static struct task checking = {.run = check_port};
@@ -80,6 +83,17 @@ static void close_sockets(void)
 	}
 }
 
+/* For each engine. Together they take a small part of the program's descriptors. */
+static unsigned int source_ports(void)
+{
+	struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return MAX(MIN(limit.rlim_cur / DESCRIPTORS_PER_SOURCE_PORT / port_engines->count,
+		       UDP_SOURCE_PORTS_MAX),
+		   1);
+}
+
 static int open_sockets(const struct plan *plan)
 {
 	static const struct udp_upcalls upcalls = {relay_multicast};
@@ -92,7 +106,7 @@ static int open_sockets(const struct plan *plan)
 					      port_engines->each[i]};
 
 		error = udp_receiver_open(&options, &receivers[i])
-				?: udp_sender_open(udp_buffer_bytes(receivers[i]),
+				?: udp_sender_open(source_ports(), udp_buffer_bytes(receivers[i]),
 						   mtu_from_link(plan->iface.mtu), &senders[i]);
 	}
 	return error;
@@ -109,10 +123,11 @@ int udp_port_open(const struct plan *plan, const struct engines *engines,
 	error = open_sockets(plan);
 	if (!error) {
 		directory_open(geteuid());
-		error = steering_locate(engines, receivers);
+		error = steering_locate(engines, plan->iface.ifindex, receivers);
 	}
+	trouble = error;
 	if (error == -ETIMEDOUT && !plan->may_be_raw) {
-		udp_port_explain(plan, error);
+		udp_port_explain(plan);
 		error = 0;
 	}
 	if (error) {
@@ -130,8 +145,19 @@ int udp_port_open(const struct plan *plan, const struct engines *engines,
 	return 0;
 }
 
-void udp_port_explain(const struct plan *plan, int error)
+int udp_port_trouble(void)
 {
+	return trouble;
+}
+
+uint32_t udp_port_buffer_bytes(void)
+{
+	return udp_buffer_bytes(receivers[0]);
+}
+
+void udp_port_explain(const struct plan *plan)
+{
+	int error = trouble;
 	const char *instead =
 		plan->may_be_raw ? " Meanwhile raw frames are used, which is slower." : "";
 	uid_t stranger = error == -EADDRINUSE ? sink_find_stranger() : 0;

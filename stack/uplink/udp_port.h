@@ -12,8 +12,17 @@
 int udp_port_open(const struct plan *plan, const struct engines *engines,
 		  struct attachment *attachment);
 
-/* One line with the cause of that failure, and the fix. */
-void udp_port_explain(const struct plan *plan, int error);
+/*
+ * What was wrong when it was last opened, even if that went ahead: -EADDRINUSE, -EPERM for a
+ * firewall on the way out, -ETIMEDOUT for one on the way in, another -errno, or 0.
+ */
+int udp_port_trouble(void);
+
+/* One line with the cause of that, and the fix. */
+void udp_port_explain(const struct plan *plan);
+
+/* The receive buffer that the kernel has granted. Once it is open. */
+uint32_t udp_port_buffer_bytes(void);
 
 /*
  * Follows udp_port_open(), once the port has been surveyed. With `served`, guests are admitted from

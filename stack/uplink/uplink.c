@@ -26,6 +26,7 @@
 #include "stack/uplink/numbering.h"
 #include "stack/uplink/pci.h"
 #include "stack/uplink/sink.h"
+#include "stack/uplink/steering.h"
 #include "stack/uplink/udp_port.h"
 
 /* A holder answers once its port is open, which for a NIC includes waiting for the link. */
@@ -172,46 +173,13 @@ static pid_t holder_of(struct port_name port, uid_t *user)
 	return fd < 0 ? -1 : holder.pid;
 }
 
-/* Whether some process of this user, or of another, is on the interface's UDP link. */
-static bool udp_link_is_used(bool by_us)
+static int open_dpdk(int listener, int served_listener)
 {
-	uid_t user;
+	int error =
+		plan.choice == PORT_PCI ? pci_check(plan.device, plan.settings->eal, serving) : 0;
 
-	return plan.choice == PORT_SHARED &&
-	       holder_of(door_name_of(plan.iface.ifindex), &user) >= 0 &&
-	       (user == geteuid()) == by_us;
-}
-
-/*
- * Gives -EADDRINUSE, with nothing said, when another user's processes are on the link. Where it
- * cannot be opened for any other cause, the plan may change to raw frames.
- */
-static int open_udp(int listener, int served_listener)
-{
-	int error = udp_port_open(&plan, &engines, &attachment);
-
-	if (error == -EADDRINUSE && udp_link_is_used(false))
-		return error;
-	if (error) {
-		udp_port_explain(&plan, error);
-		plan.udp = !plan.may_be_raw || !dpdk_can_start();
-		return error == -EADDRINUSE ? -EBUSY : error;
-	}
-	return attach() ?: udp_port_run(listener, served_listener, serving ? &served_to : NULL);
-}
-
-static int open_port(int listener, int served_listener)
-{
-	int error;
-
-	if (plan.udp) {
-		error = open_udp(listener, served_listener);
-		if (plan.udp)
-			return error;
-	}
 	if (plan.choice == PORT_SHARED)
 		sink_open();
-	error = plan.choice == PORT_PCI ? pci_check(plan.device, plan.settings->eal, serving) : 0;
 	if (!error)
 		error = holder_open(&plan, engines.count, &attachment);
 	if (!error)
@@ -221,48 +189,85 @@ static int open_port(int listener, int served_listener)
 				     serving ? &served_to : NULL);
 }
 
-/* This and the next give -EADDRINUSE, with nothing said, when the port is another process's. */
+static bool udp_link_is_ours(void)
+{
+	return !directory_open(geteuid()) && steering_has_sockets(plan.iface.ifindex);
+}
+
+static bool udp_link_is_a_strangers(void)
+{
+	uid_t user;
+
+	return holder_of(door_name_of(plan.iface.ifindex), &user) >= 0 && user != geteuid();
+}
+
+/*
+ * These three give -EADDRINUSE, with nothing said, when the port is another process's. Any other
+ * failure to open it is final, unless the plan has changed to raw frames.
+ */
+static int open_udp(int listener, int served_listener)
+{
+	int error = udp_port_open(&plan, &engines, &attachment);
+
+	if (error == -EADDRINUSE && udp_link_is_a_strangers())
+		return error;
+	if (error)
+		udp_port_explain(&plan);
+	else
+		error = attach()
+				?: udp_port_run(listener, served_listener,
+						serving ? &served_to : NULL);
+	if (error && !udp_port_is_open() && plan.may_be_raw && dpdk_can_start())
+		plan.udp = false;
+	else
+		open_failure = error;
+	return error == -EADDRINUSE ? -EBUSY : error;
+}
+
 static int hold(void)
 {
 	int listener = host_listen(name.text);
 	int served_listener = serving && listener >= 0 ? host_listen(SERVED_NAME) : -1;
+	int error = 0;
 
 	if (listener < 0)
 		return listener;
 	if (serving && served_listener < 0) {
 		log_error("a port is served in this network namespace already: stop that `uroce "
 			  "serve`, or use another namespace");
-		open_failure = -EBUSY;
-	} else {
-		open_failure = open_port(listener, served_listener);
+		error = open_failure = -EBUSY;
+	} else if (plan.udp) {
+		error = open_udp(listener, served_listener);
 	}
-	if (open_failure) {
+	if (!plan.udp && !open_failure)
+		error = open_failure = open_dpdk(listener, served_listener);
+	if (error) {
 		descriptor_close(listener);
 		descriptor_close(served_listener);
 	}
-	return open_failure;
+	return error;
 }
 
-/* Only `uroce serve` takes the port's name for the UDP link, and its own user need not borrow. */
+/*
+ * The first to open an interface chooses its driver. On the UDP link only `uroce serve` takes the
+ * port's name, and its own user need not borrow from it.
+ */
 static int take_port(void)
 {
-	uid_t user;
+	uid_t user = 0;
+	bool held;
+	int error;
 
-	if (!plan.udp && udp_link_is_used(true))
-		plan.udp = true;
-	if (plan.udp && !serving) {
-		if (holder_of(name, &user) >= 0 && (user != geteuid() || !udp_link_is_used(true)))
-			return -EADDRINUSE;
-		open_failure = open_udp(-1, -1);
-		if (!plan.udp)
-			open_failure = 0;
-	}
-	if ((!plan.udp || serving) && hold() == -EADDRINUSE)
-		open_failure = -EADDRINUSE;
-	if (open_failure != -EADDRINUSE)
-		return open_failure;
-	open_failure = 0;
-	return -EADDRINUSE;
+	if (plan.choice != PORT_SHARED)
+		return hold();
+	held = holder_of(name, &user) >= 0 && (!user || user == geteuid());
+	if (held && (user != geteuid() || !udp_link_is_ours()))
+		return -EADDRINUSE;
+	plan.udp = plan.udp || udp_link_is_ours();
+	if (serving || !plan.udp)
+		return hold();
+	error = open_udp(-1, -1);
+	return plan.udp ? error : hold();
 }
 
 static int ask_holder(void)

@@ -38,7 +38,7 @@ def table_of(watcher: Process) -> str:
 
 
 @pytest.mark.parametrize(
-    ("link", "served"), [("shm", False), ("af_packet", False), ("af_xdp", True)]
+    ("link", "served"), [("shm", False), ("udp", False), ("af_packet", False), ("af_xdp", True)]
 )
 def test_old_and_new_processes_number_addresses_alike(pair: Pair, served: bool) -> None:
     host = newcomer = pair.server

@@ -36,7 +36,7 @@ def on_links(cases: Iterable[str], in_ci_on_a_port: Container[str]) -> list[Any]
     return [
         pytest.param(link, case, marks=() if link == "shm" or case in in_ci_on_a_port else FULL)
         for case in cases
-        for link in ("shm", "af_packet")
+        for link in ("shm", "udp")
     ]
 
 
@@ -118,7 +118,7 @@ def test_tos_is_on_every_packet_in_both_directions(pair: Pair) -> None:
     assert {row[4] for row in rows if row[0] == 106} >= {REQ, REP, RTU}
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=pytest.mark.full)])
 def test_tshark_decodes_every_kind_of_message(pair: Pair) -> None:
     capture = pair.server.folder / "frames.pcapng"
     watched = Pair(pair.link, pair.server, pair.client.with_options(["--capture", capture]))
@@ -151,7 +151,7 @@ def test_tshark_decodes_every_kind_of_message(pair: Pair) -> None:
     assert request == (f"{PORT:#06x}", address, address, "0x05", "0x40")
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=pytest.mark.full)])
 @pytest.mark.parametrize("at_once", [5, pytest.param(500, marks=pytest.mark.sanitized)])
 def test_simultaneous_connects_to_a_cold_neighbour(pair: Pair, at_once: int) -> None:
     def answer_arp(yes: bool) -> None:
@@ -177,7 +177,7 @@ def test_simultaneous_connects_to_a_cold_neighbour(pair: Pair, at_once: int) -> 
     assert server.wait().counters["cm_established"] == total + 1
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=pytest.mark.full)])
 @pytest.mark.parametrize("address", ["192.0.2.77", "198.51.100.1"])
 def test_an_unreachable_address_is_an_event(pair: Pair, address: str) -> None:
     """rping allows two seconds, and the kernel would go on asking for a minute."""
@@ -195,7 +195,7 @@ def test_a_port_that_nobody_listens_on_is_rejected(pair: Pair) -> None:
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=pytest.mark.full)])
 def test_bad_datagrams_and_floods_are_counted(pair: Pair) -> None:
     server = start_churn_server(pair, 1)
     script = Path(__file__).with_name("scripted_manager.py")
@@ -234,7 +234,7 @@ def test_a_stopped_listener_holds_up_nobody_and_answers_when_continued(host: Hos
     waiting.wait()
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=pytest.mark.full)])
 def test_requests_from_the_wire_are_steered_past_the_holder_of_the_uplink(pair: Pair) -> None:
     holder = services.wait_for_listener(pair.server, pair.server.start("rping -s -p 1000"))
     services.churn(pair, 200, 4)

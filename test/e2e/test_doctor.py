@@ -235,7 +235,7 @@ def test_what_dead_programs_left(machine):
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", "af_packet"])
 def test_the_path_to_a_peer(pair: Pair):
     holders = [traffic.serve(host) for host in (pair.server, pair.client)]
     pair.server.run_plain("sysctl net.ipv4.icmp_ratelimit=0 net.ipv6.icmp.ratelimit=0")

@@ -20,13 +20,15 @@ from lab.process import Process
 FULL = pytest.mark.full
 # A port that is served to nobody, or held by the program; and more options for the program.
 PORTS = [
+    ("udp", False, ""),
+    pytest.param("udp", True, "", marks=FULL),
     ("af_packet", False, ""),
     ("af_xdp", True, ""),
     pytest.param("af_xdp", False, "", marks=FULL),
     pytest.param("af_packet", True, "", marks=FULL),
     *(
         pytest.param(link, served, "--lcores 1", marks=FULL)
-        for link in ("af_packet", "af_xdp")
+        for link in ("udp", "af_packet", "af_xdp")
         for served in (False, True)
     ),
 ]
@@ -84,7 +86,7 @@ def test_a_client_that_ends_as_it_connects_is_disconnected(
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=FULL)])
 def test_a_server_that_is_interrupted_disconnects_each_client(peer: Path, pair: Pair) -> None:
     """The connections of one process share a lifeline."""
     server = listen(peer, pair.server)
@@ -121,7 +123,7 @@ def test_only_a_peers_own_end_disconnects_it(peer: Path, pair: Pair) -> None:
     assert "disconnected 2" not in server.output
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp"])
 @pytest.mark.parametrize("verdict", ["drop", "reject with tcp reset", "redirect to 9000"])
 def test_a_firewall_or_a_proxy_ends_no_connection(peer: Path, pair: Pair, verdict: str) -> None:
     kind = "nat" if "redirect" in verdict else "filter"
@@ -138,7 +140,7 @@ def test_a_firewall_or_a_proxy_ends_no_connection(peer: Path, pair: Pair, verdic
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=FULL)])
 def test_the_holder_speaks_for_a_guest_that_has_no_lifeline(peer: Path, pair: Pair) -> None:
     """It is not the holder that the guest first had."""
     wall = (
@@ -177,7 +179,9 @@ def standby_of(holder: Process) -> Path:
 @pytest.mark.parametrize(
     ("link", "ending", "gap", "options"),
     [
-        ("af_packet", signal.SIGKILL, 1, ""),
+        ("udp", signal.SIGKILL, 1, ""),
+        pytest.param("udp", signal.SIGTERM, 0, "--lcores 1", marks=FULL),
+        pytest.param("af_packet", signal.SIGKILL, 1, "", marks=FULL),
         ("af_xdp", signal.SIGTERM, 0, ""),
         pytest.param("af_packet", signal.SIGKILL, 0, "", marks=FULL),
         pytest.param("af_xdp", signal.SIGKILL, 1, "", marks=FULL),
@@ -196,7 +200,8 @@ def test_guests_outlast_a_restart_of_serve(
     bystander.wait_for_output("^waiting")
     for _ in range(2):
         standby = standby_of(holder)
-        holder.wait_for(lambda s=standby: "eal" in threads_of(s), "the standby to start DPDK")
+        if pair.link != "udp":
+            holder.wait_for(lambda s=standby: "eal" in threads_of(s), "the standby to start DPDK")
         holder.stop(ending)
         time.sleep(gap)
         holder = traffic.serve(pair.server, f"--allow nobody {options}")
@@ -266,7 +271,7 @@ def test_with_no_descriptor_left_only_the_call_that_needs_one_fails(
     assert "rdma_accept: Too many open files" in server.wait(status=1).errors
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", "af_packet"])
 @pytest.mark.parametrize(("served", "options"), [(True, ""), (False, "--lcores 0,1")])
 def test_the_first_frame_needs_no_descriptor(
     peer: Path, pair: Pair, served: bool, options: str

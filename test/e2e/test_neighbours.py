@@ -9,7 +9,7 @@ import pytest
 from lab import perftest, traffic
 from lab.network import INTERFACE
 
-pytestmark = pytest.mark.parametrize("link", ["af_packet"])
+pytestmark = pytest.mark.parametrize("link", ["udp", "af_packet"])
 NEW_MAC = "02:00:00:00:00:99"
 
 

@@ -19,6 +19,7 @@ SQUATTER = """
 import signal, socket
 names = [f"qpn/{block:03x}" for block in range(4096)] + ["directory.0", "directory.65534"]
 names += ["uplink/served"] + [f"uplink/if{index}" for index, _ in socket.if_nameindex()]
+names += [f"uplink/udp{index}" for index, _ in socket.if_nameindex()]
 held = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in names]
 for name, each in zip(names, held):
     each.bind(f"\\0uroce/{name}")
@@ -87,7 +88,7 @@ def test_a_user_who_holds_every_name_stops_nothing(host: Host) -> None:
     assert "uroce/" not in host.run_plain("cat /proc/net/unix").output
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", "af_packet"])
 def test_a_port_is_served_past_a_user_who_holds_every_name(pair: Pair) -> None:
     squat(pair.server)
     traffic.serve(pair.server, "--allow nobody")
@@ -110,7 +111,7 @@ def test_users_neither_see_nor_take_each_others_services(host: Host) -> None:
     assert theirs.status is None
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", "af_packet"])
 def test_a_stranger_who_keeps_calling_is_told_nothing_and_stops_nothing(pair: Pair) -> None:
     traffic.serve(pair.server, "--allow nobody")
     server = services.wait_for_listener(pair.server, pair.server.start("rping -s -V -C 20"))
@@ -123,7 +124,7 @@ def test_a_stranger_who_keeps_calling_is_told_nothing_and_stops_nothing(pair: Pa
     assert caller.output.splitlines()[-2].split()[-1] in ("0", "8")
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", "af_packet"])
 def test_nobody_else_gets_the_kernels_copy_of_our_frames(pair: Pair) -> None:
     traffic.serve(pair.server)
     addresses = pair.server.address, pair.server.address6

@@ -58,9 +58,9 @@ def watch_events(host):
     return watch
 
 
-@pytest.mark.parametrize("link", ["af_packet", pytest.param("af_xdp", marks=pytest.mark.full)])
+@pytest.mark.parametrize("link", ["udp", "af_packet", pytest.param("af_xdp", marks=pytest.mark.full)])
 def test_eight_processes_talk_to_eight_and_to_each_other(pair):
-    """No daemon: whichever comes first holds the port, and hands it on as it ends."""
+    """No daemon: with DPDK, whichever comes first holds the port, and hands it on as it ends."""
     command = "ib_send_bw -F -b -x 1 -s 16384 -n 200 -u 18 -p {port} {peer}"
     # Eight connections cross the wire, and four more stay within each host.
     plan = [(pair.server, pair.client)] * 8 + [(pair.server,) * 2, (pair.client,) * 2] * 4
@@ -97,7 +97,7 @@ def test_a_borrower_takes_over_from_a_killed_holder(pair):
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("link", ["af_packet", "memif"])
+@pytest.mark.parametrize("link", ["udp", "af_packet", "memif"])
 def test_other_users_run_on_a_served_port(pair):
     holder = traffic.serve(pair.server, "--allow nobody")
     traffic.serve(pair.client, "--allow @nogroup")
@@ -113,7 +113,7 @@ def test_other_users_run_on_a_served_port(pair):
     assert holder.stop().counters["impostor_drops"] == 0
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", "af_packet"])
 def test_a_user_cannot_offer_another_users_queue_pair(pair):
     traffic.serve(pair.server)
     holder = traffic.serve(pair.client, "--allow nobody")
@@ -142,7 +142,7 @@ def test_a_user_who_is_not_named_is_told_what_to_ask_for(pair):
     assert "held by another process" in second.errors
 
 
-@pytest.mark.parametrize("link", ["af_packet", "memif"])
+@pytest.mark.parametrize("link", ["udp", "af_packet", "memif"])
 def test_guests_get_port_events_when_serve_is_killed_and_comes_back(pair):
     holder = traffic.serve(pair.server, "--allow nobody")
     watch = watch_events(guests(pair).server)

@@ -71,7 +71,7 @@ def test_tshark_and_scapy_accept_a_capture(pair: Pair) -> None:
     assert len(frames_of(capture)) == len(opcodes)
 
 
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", "af_packet"])
 def test_a_mark_draws_a_standard_cnp(pair: Pair) -> None:
     capture = pair.server.folder / "frames.pcapng"
     marking = pair.client.with_options(["--fault", "ecn=50%"])
@@ -118,7 +118,7 @@ def test_an_idle_queue_pair_takes_under_2_kib(pair: Pair) -> None:
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("link", ["af_packet"])
+@pytest.mark.parametrize("link", ["udp", "af_packet"])
 def test_each_flawed_frame_is_a_counted_drop(pair: Pair) -> None:
     drops = {
         "icrc": "rx_icrc_encapsulated",

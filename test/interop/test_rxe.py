@@ -62,10 +62,10 @@ def make_end(host: Host) -> End:
     return End(host, gids)
 
 
-@pytest.fixture(scope="module")
-def rig() -> Iterator[tuple[Lab, Segment, End, End]]:
+@pytest.fixture(scope="module", params=["udp", pytest.param("af_xdp", marks=pytest.mark.full)])
+def rig(request: pytest.FixtureRequest) -> Iterator[tuple[Lab, Segment, End, End]]:
     with Lab() as lab:
-        segment = make_rxe_segment(lab)
+        segment = make_rxe_segment(lab, driver=request.param)
         yield lab, segment, make_end(segment.host), make_end(segment.guest)
 
 

@@ -159,6 +159,12 @@ class Lab:
         return Pair(link, server, client).with_options(["--iface", INTERFACE, "--driver", link])
 
 
+def add_rules(host: Host, hook: str, rules: str, kind: str = "filter") -> None:
+    """Adds a chain of nftables rules at a hook, such as `input`."""
+    chain = f"chain {hook} {{ type {kind} hook {hook} priority 0; {rules}; }}"
+    replace(host, unprivileged=False).run_plain(["nft", f"table inet lab {{ {chain}; }}"])
+
+
 def _on_memif(host: Host, role: str, socket: Path) -> Host:
     device = f"net_memif,role={role},socket={socket},socket-abstract=no"
     return host.with_options(

@@ -42,6 +42,12 @@ void check_port(const struct patient *patient);
 /* `peer` is an address or a name. */
 void check_path(const char *peer);
 
+/* udp.c */
+/* Follows the adapter's start, whether or not that failed. Returns whether it found a fault. */
+bool check_udp_link(const struct patient *patient);
+/* Whether some sender's packets have all failed their ICRC. If so, it says why. */
+bool check_nat(void);
+
 /* transfer.c */
 void transfer_to_self(void);
 void transfer_to_peer(const union ibv_gid *peer);

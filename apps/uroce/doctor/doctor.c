@@ -31,15 +31,19 @@ static void check_machine(struct patient *patient)
 
 static void check_adapter(const struct patient *patient, const char *peer)
 {
+	int error;
+
 	if (findings_failed()) {
 		finding(VERDICT_NOTE, "transfer", "not tried: mend what failed above");
 		return;
 	}
-	if (adapter_start()) {
+	error = adapter_start();
+	if (!check_udp_link(patient) && error) {
 		finding(VERDICT_FAIL, "port", "the adapter did not start");
 		remedy("see its line above, or add --log debug");
-		return;
 	}
+	if (error)
+		return;
 	check_port(patient);
 	transfer_to_self();
 	if (findings_failed())

@@ -58,7 +58,7 @@ static bool check_shared(const struct patient *patient)
 {
 	enum iface_driver driver = patient->plan.settings->driver;
 
-	return check_one(VERDICT_FAIL, CAP_NET_RAW, "CAP_NET_RAW", "--iface") &&
+	return check_one(VERDICT_FAIL, CAP_NET_RAW, "CAP_NET_RAW", "this --driver") &&
 	       check_locked_memory(patient) &&
 	       (driver == IFACE_DRIVER_AF_PACKET ||
 		check_one(fails_if(driver == IFACE_DRIVER_AF_XDP), CAP_SYS_ADMIN, "CAP_SYS_ADMIN",
@@ -98,6 +98,8 @@ void check_capabilities(const struct patient *patient)
 			patient->holder);
 	else if (patient->plan.choice == PORT_NONE)
 		finding(VERDICT_OK, TOPIC, "the default link needs none");
+	else if (patient->plan.udp)
+		finding(VERDICT_OK, TOPIC, "the UDP link needs none");
 	else if (check_one(VERDICT_FAIL, CAP_NET_ADMIN, "CAP_NET_ADMIN", "opening a port") &&
 		 (patient->plan.choice == PORT_SHARED ? check_shared(patient)
 						      : check_owned(patient)))

@@ -29,7 +29,7 @@ static bool has_xdp_program(const struct patient *patient)
 {
 	const struct plan *plan = &patient->plan;
 
-	if (!will_open(patient, PORT_SHARED) || !plan->iface.xdp_program ||
+	if (!will_open(patient, PORT_SHARED) || !plan->iface.xdp_program || plan->udp ||
 	    plan->settings->driver == IFACE_DRIVER_AF_PACKET)
 		return false;
 	finding(fails_if(plan->settings->driver == IFACE_DRIVER_AF_XDP), TOPIC,

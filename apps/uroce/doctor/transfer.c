@@ -22,6 +22,7 @@
 #define ACK_TIMEOUT 17
 #define TRANSFER_NS (30 * SECOND)
 #define RETRIES 7
+#define LOOK_NS (100 * MILLISECOND)
 
 /* One side of the connection. Its memory is two halves: what is sent, and what comes back. */
 struct side {
@@ -243,6 +244,23 @@ void transfer_to_self(void)
 	side_close(&answerer);
 }
 
+static void explain_silence(const char *peer)
+{
+	if (check_nat())
+		return;
+	if (load_relaxed(&shared_counters.value[COUNTER_UDP_REFUSALS])) {
+		finding(VERDICT_FAIL, "roce",
+			"%s does not answer a connection request, and ICMP says that it is refused",
+			peer);
+		remedy("start its RoCE device or `uroce doctor --iface NAME --listen`, or have its firewall accept UDP port 4791");
+	} else {
+		finding(VERDICT_FAIL, "roce",
+			"%s does not answer a connection request: it is not running, or a firewall or a NAT is in the way",
+			peer);
+		remedy("let UDP port 4791 through both ways, and run `uroce doctor --iface NAME --listen` there, which sees a NAT");
+	}
+}
+
 void transfer_to_peer(const union ibv_gid *peer)
 {
 	struct address_text name = gid_text(peer);
@@ -251,8 +269,7 @@ void transfer_to_peer(const union ibv_gid *peer)
 	if (error) {
 		report_error(error);
 	} else if (asker.event.type == CM_EVENT_UNREACHABLE) {
-		finding(VERDICT_FAIL, "roce", "%s does not answer a connection request", name.text);
-		remedy("start its RoCE device or `uroce doctor --listen`, and let UDP port 4791 through both ways");
+		explain_silence(name.text);
 	} else if (asker.event.type == CM_EVENT_REJECTED) {
 		finding(VERDICT_OK, "roce", "%s answers, so RoCE passes both ways", name.text);
 		finding(VERDICT_NOTE, "transfer", "%s takes none: %s", name.text,
@@ -264,8 +281,22 @@ void transfer_to_peer(const union ibv_gid *peer)
 	side_close(&asker);
 }
 
+/* A request that has crossed a NAT never becomes an event. */
+static bool await_visit(void)
+{
+	for (;;) {
+		struct timespec until = timespec_from_ns(clock_now_ns() + LOOK_NS);
+
+		if (!sem_clockwait(&answerer.heard, CLOCK_MONOTONIC, &until))
+			return true;
+		if (check_nat())
+			return false;
+	}
+}
+
 void transfer_from_peer(void)
 {
+	bool has_come;
 	struct cm_description connection;
 	struct cm_id *listener;
 	int error = start_answering(SERVICE, &listener);
@@ -276,10 +307,12 @@ void transfer_from_peer(void)
 	}
 	finding(VERDICT_OK, "listen", "waiting for a peer's `uroce doctor ADDRESS`");
 	adapter_rest();
-	await(&answerer);
+	has_come = await_visit();
 	cm_destroy(listener);
-	cm_describe(answerer.id, &connection);
-	finding(VERDICT_OK, "listen", "%s has come and gone; it has the verdict",
-		gid_text(&connection.path.grh.dgid).text);
+	if (has_come) {
+		cm_describe(answerer.id, &connection);
+		finding(VERDICT_OK, "listen", "%s has come and gone; it has the verdict",
+			gid_text(&connection.path.grh.dgid).text);
+	}
 	side_close(&answerer);
 }

@@ -88,9 +88,9 @@ def make_segment(lab: Lab, cards: Sequence[str], hardware: str = "", driver: str
     return Segment(switch, host.with_options(["--iface", INTERFACE, "--driver", driver]), guest, ports)
 
 
-def make_rxe_segment(lab: Lab, hardware: str = "") -> Segment:
+def make_rxe_segment(lab: Lab, hardware: str = "", driver: str = "af_xdp") -> Segment:
     """The guest has Linux's Soft-RoCE on its interface."""
-    segment = make_segment(lab, ["virtio-net-pci"], hardware)
+    segment = make_segment(lab, ["virtio-net-pci"], hardware, driver)
     configure(segment.guest)
     segment.guest.run_plain(f"rdma link add rxe0 type rxe netdev {INTERFACE}")
     return replace(segment, guest=replace(segment.guest, native=True))

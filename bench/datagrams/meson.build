@@ -1,0 +1,1 @@
+executable('datagrams', 'datagrams.c', dependencies: stack)

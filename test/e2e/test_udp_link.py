@@ -1,0 +1,355 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The UDP link, as nobody: what the kernel puts on the wire, steering, and other kinds of network."""
+
+import json
+import re
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import pytest
+from scapy.contrib.roce import BTH
+from scapy.layers.inet import IP, UDP
+from scapy.layers.inet6 import IPv6
+from scapy.layers.l2 import Ether
+from scapy.utils import RawPcapNgReader
+
+from lab import icrc, perftest, pingpong, services, traffic
+from lab.frameworks import CONDA
+from lab.host import Host
+from lab.network import (
+    ADDRESSES,
+    INTERFACE,
+    Lab,
+    Pair,
+    add_veth,
+    configure,
+    wait_for_carrier,
+)
+from lab.process import Process
+
+FULL = pytest.mark.full
+HERE = Path(__file__).parent
+TOS = 0x68
+ECT = 2
+SOURCE_PORTS = 16
+# Stands for a kernel with neither UDP_SEGMENT nor UDP_GRO.
+NO_OFFLOADS = """
+#include <errno.h>
+#include <netinet/in.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+{
+    errno = ENOPROTOOPT;
+    return level == IPPROTO_UDP ? -1 : syscall(SYS_setsockopt, fd, level, name, value, length);
+}
+"""
+
+
+@pytest.fixture
+def pair(lab: Lab) -> Pair:
+    """No driver is named."""
+    named = lab.pair("udp").unprivileged()
+    ends = (replace(host, options=("--iface", INTERFACE)) for host in (named.server, named.client))
+    return Pair("udp", *ends)
+
+
+def as_root(host: Host) -> Host:
+    return replace(host, unprivileged=False)
+
+
+@contextmanager
+def wiretap(pair: Pair) -> Iterator[list[Ether]]:
+    """Gives, once it has ended, the frames that the client's kernel has cut its trains into."""
+    as_root(pair.client).run_plain(f"ethtool --offload {INTERFACE} tx off")
+    capture = pair.server.folder / "wire.pcapng"
+    theirs = f"udp port 4791 and ether src {traffic.describe(pair.client)['address']} or udp port 7"
+    tap = as_root(pair.server).start_plain(
+        ["dumpcap", "-q", "-i", INTERFACE, "-f", theirs, "-w", capture]
+    )
+    tap.wait_for_output("^File: ")
+    frames: list[Ether] = []
+    yield frames
+    pair.client.run_plain(["bash", "-c", f"echo the last word >/dev/udp/{pair.server.address}/7"])
+    tap.wait_for(lambda: b"the last word" in capture.read_bytes(), "the last frame")
+    tap.stop()
+    frames += (Ether(frame) for frame, _ in RawPcapNgReader(str(capture)))
+    frames[:] = [frame for frame in frames if frame[UDP].dport == 4791]
+
+
+def test_scapy_agrees_with_every_icrc_that_the_kernel_has_numbered(pair: Pair) -> None:
+    """There are more queue pairs than source ports, so some send from another than they asked for."""
+    with wiretap(pair) as frames:
+        perftest.run(pair, f"ib_write_bw -x 1 -q 20 -n 5 -m 256 -s 1300 --tclass {TOS}")
+        perftest.run(pair, f"ib_send_bw -x 1 -n 5 -m 256 -s 18000 --tclass {TOS}")
+    assert len(frames) >= 20 * 5 * 6 + 5 * 71
+    for frame in frames:
+        sent = bytes(frame)
+        frame[BTH].icrc = None
+        assert bytes(frame) == sent
+        assert icrc.compute(sent) == sent[-4:]
+    assert max(frame[IP].id for frame in frames) > 8
+    assert {(frame[IP].tos, str(frame[IP].flags)) for frame in frames} == {(TOS | ECT, "DF")}
+    ways = {(frame[BTH].dqpn, frame[UDP].sport) for frame in frames}
+    assert len(ways) == 21
+    assert len({port for _, port in ways}) >= SOURCE_PORTS
+
+
+def test_a_connections_path_is_in_the_kernels_ipv6_headers(pair: Pair) -> None:
+    """The tap is on the passive side's frames, which has all of it from the request."""
+    passive, active = pair.client, pair.server
+    with wiretap(pair) as frames:
+        command = "ucmatose -C 4 -S 20000 -c 1"
+        serve, ask = f"{command} -b {passive.address6}", f"{command} -s {passive.address6} -t {TOS}"
+        services.run(Pair("udp", passive, active), serve, ask)
+    assert all(icrc.compute(bytes(frame)) == bytes(frame)[-4:] for frame in frames)
+    data = [frame for frame in frames if frame[BTH].dqpn != 1]
+    assert len(data) >= 4 * 5
+    [(traffic_class, hop_limit, label, port)] = {
+        (frame[IPv6].tc, frame[IPv6].hlim, frame[IPv6].fl, frame[UDP].sport) for frame in data
+    }
+    assert (traffic_class, hop_limit) == (TOS | ECT, 64)
+    assert port == (label & 0x3FFF ^ label >> 14) | 0xC000
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("gid", [1, 2])
+def test_it_works_without_the_offloads(pair: Pair, gid: int) -> None:
+    shim = pair.server.folder / "shim.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=NO_OFFLOADS.encode(), check=True
+    )
+    command = f"ibv_rc_pingpong -c -n 20 -s 50000 -g {gid}"
+    without = ["sh", "-c", f'LD_PRELOAD="$LD_PRELOAD {shim}" exec {command}']
+    before = traffic.frames_sent(pair.server), traffic.frames_sent(pair.client)
+    pair.run(without, f"{command} {pair.server.address}", pingpong.PORT)
+    # A veth counts a train as one frame.
+    assert traffic.frames_sent(pair.server) - before[0] >= 20 * 49
+    assert traffic.frames_sent(pair.client) - before[1] < 20 * 25
+
+
+def test_root_gets_it_too_and_no_dpdk(pair: Pair) -> None:
+    watch = bystander(as_root(pair.server))
+    assert "librte_" not in Path(f"/proc/{watch.pid}/maps").read_text()
+    assert ":4791" in pair.server.run_plain("ss -uan").output
+
+
+def test_with_no_option_nothing_is_open_to_the_network(pair: Pair) -> None:
+    bystander(replace(pair.server, options=()))
+    assert pair.server.run_plain("ss -Hutan").output == ""
+
+
+def bystander(host: Host) -> Process:
+    watch = host.start("stdbuf -oL ibv_asyncwatch")
+    watch.wait_for_output("async event FD")
+    return watch
+
+
+def forwarded(host: Host, *processes: Process) -> int:
+    return sum(traffic.counters_now(host, process)["forwarded_pkts"] for process in processes)
+
+
+@pytest.mark.threads
+def test_the_kernel_steers_to_each_owner_while_others_stop_and_die(pair: Pair) -> None:
+    """Each death moves the socket that is last, which is the stream's."""
+    host = pair.server
+    doomed, *others = (bystander(host) for _ in range(4))
+    server, client = traffic.start_stream(pair)
+    assert forwarded(as_root(host), doomed, *others) == 0
+    for other in others:
+        other.send_signal(signal.SIGSTOP)
+    doomed.kill()
+    traffic.wait_for_count(as_root(host), server, "udp_moves")
+    traffic.wait_for_flow(as_root(pair.client), client)
+
+    # A newcomer needs none of them, and nor does the first request for its listener.
+    server.send_signal(signal.SIGSTOP)
+    client.kill()
+    command = f"rping -V -C 3 -a {host.address}"
+    listener = host.start(f"stdbuf -oL {command} -s -d")
+    listener.wait_for_output("rdma_listen")
+    pair.client.run(f"{command} -c")
+    listener.wait()
+
+
+def test_listeners_on_one_port_of_two_addresses_get_their_own_requests(pair: Pair) -> None:
+    host = pair.server
+    others = [bystander(host) for _ in range(3)]
+    addresses = host.address, host.address6
+    listeners = [host.start(f"rping -s -C 1 -a {address}") for address in addresses]
+    for listener in listeners:
+        services.wait_for_listener(host, listener)
+    for address in reversed(addresses):
+        pair.client.run(f"rping -c -C 1 -a {address}")
+    assert [listener.wait().counters["forwarded_pkts"] for listener in listeners] == [0, 0]
+    assert forwarded(as_root(host), *others) == 0
+
+
+def test_with_loopback_down_a_wrong_guess_is_passed_on(pair: Pair) -> None:
+    pair.server.ip("link set lo down")
+    first, _, _ = (bystander(pair.server) for _ in range(3))
+    server, client = traffic.start_stream(pair)
+    first.kill()
+    traffic.wait_for_flow(as_root(pair.client), client)
+    assert "uroce" not in server.errors
+
+
+@pytest.mark.threads
+def test_each_lcore_gets_its_own_frames(pair: Pair) -> None:
+    result = perftest.run(pair.with_options("--lcores 0,1"), "ib_send_bw -q 8 -n 20 -u 18")
+    assert result.server.counters["forwarded_pkts"] == result.client.counters["forwarded_pkts"] == 0
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("group", ["239.1.2.3", "ff0e::1:2"])
+def test_a_multicast_reaches_each_member_once(pair: Pair, group: str) -> None:
+    """Two have sockets of their own, and two are guests. One more is beside the sender."""
+
+    def mckey(host: Host, options: str = "") -> Process:
+        address = host.address6 if ":" in group else host.address
+        process = host.start(f"stdbuf -oL mckey -m {group} -C 20 -b {address} {options}")
+        process.wait_for_output("joined dgid")
+        return process
+
+    holder = traffic.serve(as_root(pair.server), "--allow nobody")
+    hosts = [as_root(pair.server), pair.server] * 2 + [pair.client]
+    members = [mckey(host) for host in hosts]
+    mckey(pair.client, "-s").wait()
+    for member in members:
+        assert member.wait().counters["rcvd_pkts"] == 20
+    assert holder.stop().counters["forwarded_pkts"] == 2 * 20
+
+
+def test_serve_joins_its_users_programs_and_they_trust_its_guests(pair: Pair) -> None:
+    root = as_root(pair.server)
+    early = root.start("ibv_rc_pingpong -c -n 10 -g 1").wait_for_port(pingpong.PORT)
+    holder = traffic.serve(root, "--allow nobody")
+    early.wait_for(lambda: len(callers(root, "uplink/served")) == 1, "it to ask for the terms")
+    pair.server.run(f"ibv_rc_pingpong -c -n 10 -g 1 {root.address}")
+    early.wait()
+    holder.send_signal(signal.SIGSTOP)
+    pingpong.run(Pair("udp", root, pair.client), "ibv_rc_pingpong -c -n 10")
+
+
+def callers(host: Host, name: str) -> list[str]:
+    listing = host.run_plain("ss -Hx state established").output
+    return [line for line in listing.splitlines() if f"@uroce/{name} " in line]
+
+
+def test_a_raw_driver_and_the_udp_link_share_a_host(lab: Lab, pair: Pair) -> None:
+    """On one interface the first to come decides. On two, neither takes the other's frames."""
+    root = as_root(pair.server)
+    root.ip("link add other up type veth")
+    first = bystander(root)
+    raw = bystander(replace(root, options=("--iface", "other", "--driver", "af_packet")))
+    named = root.with_options("--driver af_packet")
+    server, _ = pingpong.run(Pair("udp", named, pair.client), "ibv_rc_pingpong -c -n 10")
+    assert server.errors == first.errors == raw.errors == ""
+    assert forwarded(root, first, raw) == 0
+
+
+def test_other_interfaces_stay_closed(lab: Lab, pair: Pair) -> None:
+    host, stranger = pair.server, lab.host("198.51.100.2", "2001:db8:1::2")
+    add_veth(host, stranger, ("side", INTERFACE))
+    configure(replace(host, address="198.51.100.1", address6="2001:db8:1::1"), "side")
+    configure(stranger)
+    wait_for_carrier(stranger)
+    watch = bystander(host)
+    stranger.ip("route add default via 198.51.100.1")
+    for sender, address in product([stranger, host], ["198.51.100.1", host.address]):
+        sender.run_plain(["bash", "-c", f"printf %032d 0 >/dev/udp/{address}/4791"])
+    traffic.wait_for_count(as_root(host), watch, "udp_foreign_interface", 2)
+    traffic.wait_for_count(as_root(host), watch, "port_rx_loopback", 2)
+    assert re.fullmatch("uroce: .* to 192.0.2.1 comes over another interface.*\n", watch.errors)
+
+
+def test_the_first_gid_works_without_ipv6(pair: Pair) -> None:
+    for host in pair.server, pair.client:
+        as_root(host).run_plain(f"sysctl net.ipv6.conf.{INTERFACE}.disable_ipv6=1")
+    assert re.search(r"GID\[  1\]:\s+::ffff:192", pair.server.run("ibv_devinfo -v").output)
+    command = "ibv_rc_pingpong -c -n 10 -g 0"
+    pair.run(command, f"{command} {pair.server.address}", pingpong.PORT)
+
+
+def test_a_window_fits_the_default_socket_buffer(pair: Pair) -> None:
+    """Without segmentation offload, each packet is charged for a buffer of its own."""
+    as_root(pair.client).run_plain(f"ethtool --offload {INTERFACE} tx off")
+    small = pair.with_options(f"--socket-buffer {2 * 208 * 1024}")
+    for mtu in 1024, 4096:
+        result = perftest.run(small, f"ib_write_bw -m {mtu} -n 50 -u 20")
+        assert result.server.counters["out_of_sequence"] == 0
+
+
+def stack_on(lab: Lab, kind: str) -> Pair:
+    """Two hosts whose addresses are on an interface of that kind, over a veth pair."""
+    hosts = [lab.host(*addresses) for addresses in ADDRESSES]
+    add_veth(*hosts, ("wire", "wire"))
+    for number, host in enumerate(hosts, 1):
+        host.ip("link set wire up")
+        if kind == "bridge":
+            host.ip(f"link add {INTERFACE} type bridge", f"link set wire master {INTERFACE}")
+        elif kind == "macvlan":
+            host.ip(f"link add {INTERFACE} link wire type macvlan mode bridge")
+        else:
+            host.ip(f"address add 198.51.100.{number}/24 dev wire")
+        if kind == "vxlan":
+            remote = f"remote 198.51.100.{3 - number} dev wire"
+            host.ip(f"link add {INTERFACE} type vxlan id 7 dstport 4789 {remote}")
+        elif kind == "tun":
+            ends = f"UDP:198.51.100.{3 - number}:4700,sourceport=4700"
+            tunnel = host.start_plain(f"socat -d -d {ends} TUN,tun-name={INTERFACE},iff-no-pi")
+            tunnel.wait_for_output("starting data transfer")
+            host.ip(f"link set {INTERFACE} addrgenmode none")
+        configure(host)
+    hosts[1].run_plain(f"ping -c 1 -i 0.05 -w 10 {hosts[0].address}")
+    return Pair(kind, *hosts).with_options(["--iface", INTERFACE]).unprivileged()
+
+
+@pytest.mark.parametrize("kind", ["bridge", "macvlan", "vxlan", "tun"])
+def test_stock_programs_cross_other_kinds_of_interface(lab: Lab, kind: str) -> None:
+    pair = stack_on(lab, kind)
+    for verb in "write", "read":
+        assert perftest.run(pair, f"ib_{verb}_bw -n 50 -u 18").rows
+    for address in pair.server.address, pair.server.address6:
+        services.run(pair, f"rping -s -V -C 5 -a {address}", f"rping -c -V -C 5 -a {address}")
+    streams = pair.with_options("--sdp=only")
+    iperf = f"iperf3 --client {pair.server.address} --bytes 16M --json"
+    _, client = streams.run("iperf3 --server --one-off", iperf, 5201)
+    received = json.loads(client.output)["end"]["sum_received"]["bytes"]
+    assert client.counters["sdp_bytes_sent"] >= received > 1 << 20
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=FULL) for kind in ("veth", "bridge", "macvlan", "vxlan")]
+)
+def test_sixteen_mpi_ranks_on_two_hosts(lab: Lab, kind: str) -> None:
+    """Eight on each."""
+    pair = lab.pair("udp").unprivileged() if kind == "veth" else stack_on(lab, kind)
+    program = lab.folder / "collectives"
+    subprocess.run(
+        [CONDA / "bin/mpicc", "-O2", HERE / "verbs/collectives.c", "-o", program],
+        env={"OMPI_CC": "cc", "PATH": "/usr/bin:/bin", "HOME": str(lab.folder)},
+        check=True,
+    )
+    # In the place of ssh, one daemon waits on the second host for mpirun's command.
+    shell = lab.folder / "remote-shell"
+    shell.write_text(f'#!/bin/sh\nshift\necho "$*" >{lab.folder}/command\nexec sleep 600\n')
+    shell.chmod(0o755)
+    hosts = f"{pair.server.address}:8,{pair.client.address}:8"
+    options = (
+        f"-n 16 --host {hosts} --bind-to none --mca plm_ssh_agent {shell} "
+        "--mca mpi_yield_when_idle 1 -x UCX_TLS=rc,self -x UCX_FENCE_MODE=weak "
+        "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+    )
+    job = pair.server.start(f"{CONDA}/bin/mpirun {options} {program}")
+    command = lab.folder / "command"
+    job.wait_for(lambda: command.exists() and command.read_text().endswith("\n"), "its command")
+    pair.client.start(["sh", command])
+    job.wait(180)
+    assert set(job.output.splitlines()) == {f"rank {rank} of 16 agrees" for rank in range(16)}
+    assert traffic.frames_sent(pair.client) > 1000
