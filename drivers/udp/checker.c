@@ -28,19 +28,27 @@ static void put_be16(uint8_t *at, uint16_t value)
 	at[1] = value;
 }
 
-/* RFC 1624. */
-void ipv4_identify(uint8_t *ip, uint16_t identification)
+static void write_fields(uint8_t *ip, struct unseen_fields fields)
 {
-	uint8_t *check = ip + offsetof(struct iphdr, check);
-	uint32_t sum = (uint16_t) ~(check[0] << 8 | check[1]) + identification;
+	put_be16(ip + offsetof(struct iphdr, id), fields.identification);
+	put_be16(ip + offsetof(struct iphdr, frag_off), fields.may_fragment ? 0 : IP_DF);
+}
 
-	put_be16(ip + offsetof(struct iphdr, id), identification);
-	put_be16(check, ~(sum + (sum >> 16)));
+void unseen_fields_restore(uint8_t *ip, struct unseen_fields fields)
+{
+	uint32_t sum = 0;
+
+	write_fields(ip, fields);
+	put_be16(ip + offsetof(struct iphdr, check), 0);
+	for (size_t at = 0; at < sizeof(struct iphdr); at += 2)
+		sum += ip[at] << 8 | ip[at + 1];
+	sum = (sum & 0xffff) + (sum >> 16);
+	put_be16(ip + offsetof(struct iphdr, check), ~(sum + (sum >> 16)));
 }
 
 /* Returns the bits in which the packet's ICRC differs from the right one. */
 static uint32_t compare_icrc(const struct envelope *envelope, uint8_t *packet, uint32_t length,
-			     uint16_t identification)
+			     struct unseen_fields fields)
 {
 	uint8_t *frame = packet - envelope->length;
 	uint8_t *ip = frame + envelope->ip_offset;
@@ -52,20 +60,31 @@ static uint32_t compare_icrc(const struct envelope *envelope, uint8_t *packet, u
 	memcpy(before, packet - sizeof(before), sizeof(before));
 	envelope_write(envelope, frame, length - ICRC_LENGTH);
 	if (!envelope->ipv6)
-		put_be16(ip + offsetof(struct iphdr, id), identification);
+		write_fields(ip, fields);
 	icrc = le32toh(icrc) ^ icrc_compute(ip, end - ip, envelope->ipv6);
 	memcpy(packet - sizeof(before), before, sizeof(before));
 	return icrc;
 }
 
 /* A sender that has changed its habit, as after a restart, loses two packets at most. */
-static bool is_believable(struct flow_habits *flow, uint16_t identification)
+static NOINLINE bool solve(struct flow_habits *flow, uint32_t difference, uint32_t length,
+			   struct unseen_fields *fields)
 {
-	if (identification < TRAIN_PACKETS_MAX || flow->restarts < RESTARTS_TRUSTED ||
-	    identification == (uint16_t)(flow->last_identification + 1))
-		return true;
-	flow->restarts--;
-	return false;
+	uint32_t bits = identification_solve(difference, length);
+	struct unseen_fields solved = {fields->identification ^ bits >> 16,
+				       fields->may_fragment != !!(bits & IP_DF)};
+
+	if (bits & UINT16_MAX & ~IP_DF)
+		return false;
+	if (flow->restarts >= RESTARTS_TRUSTED &&
+	    (solved.may_fragment != fields->may_fragment ||
+	     (solved.identification >= TRAIN_PACKETS_MAX &&
+	      solved.identification != flow->last.identification + 1))) {
+		flow->restarts--;
+		return false;
+	}
+	*fields = solved;
+	return true;
 }
 
 static COLD void note_failure(struct flow_habits *flow)
@@ -82,26 +101,23 @@ static COLD void note_failure(struct flow_habits *flow)
 }
 
 bool checker_passes(struct checker *checker, const struct envelope *envelope, uint8_t *packet,
-		    uint32_t length, uint32_t place_in_train, uint16_t *identification)
+		    uint32_t length, uint32_t place_in_train, struct unseen_fields *fields)
 {
 	struct flow_habits *flow = checker->flow;
+	bool starts_anew = !place_in_train && flow->restarts >= RESTARTS_TRUSTED;
 	uint32_t difference;
-	uint16_t bits = 0;
 
-	*identification = place_in_train || flow->restarts < RESTARTS_TRUSTED
-				  ? flow->last_identification + 1
-				  : 0;
+	*fields = (struct unseen_fields){starts_anew ? 0 : flow->last.identification + 1,
+					 flow->last.may_fragment};
 	if (unlikely(length < sizeof(struct bth) + ICRC_LENGTH || length % 4))
 		return false;
-	difference = compare_icrc(envelope, packet, length, *identification);
-	if (unlikely(difference) &&
-	    (envelope->ipv6 || !identification_solve(difference, length, &bits) ||
-	     !is_believable(flow, *identification ^ bits))) {
+	difference = compare_icrc(envelope, packet, length, *fields);
+	if (unlikely(difference) && (envelope->ipv6 || !solve(flow, difference, length, fields))) {
 		note_failure(flow);
 		return false;
 	}
-	flow->last_identification = *identification ^= bits;
-	flow->restarts += !*identification && flow->restarts < RESTARTS_MAX;
+	flow->last = *fields;
+	flow->restarts += !fields->identification && flow->restarts < RESTARTS_MAX;
 	flow->has_passed = true;
 	return true;
 }

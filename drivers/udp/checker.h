@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Checking the ICRC of a packet whose IPv4 identification is not known. One that can be foreseen
- * gets all 32 bits of the check. Any other is solved for, which leaves 16.
+ * Checking the ICRC of a packet whose IPv4 identification and DF flag are not known. They are
+ * solved for, which leaves 15 bits of the check; or 26, for a sender that is seen to count from 0.
  */
 #pragma once
 
@@ -9,11 +9,16 @@
 
 #define CHECKER_FLOWS 64
 
+struct unseen_fields {
+	uint16_t identification;
+	bool may_fragment; /* against annex A17, but adapters do not mind */
+};
+
 /* What the packets from one address and port have been like. */
 struct flow_habits {
 	union ibv_gid address;
 	uint16_t port;
-	uint16_t last_identification;
+	struct unseen_fields last;
 	uint8_t restarts; /* from 0, lately: such a sender counts within each train, or not at all
 			   */
 	uint8_t failures; /* before its first good packet */
@@ -31,10 +36,10 @@ void checker_meet(struct checker *checker, const union ibv_gid *address, uint16_
 
 /*
  * `length` includes the ICRC, and is at most FRAME_MAX. The ENVELOPE_MAX bytes before the packet
- * are written to, and put back. If it fails, `*identification` is one with which it does.
+ * are written to, and put back. If it fails, it does so with `*fields` too.
  */
 bool checker_passes(struct checker *checker, const struct envelope *envelope, uint8_t *packet,
-		    uint32_t length, uint32_t place_in_train, uint16_t *identification);
+		    uint32_t length, uint32_t place_in_train, struct unseen_fields *fields);
 
-/* Sets the identification in a header where it is 0, and mends the checksum. */
-void ipv4_identify(uint8_t *ip, uint16_t identification);
+/* Writes them into an IPv4 header, and its checksum anew. */
+void unseen_fields_restore(uint8_t *ip, struct unseen_fields fields);

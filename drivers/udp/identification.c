@@ -80,10 +80,7 @@ uint32_t icrc_change_for_port(uint16_t from, uint16_t to, uint32_t length)
 	return change_for(from ^ to, length / 4 + WORDS_FROM_PORT);
 }
 
-bool identification_solve(uint32_t icrc_change, uint32_t length, uint16_t *bits)
+uint32_t identification_solve(uint32_t icrc_change, uint32_t length)
 {
-	uint32_t word = multiply(icrc_change, backward[length / 4 + WORDS_FROM_IDENTIFICATION]);
-
-	*bits = bswap_16(word);
-	return word <= UINT16_MAX;
+	return bswap_32(multiply(icrc_change, backward[length / 4 + WORDS_FROM_IDENTIFICATION]));
 }

@@ -23,5 +23,5 @@ void identification_tabulate(struct identification_table *table, uint32_t length
 
 uint32_t icrc_change_for_port(uint16_t from, uint16_t to, uint32_t length);
 
-/* The bits of the identification that make this change to an ICRC. False if none do. */
-bool identification_solve(uint32_t icrc_change, uint32_t length, uint16_t *bits);
+/* The bits of the header's second word, from the identification on, that make this change. */
+uint32_t identification_solve(uint32_t icrc_change, uint32_t length);

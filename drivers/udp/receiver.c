@@ -85,7 +85,7 @@ struct udp_receiver {
 	unsigned int burst_first;
 	unsigned int burst_end;
 	struct frame burst[LINK_BURST];
-	uint16_t identifications[LINK_BURST];
+	struct unseen_fields unseen[LINK_BURST];
 
 	struct checker checker;
 	struct mmsghdr messages[DATAGRAMS_MAX];
@@ -303,11 +303,11 @@ static bool open_datagram(struct udp_receiver *receiver)
 
 /* `length` includes the ICRC. */
 static struct frame make_whole(uint8_t *whole, const struct envelope *envelope,
-			       const uint8_t *packet, uint32_t length, uint16_t identification)
+			       const uint8_t *packet, uint32_t length, struct unseen_fields fields)
 {
 	envelope_write(envelope, whole, length - ICRC_LENGTH);
 	if (!envelope->ipv6)
-		ipv4_identify(whole + envelope->ip_offset, identification);
+		unseen_fields_restore(whole + envelope->ip_offset, fields);
 	memcpy(whole + envelope->length, packet, length);
 	return (struct frame){.data = whole, .length = envelope->length + length};
 }
@@ -320,16 +320,16 @@ static struct frame join(struct link_rx *link, const struct frame *frame)
 	while (receiver->burst[index].data != frame->data)
 		index++;
 	return make_whole(receiver->joined, &receiver->envelope, frame->data,
-			  frame->length + ICRC_LENGTH, receiver->identifications[index]);
+			  frame->length + ICRC_LENGTH, receiver->unseen[index]);
 }
 
 /* A bad packet goes to the engine too, which captures, counts and explains it. */
 static COLD struct frame make_odd(struct udp_receiver *receiver, uint32_t length,
-				  uint16_t identification)
+				  struct unseen_fields fields)
 {
 	const union ibv_gid *destination = &receiver->arrival.destination;
-	struct frame frame = make_whole(receiver->odd, &receiver->envelope, receiver->at, length,
-					identification);
+	struct frame frame =
+		make_whole(receiver->odd, &receiver->envelope, receiver->at, length, fields);
 
 	if (gid_is_multicast(destination)) {
 		frame.flags = FRAME_STEERED;
@@ -344,15 +344,15 @@ static bool add_packet(struct udp_receiver *receiver)
 {
 	uint32_t length = MIN(receiver->segment, receiver->left);
 	unsigned int index = receiver->burst_end++;
-	uint16_t *identification = &receiver->identifications[index];
+	struct unseen_fields *fields = &receiver->unseen[index];
 	bool plain = checker_passes(&receiver->checker, &receiver->envelope, receiver->at, length,
-				    receiver->place_in_train++, identification) &&
+				    receiver->place_in_train++, fields) &&
 		     !gid_is_multicast(&receiver->arrival.destination);
 
 	receiver->burst[index] = likely(plain) ? (struct frame){.data = receiver->at,
 								.length = length - ICRC_LENGTH,
 								.flags = FRAME_SPLIT}
-					       : make_odd(receiver, length, *identification);
+					       : make_odd(receiver, length, *fields);
 	receiver->at += length;
 	receiver->left -= length;
 	return plain;

@@ -252,7 +252,8 @@ def test_the_path_to_a_peer(pair: Pair):
     says(result, "ok", "path mtu", "4096 B")
     says(result, "ok", "transfer", f"{pair.server.address6}: .*every byte right")
     says(listener.wait(), "ok", "listen", f"{pair.client.address6} has come")
-    assert holders[1].stop().counters["forwarded_pkts"] >= 2 * 256
+    # On the UDP link, the doctor has sockets of its own.
+    assert (holders[1].stop().counters["forwarded_pkts"] >= 2 * 256) == (pair.link != "udp")
 
 
 def test_a_peer_that_nothing_leads_to(host):

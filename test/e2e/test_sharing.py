@@ -75,7 +75,7 @@ def test_eight_processes_talk_to_eight_and_to_each_other(pair):
     ]
     for process in clients + servers:
         assert perftest.read_table(process.wait(timeout=90).output)
-    assert traffic.frames_sent(pair.client) >= 8 * 200 * 4
+    assert traffic.bytes_sent(pair.client) >= 8 * 200 * 16384
 
 
 @pytest.mark.parametrize("link", ["af_packet", "af_xdp"])

@@ -50,6 +50,15 @@ def describe(host: Host, interface: str = INTERFACE) -> Any:
     return json.loads(host.run_plain(f"ip -json link show {interface}").output)[0]
 
 
-def frames_sent(host: Host, interface: str = INTERFACE) -> int:
+def _statistic(host: Host, interface: str, name: str) -> int:
     root = Path(f"/proc/{host.namespace.pid}/root")
-    return int((root / f"sys/class/net/{interface}/statistics/tx_packets").read_text())
+    return int((root / f"sys/class/net/{interface}/statistics/{name}").read_text())
+
+
+def frames_sent(host: Host, interface: str = INTERFACE) -> int:
+    """A veth passes a train of the UDP link whole, and counts it as one."""
+    return _statistic(host, interface, "tx_packets")
+
+
+def bytes_sent(host: Host, interface: str = INTERFACE) -> int:
+    return _statistic(host, interface, "tx_bytes")
