@@ -91,7 +91,8 @@ static COLD void note_failure(struct flow_habits *flow)
 {
 	static atomic_bool explained;
 
-	if (flow->has_passed || ++flow->failures != FAILURES_EXPLAINED)
+	if (flow->has_passed || flow->failures == FAILURES_EXPLAINED ||
+	    ++flow->failures < FAILURES_EXPLAINED)
 		return;
 	count_shared(COUNTER_UDP_REWRITTEN_FLOWS, 1);
 	if (!atomic_exchange(&explained, true))
