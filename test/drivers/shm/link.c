@@ -14,6 +14,7 @@
 #include "stack/base/clock.h"
 #include "stack/base/counters.h"
 #include "stack/base/random.h"
+#include "stack/wire/opcode.h"
 
 static int connections[2];
 static struct link_tx *tx;
@@ -125,6 +126,30 @@ Test(link, the_doorbell_rings_when_asked_for_or_when_frames_lie_unread, .init = 
 	cr_assert(doorbell_rang());
 	tx->ops->flush(tx, check_ns);
 	cr_assert_eq(shared_counters.value[COUNTER_DOORBELLS], 2);
+}
+
+static void write_answer(uint8_t syndrome)
+{
+	uint8_t *frame = memset(tx->ops->reserve(tx, 16, FRAME_BARE), 0, 16);
+
+	frame[0] = OP_ACKNOWLEDGE;
+	frame[sizeof(struct bth)] = syndrome;
+}
+
+Test(link, plain_acks_ring_only_for_a_reader_that_waits_for_them, .init = open_both) {
+	for (int burst = 0; burst < 8; burst++) {
+		bool waits = burst & 1, nak = burst & 2, request = burst & 4;
+
+		rx->ops->arm(rx, waits ? DOORBELL_ALWAYS : DOORBELL_UNLESS_ACKS);
+		write_answer(SYNDROME_ACK_NO_CREDITS);
+		write_answer(nak ? SYNDROME_RNR : SYNDROME_ACK_NO_CREDITS);
+		if (request)
+			memset(tx->ops->reserve(tx, 16, FRAME_BARE), OP_SEND_ONLY, 16);
+		tx->ops->flush(tx, 0);
+		cr_assert_eq(doorbell_rang(), burst != 0);
+		tx->ops->flush(tx, MILLISECOND);
+		cr_assert_not(doorbell_rang());
+	}
 }
 
 Test(link, a_stopped_reader_holds_unreliable_frames_back_only_for_a_while, .init = open_both) {
