@@ -20,8 +20,13 @@
 #include "stack/net/address.h"
 #include "stack/wire/packet.h"
 
-#define QUEUE_FRAMES 128
-#define QUEUE_BYTES (2 * UINT16_MAX)
+/* A flush ends a train early, so the engine is asked to gather several trains' worth for each. */
+#define BURST_BYTES (256U << 10)
+#define BURST_PACKETS_MAX 256
+#define QUEUE_FRAMES (BURST_PACKETS_MAX + 2 * TRAIN_PACKETS_MAX)
+#define QUEUE_BYTES (BURST_BYTES + 2 * UINT16_MAX)
+/* A payload this long is copied faster to the start of a cache line. */
+#define ALIGNED_FROM 512
 #define TRAINS_PER_CALL 32
 #define QPN_BLOCK_SHIFT 12
 /* The kernel charges a socket for a packet's whole buffer, and for about this much beside. */
@@ -49,9 +54,11 @@ struct train {
 
 struct udp_sender {
 	struct link_tx link;
+	struct link_batcher batcher;
 	unsigned int first; /* the oldest frame that has not left */
 	unsigned int end;
 	uint32_t used_bytes;
+	uint32_t payload_offset;  /* in most frames, to judge by the last train */
 	unsigned int alone_until; /* frames before this one go in no train */
 	bool failed_once;	  /* the oldest train */
 	bool labels_refused;
@@ -236,8 +243,11 @@ static bool read_train(const struct udp_sender *sender, unsigned int index, stru
 	return true;
 }
 
-/* Prepares the oldest trains that one call can take. Returns none if the oldest frame cannot go. */
-static unsigned int couple_trains(struct udp_sender *sender, struct source **chosen)
+/*
+ * Prepares the oldest trains that one call can take; unless told to take `all`, not the newest,
+ * which may yet grow. Returns none if the oldest frame cannot go.
+ */
+static unsigned int couple_trains(struct udp_sender *sender, bool all, struct source **chosen)
 {
 	unsigned int count = 0;
 
@@ -246,7 +256,8 @@ static unsigned int couple_trains(struct udp_sender *sender, struct source **cho
 		struct train *train = &sender->trains[count];
 		struct source *source;
 
-		if (unlikely(!read_train(sender, index, train)))
+		if (unlikely(!read_train(sender, index, train)) ||
+		    (!all && count && index + train->count == sender->end))
 			break;
 		source = sources_choose(&sender->sources, train->addressing.udp_source_port);
 		if (count && source != *chosen)
@@ -255,6 +266,7 @@ static unsigned int couple_trains(struct udp_sender *sender, struct source **cho
 		    (count || !source_set_class(source, &train->addressing)))
 			break;
 		*chosen = source;
+		sender->payload_offset = train->envelope_length + sizeof(struct bth);
 		reseal(sender, index, train, source);
 		write_message(&sender->messages[count].msg_hdr, train, &sender->packets[index],
 			      source->ifindex);
@@ -316,10 +328,10 @@ static COLD bool handle_full(struct udp_sender *sender, struct source *source)
 }
 
 /* Returns false if the socket is full. */
-static bool send_some(struct udp_sender *sender)
+static bool send_some(struct udp_sender *sender, bool all)
 {
 	struct source *source = NULL;
-	unsigned int count = couple_trains(sender, &source);
+	unsigned int count = couple_trains(sender, all, &source);
 	int sent;
 
 	if (unlikely(!count)) {
@@ -343,7 +355,7 @@ static bool send_all(struct udp_sender *sender)
 {
 	int saved_errno = errno;
 
-	while (sender->first < sender->end && send_some(sender))
+	while (sender->first < sender->end && send_some(sender, true))
 		;
 	errno = saved_errno;
 	if (sender->first < sender->end)
@@ -352,18 +364,61 @@ static bool send_all(struct udp_sender *sender)
 	return true;
 }
 
-static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UNUSED)
+static bool holds_more_than_a_train(const struct udp_sender *sender)
+{
+	unsigned int frames = sender->end - sender->first;
+
+	return frames > TRAIN_PACKETS_MAX ||
+	       (frames && sender->bytes + sender->used_bytes - sender->frames[sender->first].data >
+				  TRAIN_BYTES_MAX + frames * (ENVELOPE_MAX + CACHE_LINE));
+}
+
+static unsigned int enqueue(struct udp_sender *sender, const uint32_t *lengths, uint8_t **frames,
+			    unsigned int count)
+{
+	struct queued_frame *queued = &sender->frames[sender->end];
+	uint32_t payload_offset = sender->payload_offset;
+	uint32_t used = sender->used_bytes;
+	unsigned int taken = 0;
+
+	count = MIN(count, QUEUE_FRAMES - sender->end);
+	for (; taken < count && used + CACHE_LINE + lengths[taken] <= QUEUE_BYTES; taken++) {
+		uint32_t length = lengths[taken];
+
+		if (length >= ALIGNED_FROM)
+			used += -(used + payload_offset) % CACHE_LINE;
+		frames[taken] = sender->bytes + used;
+		queued[taken] =
+			(struct queued_frame){.data = sender->bytes + used, .length = length};
+		used += length;
+	}
+	sender->used_bytes = used;
+	sender->end += taken;
+	return taken;
+}
+
+/* What is complete leaves now, while it is in the cache, so that the peer can start on it. */
+static unsigned int reserve_several(struct link_tx *link, const uint32_t *lengths, uint8_t **frames,
+				    unsigned int count)
 {
 	struct udp_sender *sender = sender_of(link);
+
+	if (holds_more_than_a_train(sender) && !sender->full_since_ns) {
+		int saved_errno = errno;
+
+		send_some(sender, false);
+		errno = saved_errno;
+	}
+	return enqueue(sender, lengths, frames, count)
+		       ?: send_all(sender) ? enqueue(sender, lengths, frames, count)
+					   : 0;
+}
+
+static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UNUSED)
+{
 	uint8_t *frame;
 
-	if (unlikely(sender->end == QUEUE_FRAMES || sender->used_bytes + length > QUEUE_BYTES) &&
-	    !send_all(sender))
-		return NULL;
-	frame = sender->bytes + sender->used_bytes;
-	sender->used_bytes += length;
-	sender->frames[sender->end++] = (struct queued_frame){.data = frame, .length = length};
-	return frame;
+	return reserve_several(link, &length, &frame, 1) ? frame : NULL;
 }
 
 static void cancel(struct link_tx *link)
@@ -406,11 +461,14 @@ int udp_sender_open(unsigned int source_ports, uint32_t buffer_bytes, enum ibv_m
 	if (!sender)
 		return -ENOMEM;
 	memset(sender, 0, offsetof(struct udp_sender, bytes));
-	sender->link = (struct link_tx){.ops = &ops,
-					.window = window_for(buffer_bytes, mtu),
-					.burst = TRAIN_PACKETS_MAX,
-					.peer = -1,
-					.hangup_fd = -1};
+	sender->link =
+		(struct link_tx){.ops = &ops,
+				 .window = window_for(buffer_bytes, mtu),
+				 .batcher = &sender->batcher,
+				 .burst = MIN(BURST_BYTES / (128U << mtu), BURST_PACKETS_MAX),
+				 .peer = -1,
+				 .hangup_fd = -1};
+	sender->batcher = (struct link_batcher){&sender->link, reserve_several};
 	identification_prepare();
 	error = sources_open(&sender->sources, source_ports);
 	if (error)
