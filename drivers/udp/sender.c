@@ -101,6 +101,15 @@ static ALWAYS_INLINE bool go_the_same_way(const struct envelope_view *first, con
 }
 
 /*
+ * A packet that is sent again goes alone. A veth passes a train whole, so a loss there takes all of
+ * it, and a packet socket at its far end can read none.
+ */
+static bool is_resent(const uint8_t *bth)
+{
+	return (be32toh(((const struct bth *)bth)->psn) & BTH_RESERVED_MASK) == BTH_SELECTIVE;
+}
+
+/*
  * How many frames from `index` on make one train. The peer's kernel may give a whole train to one
  * socket, so all are for one block of QPNs; and what is for QP1 may be for any process.
  */
@@ -115,7 +124,7 @@ static unsigned int measure_train(const struct udp_sender *sender, unsigned int 
 	unsigned int count = 1;
 
 	if (!sender->sources.segments || index < sender->alone_until ||
-	    packet_peek_qpn(view->transport) == QPN_GSI)
+	    packet_peek_qpn(view->transport) == QPN_GSI || is_resent(view->transport))
 		return 1;
 	for (; count < most && first[count - 1].length == first->length; count++) {
 		const struct queued_frame *next = &first[count];
@@ -124,7 +133,8 @@ static unsigned int measure_train(const struct udp_sender *sender, unsigned int 
 		if (next->length > first->length ||
 		    next->length < offset + sizeof(struct bth) + ICRC_LENGTH ||
 		    bytes > TRAIN_BYTES_MAX || !go_the_same_way(view, next->data) ||
-		    packet_peek_qpn(next->data + offset) >> QPN_BLOCK_SHIFT != block)
+		    packet_peek_qpn(next->data + offset) >> QPN_BLOCK_SHIFT != block ||
+		    is_resent(next->data + offset))
 			break;
 	}
 	return count;

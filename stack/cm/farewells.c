@@ -59,7 +59,7 @@ void farewells_start(void)
 	void *mapped = MAP_FAILED;
 	int fd;
 
-	if (ours || !uplink_is_borrowed())
+	if (ours || !uplink_takes_farewells())
 		return;
 	fd = host_memory_create("uroce-farewells", sizeof(*ours));
 	if (fd >= 0)

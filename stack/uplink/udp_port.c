@@ -6,25 +6,21 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
 #include "stack/engine/engine.h"
 #include "stack/host/directory.h"
 #include "stack/host/groups.h"
-#include "stack/uplink/borrower.h"
+#include "stack/uplink/door.h"
 #include "stack/uplink/ethtool.h"
 #include "stack/uplink/guests.h"
 #include "stack/uplink/ingress.h"
 #include "stack/uplink/sink.h"
 #include "stack/uplink/steering.h"
 
-#define CHECK_NS (250 * MILLISECOND)
-/* A `uroce serve` that is stopped must not hold up our start. */
-#define TERMS_WAIT_MS 100
+#define COUNT_NS (250 * MILLISECOND)
 #define DESCRIPTORS_PER_SOURCE_PORT 32
 
-static void check_port(struct task *task);
-static void hear_terms(struct watch *watch);
+static void count_overflows(struct task *task);
 
 static atomic_bool opened;
 static const struct engines *port_engines;
@@ -33,11 +29,7 @@ static struct link_tx *senders[LIMIT_ENGINES];
 static uint32_t overflows;
 static int trouble;
 static struct welcome welcome;
-static bool keeps_door;
-static struct task checking = {.run = check_port};
-/* Of this user's `uroce serve`, we borrow only the list of whom to trust. */
-static struct borrower server = {.fd = -1};
-static struct watch server_watch = {.ready = hear_terms};
+static struct task counting = {.run = count_overflows};
 
 bool udp_port_is_open(void)
 {
@@ -182,42 +174,7 @@ void udp_port_explain(const struct plan *plan)
 			  ROCE_UDP_PORT, strerror(-error), instead);
 }
 
-static void hear_terms(struct watch *watch)
-{
-	int error = borrower_read_welcome(&server, 0);
-
-	if (!error)
-		access_enforce(&server.welcome.access);
-	if (!error || error == -EAGAIN)
-		return;
-	reactor_unwatch(watch);
-	descriptor_close(server.fd);
-	server.fd = -1;
-}
-
-/* Its guests reach us over the rings, as they would if we borrowed the port too. */
-static void ask_for_terms(int timeout_ms)
-{
-	if (welcome.served || server.fd >= 0 || !steering_stray_taker() ||
-	    borrower_connect(&server, SERVED_NAME))
-		return;
-	if (!borrower_read_welcome(&server, timeout_ms))
-		access_enforce(&server.welcome.access);
-	server_watch.fd = server.fd;
-	reactor_watch(&server_watch);
-}
-
-static void take_door(void)
-{
-	int door =
-		keeps_door ? -1 : host_listen_alone(door_name_of(welcome.attachment.ifindex).text);
-
-	keeps_door |= door >= 0;
-	if (door >= 0)
-		guests_admit(door);
-}
-
-static void check_port(struct task *task)
+static void count_overflows(struct task *task)
 {
 	uint32_t total = 0;
 
@@ -225,9 +182,7 @@ static void check_port(struct task *task)
 		total += udp_overflows(receivers[i]);
 	count_shared(COUNTER_PORT_RX_MISSED, total - overflows);
 	overflows = total;
-	take_door();
-	ask_for_terms(0);
-	reactor_schedule(task, clock_now_ns() + CHECK_NS);
+	reactor_schedule(task, clock_now_ns() + COUNT_NS);
 }
 
 static int give_to_engines(void)
@@ -258,7 +213,6 @@ int udp_port_run(int listener, int served_listener, const struct access *served)
 		guests_set_welcome(&welcome);
 		guests_expect(port_engines);
 		steering_start(served);
-		ask_for_terms(TERMS_WAIT_MS);
 	}
 	if (!error && served)
 		error = guests_admit(listener) ?: guests_admit(served_listener);
@@ -268,15 +222,14 @@ int udp_port_run(int listener, int served_listener, const struct access *served)
 			  strerror(-error));
 		return error;
 	}
-	take_door();
-	reactor_schedule(&checking, clock_now_ns() + CHECK_NS);
+	door_start(welcome.attachment.ifindex, served);
+	reactor_schedule(&counting, clock_now_ns() + COUNT_NS);
 	return 0;
 }
 
 static void in_child(void)
 {
-	opened = keeps_door = false;
-	server.fd = -1;
+	opened = false;
 	overflows = 0;
 }
 

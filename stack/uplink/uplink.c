@@ -21,6 +21,7 @@
 #include "stack/transport/limits.h"
 #include "stack/uplink/borrower.h"
 #include "stack/uplink/capability.h"
+#include "stack/uplink/door.h"
 #include "stack/uplink/dpdk.h"
 #include "stack/uplink/holder.h"
 #include "stack/uplink/numbering.h"
@@ -71,14 +72,9 @@ static struct task preparing = {.run = prepare_to_inherit};
 static uint64_t lost_ns; /* when the last holder went */
 static uint64_t inherit_from_ns;
 
-static bool has_own_link(void)
-{
-	return holder_is_open() || udp_port_is_open();
-}
-
 static void solicit(const struct hop *hop)
 {
-	if (has_own_link()) {
+	if (holder_is_open() || udp_port_is_open()) {
 		arp_solicit(hop);
 		return;
 	}
@@ -90,6 +86,7 @@ static void solicit(const struct hop *hop)
 /* With -1, it gives a new holder those that it has. */
 void uplink_give_farewells(int fd)
 {
+	door_give_farewells(fd);
 	pthread_mutex_lock(&loan_lock);
 	farewells = MAX(farewells, fd);
 	if (farewells >= 0)
@@ -97,12 +94,12 @@ void uplink_give_farewells(int fd)
 	pthread_mutex_unlock(&loan_lock);
 }
 
-bool uplink_is_borrowed(void)
+bool uplink_takes_farewells(void)
 {
 	struct port_info port;
 
 	port_query(&port);
-	return port.has_uplink && !has_own_link();
+	return port.has_uplink && !holder_is_open();
 }
 
 static bool number(const struct survey *survey, const struct attachment *to, bool insist,

@@ -26,6 +26,7 @@ from lab.network import (
     INTERFACE,
     Lab,
     Pair,
+    add_rules,
     add_veth,
     configure,
     wait_for_carrier,
@@ -229,16 +230,30 @@ def test_serve_joins_its_users_programs_and_they_trust_its_guests(pair: Pair) ->
     root = as_root(pair.server)
     early = root.start("ibv_rc_pingpong -c -n 10 -g 1").wait_for_port(pingpong.PORT)
     holder = traffic.serve(root, "--allow nobody")
-    early.wait_for(lambda: len(callers(root, "uplink/served")) == 1, "it to ask for the terms")
+    early.wait_for(lambda: len(callers(root, "uplink/if")) == 1, "it to ask for the terms")
     pair.server.run(f"ibv_rc_pingpong -c -n 10 -g 1 {root.address}")
     early.wait()
     holder.send_signal(signal.SIGSTOP)
     pingpong.run(Pair("udp", root, pair.client), "ibv_rc_pingpong -c -n 10")
 
 
+def test_the_first_process_speaks_for_one_that_is_killed(pair: Pair) -> None:
+    """There is no lifeline, as with Linux's CM. The first has taken over from an earlier one."""
+    add_rules(pair.client, "input", "meta l4proto tcp drop")
+    earlier, first = bystander(pair.client), bystander(pair.client)
+    earlier.kill()
+    first.wait_for(lambda: "uplink/udp" in pair.client.run_plain("ss -xl").output, "the door")
+    server = services.wait_for_listener(pair.server, pair.server.start("rping -s"))
+    client = pair.client.start(f"stdbuf -oL rping -c -v -a {pair.server.address}")
+    client.wait_for_output("rdma-ping-1")
+    client.kill()
+    server.wait_for_output("DISCONNECT EVENT")
+    traffic.wait_for_count(as_root(pair.client), first, "cm_tx_for_dead_guests")
+
+
 def callers(host: Host, name: str) -> list[str]:
     listing = host.run_plain("ss -Hx state established").output
-    return [line for line in listing.splitlines() if f"@uroce/{name} " in line]
+    return [line for line in listing.splitlines() if f"@uroce/{name}" in line]
 
 
 def test_a_raw_driver_and_the_udp_link_share_a_host(lab: Lab, pair: Pair) -> None:
@@ -251,6 +266,15 @@ def test_a_raw_driver_and_the_udp_link_share_a_host(lab: Lab, pair: Pair) -> Non
     server, _ = pingpong.run(Pair("udp", named, pair.client), "ibv_rc_pingpong -c -n 10")
     assert server.errors == first.errors == raw.errors == ""
     assert forwarded(root, first, raw) == 0
+
+
+@pytest.mark.parametrize("driver", ["af_packet", pytest.param("af_xdp", marks=FULL)])
+def test_a_raw_driver_at_the_far_end_of_a_veth(lab: Lab, driver: str) -> None:
+    """af_packet cannot read a train, so there everything is sent twice."""
+    raw = lab.pair(driver)
+    pair = Pair("mixed", raw.server, replace(raw.client, options=("--iface", INTERFACE)))
+    pingpong.run(pair, "ibv_rc_pingpong -c -n 20")
+    assert perftest.run(pair, "ib_read_bw -b -n 10 -u 18").rows
 
 
 def test_other_interfaces_stay_closed(lab: Lab, pair: Pair) -> None:

@@ -59,6 +59,15 @@ def test_a_firewall_that_is_meant_for_raw_frames_strands_nobody(pair: Pair) -> N
     only_line(named.start_uroce(["serve", *named.options]).wait(status=1), "firewall drops")
 
 
+def test_a_firewall_that_lets_only_serve_send(pair: Pair) -> None:
+    add_rules(pair.client, "output", "udp dport 4791 meta skuid != 0 drop")
+    holder = traffic.serve(pair.client, "--allow nobody")
+    guest = pair.unprivileged().client
+    pingpong.run(Pair("udp", pair.server, guest), "ibv_rc_pingpong -c -n 10")
+    assert holder.errors == ""
+    guest.start_plain(["bash", "-c", f"echo >/dev/udp/{pair.server.address}/4791"]).wait(status=1)
+
+
 def test_a_firewall_on_the_way_in(pair: Pair) -> None:
     add_rules(pair.server, "input", DROP)
     user = pair.unprivileged().server
