@@ -4,7 +4,7 @@
  * lifeline cannot: Linux's CM, and a peer behind a firewall.
  *
  * A guest lists its connections to other hosts in a table in shared memory, and gives that to each
- * holder in turn, who reads it only once the guest has gone.
+ * holder in turn, who reads it only once the guest has gone. So does a process on the UDP link.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -18,6 +18,7 @@
 #include "stack/host/directory.h"
 #include "stack/ipc/memory.h"
 #include "stack/net/port.h"
+#include "stack/uplink/udp_port.h"
 #include "stack/uplink/uplink.h"
 
 #define FAREWELLS_MAX (1U << 18)
@@ -59,7 +60,7 @@ void farewells_start(void)
 	void *mapped = MAP_FAILED;
 	int fd;
 
-	if (ours || !uplink_takes_farewells())
+	if (ours || !(uplink_is_borrowed() || udp_port_is_open()))
 		return;
 	fd = host_memory_create("uroce-farewells", sizeof(*ours));
 	if (fd >= 0)

@@ -94,12 +94,12 @@ void uplink_give_farewells(int fd)
 	pthread_mutex_unlock(&loan_lock);
 }
 
-bool uplink_takes_farewells(void)
+bool uplink_is_borrowed(void)
 {
 	struct port_info port;
 
 	port_query(&port);
-	return port.has_uplink && !holder_is_open();
+	return port.has_uplink && !holder_is_open() && !udp_port_is_open();
 }
 
 static bool number(const struct survey *survey, const struct attachment *to, bool insist,

@@ -38,8 +38,8 @@ void uplink_promise_successor(void);
 /* `changed` is called on the control thread when the first guest comes, and when the last goes. */
 void uplink_on_guests(void (*changed)(bool has_guests));
 
-/* Whether another process on the port may outlive this one. Once the adapter has started. */
-bool uplink_takes_farewells(void);
+/* Whether this process is a guest of another's port. Once the adapter has started. */
+bool uplink_is_borrowed(void);
 
 /*
  * A guest gives a private descriptor, which is passed to each of its holders. When the guest has
