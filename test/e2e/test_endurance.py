@@ -21,7 +21,9 @@ def test_soak(host: Host, seconds: int) -> None:
 
 
 @pytest.mark.parametrize("seconds", [0, pytest.param(300, marks=pytest.mark.full)])
-@pytest.mark.parametrize("link", ["af_packet", pytest.param("af_xdp", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "link", ["udp", *(pytest.param(x, marks=pytest.mark.full) for x in ("af_packet", "af_xdp"))]
+)
 def test_soak_of_a_crowd_on_ports(pair: Pair, seconds: int) -> None:
     for host in pair.server, pair.client:
         traffic.serve(host)
