@@ -5,9 +5,9 @@
 
 #include "stack/base/compiler.h"
 
-/* The longest message: a header and 64 KiB. */
+/* The longest message: a header and 32 KiB. */
 #define CHUNK_HEADER 24
-#define CHUNK_LARGE (CHUNK_HEADER + 65536)
+#define CHUNK_LARGE (CHUNK_HEADER + 32768)
 #define CHUNK_SMALL 2048
 
 struct chunk {

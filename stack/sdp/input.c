@@ -48,9 +48,14 @@ static void invite(struct detour *detour)
 {
 	if (!detour->invites || detour->state != DETOUR_OPEN || detour->reason ||
 	    (detour->leads && !detour->proven) ||
-	    !detour->owner->may_move(detour->owner, DIRECTION_IN) ||
-	    tcp_events(detour->fd, POLLPRI | POLLRDHUP))
+	    !detour->owner->may_move(detour->owner, DIRECTION_IN))
 		return;
+	if (tcp_events(detour->fd, POLLPRI | POLLRDHUP)) {
+		detour->invites = false;
+		if (!detour->near && !detour->proven)
+			detour_give_up(detour, "the server can no longer prove itself");
+		return;
+	}
 	detour->input = INPUT_AWAITS_MOVE;
 	stream_say(&detour->stream, NOTICE_READY, 0, 0);
 }

@@ -151,6 +151,8 @@ static void end(struct detour *detour, bool whole)
 		tcp_reset(detour->fd);
 	detour->discredited = detour->leads && !marks_are_echoed(detour);
 	count_shared(COUNTER_SDP_UNPROVEN, detour->discredited);
+	if (detour->leads && !detour->proven)
+		detour_give_up(detour, "the server can no longer prove itself");
 	detour->output = OUTPUT_DONE;
 	detour->stream.flowing = false;
 	detour_tell(detour, EVENTS_OUT);

@@ -134,6 +134,19 @@ static void look_at(struct detour *detour)
 		judge(detour, settings_get()->sdp == SDP_ONLY || detour->haste == HASTE_INSISTS);
 }
 
+static void give_way(int fd)
+{
+	list_for_each(node, &detours) {
+		struct detour *detour = container_of(node, struct detour, swept);
+
+		if (detour->taken && !detour->reason &&
+		    (fd < 0 || (detour->fd != fd && detour->twin != fd))) {
+			detour_return(detour, "descriptors are short");
+			return;
+		}
+	}
+}
+
 /* Looking at one detour may end others, so the walk starts from a list of those not yet seen. */
 static void sweep(struct task *task)
 {
@@ -150,6 +163,9 @@ static void sweep(struct task *task)
 		list_append(&detours, &detour->swept);
 		look_at(detour);
 	}
+	/* The program may be opening files, where no wrapper makes room. */
+	if (!detours_have_room())
+		give_way(-1);
 	chunks_trim();
 	if (!list_empty(&detours))
 		reactor_schedule(task, clock_now_ns() + SWEEP_PERIOD);
@@ -182,16 +198,8 @@ bool detours_have_room(void)
 
 void detours_make_room(int fd)
 {
-	if (fd < 0 || list_empty(&detours) || !is_high(fd))
-		return;
-	list_for_each(node, &detours) {
-		struct detour *detour = container_of(node, struct detour, swept);
-
-		if (detour->taken && detour->fd != fd && detour->twin != fd && !detour->reason) {
-			detour_return(detour, "descriptors are short");
-			return;
-		}
-	}
+	if (fd >= 0 && !list_empty(&detours) && is_high(fd))
+		give_way(fd);
 }
 
 void detours_forget(void)

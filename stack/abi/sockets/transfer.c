@@ -170,15 +170,17 @@ static int stall(struct progress *transfer)
 	if (!transfer->knows) {
 		/* Most waits are over so soon that it cannot matter whether they were allowed. */
 		transfer->wait.timeout_ns = FIRST_WAIT;
-		if (transfer->socket->blocked && !(transfer->flags & MSG_DONTWAIT) &&
-		    !block(transfer))
+		if (transfer->flags & MSG_DONTWAIT)
+			transfer->knows = true;
+		else if (transfer->socket->blocked && !block(transfer))
 			return 0;
-		learn_how_to_wait(transfer);
+		else
+			learn_how_to_wait(transfer);
 		call_progress();
 		catches_up(transfer);
 		return 0;
 	}
-	if (!transfer->blocks || transfer->flags & MSG_DONTWAIT)
+	if (!transfer->blocks)
 		return catches_up(transfer) ? 0 : -EAGAIN;
 	error = block(transfer);
 	if (error == -EINTR && transfer->wait.timeout_ns == NEVER && signals_allow_restart())

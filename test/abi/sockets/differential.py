@@ -31,7 +31,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ring import Ring
+sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.ring import Ring
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 UNWRAPPED = ctypes.CDLL("libc.so.6")

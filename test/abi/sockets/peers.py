@@ -17,7 +17,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ring import Ring
+sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.ring import Ring
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 UNWRAPPED = ctypes.CDLL("libc.so.6", use_errno=True)

@@ -28,6 +28,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.ring import Ring
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 UNWRAPPED = ctypes.CDLL("libc.so.6")
@@ -623,6 +627,30 @@ def streams_leave_the_program_its_descriptors() -> None:
     for client, server in ends:
         client.send(b"x")
         assert server.recv(1) == b"x"
+
+
+@scenario
+def ring_made_while_bytes_lie_unread() -> None:
+    client, server = connected()
+    client.send(b"a")
+    ring = Ring(LIBC)
+    ring.send(client.fileno(), b"b")
+    client.send(b"c")
+    assert ring.receive(server.fileno(), 3, socket.MSG_WAITALL) == b"abc"
+
+
+@scenario
+def ring_made_past_the_c_library_keeps_streams_on_tcp() -> None:
+    ring = Ring(UNWRAPPED)
+    with listen() as listener:
+        client, server = dial(listener.getsockname()), listener.accept()[0]
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for _ in range(3000):
+        client.send(b"a")
+        assert server.recv(1) == b"a"
+    client.send(b"b")
+    ring.send(client.fileno(), b"c")
+    assert ring.receive(server.fileno(), 2, socket.MSG_WAITALL) == b"bc"
 
 
 @scenario
