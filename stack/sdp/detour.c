@@ -126,6 +126,8 @@ static void finish(struct detour *detour)
 		  detour->ends.local.port, gid_text(&detour->ends.remote.address).text,
 		  detour->ends.remote.port, detour->reason);
 	meeting_end(detour);
+	if (detour->resets)
+		tcp_reset(detour->fd);
 	if (detour->taken) {
 		tenure_clear(detour->fd);
 		tenure_leave(detour->fd);

@@ -115,6 +115,7 @@ struct detour {
 	uint64_t position; /* TCP bytes that come before the detour's, or before the next mark */
 	bool invites;
 	bool input_is_cut;
+	bool resets; /* the connection, once the output is back */
 	bool halted;
 	bool lay_unread;
 

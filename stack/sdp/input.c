@@ -32,9 +32,12 @@ static void enter(struct detour *detour, enum input_state state)
 	detour_tell(detour, state == INPUT_DONE ? EVENTS_IN | POLLRDHUP : EVENTS_IN);
 }
 
+/* As with any close that leaves bytes unread, what was written before it goes out first. */
 static void cut(struct detour *detour)
 {
-	tcp_reset(detour->fd);
+	detour->resets = detour->departure == DEPARTURE_CLOSES;
+	if (!detour->resets)
+		tcp_reset(detour->fd);
 	enter(detour, INPUT_DONE);
 }
 
