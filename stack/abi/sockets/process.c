@@ -256,8 +256,6 @@ void sockets_expect_io_uring(void)
 
 static void evict_for_fork(struct socket *socket)
 {
-	if (socket->detour && !socket->detour->reason)
-		fork_limit_ns = clock_now_ns() + FORK_PATIENCE;
 	socket_evict(socket, DEPARTURE_NONE, "the program forked");
 }
 
@@ -268,7 +266,7 @@ static void evict_for_fork(struct socket *socket)
 static void share_with_child(struct socket *socket)
 {
 	while (socket->detour && socket->detour->input != INPUT_LEFTOVER &&
-	       clock_now_ns() < fork_limit_ns) {
+	       socket->detour->leaving <= LEAVING_SWEEPS && clock_now_ns() < fork_limit_ns) {
 		call_wait(&(struct wait){
 			.files = socket->file.bit, .timeout_ns = MILLISECOND, .firm = true});
 		call_progress();
@@ -276,6 +274,8 @@ static void share_with_child(struct socket *socket)
 			detour_check(socket->detour, socket->detour->fd);
 		hub_serve();
 	}
+	if (socket->detour && !stream_unread(&socket->detour->stream))
+		socket_evict(socket, DEPARTURE_HANDS_OVER, "the program forked");
 	socket->bequeathed = socket->detour;
 	socket_share(socket);
 }
@@ -286,6 +286,7 @@ static void before_fork(void)
 	if (!fork_is_a_call)
 		return;
 	moving_paused++;
+	fork_limit_ns = clock_now_ns() + FORK_PATIENCE;
 	streams_each(evict_for_fork);
 	streams_each(share_with_child);
 	moving_paused--;

@@ -221,6 +221,23 @@ static bool measure(struct buffers *buffers, size_t count)
 	return buffers->left;
 }
 
+/* Bytes in memory come first whatever TCP has done, so a read of those checks only its descriptor.
+ */
+static struct socket *begin(int fd, enum direction direction)
+{
+	struct file *file = call_begin_on(fd);
+	struct socket *socket = file && file->kind == FILE_STREAM ? socket_of(file) : NULL;
+	const struct detour *detour = socket && direction == DIRECTION_IN ? socket->detour : NULL;
+
+	if ((detour && detour->input == INPUT_SDP && !detour->halted &&
+	     stream_unread(&detour->stream) && tcp_identity(fd) == detour->identity) ||
+	    likely(socket && socket_check(socket, fd)))
+		return socket;
+	if (file)
+		call_end();
+	return NULL;
+}
+
 static ssize_t serve(int fd, enum direction direction, struct buffers buffers, int flags,
 		     struct passage *passage)
 {
@@ -230,7 +247,7 @@ static ssize_t serve(int fd, enum direction direction, struct buffers buffers, i
 
 	pthread_testcancel();
 	hub_gives_way = buffers.left >= BULK;
-	socket = transfer.socket = call_begin_on_stream(fd);
+	socket = transfer.socket = begin(fd, direction);
 	if (unlikely(!socket))
 		return SOCKETS_PASS;
 	hub_serve();
