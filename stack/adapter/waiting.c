@@ -26,20 +26,6 @@ static THREAD_LOCAL struct pace pace;
 /* A thread that jumped out of its last sleep is still counted among these. */
 static THREAD_LOCAL atomic_uint *counted_in;
 
-/* `fd` is one link's, or the set of them all. Its keeper may have gone to sleep meanwhile. */
-static void answer_doorbell(struct engine *engine, int fd)
-{
-	if (fd == engine->receivers.doorbells_fd)
-		receivers_answer(engine);
-	else
-		receivers_answer_one(engine, fd);
-	if (!custody_keeper_sleeps(&engine->custody))
-		return;
-	engine_lock(engine);
-	background_wake(engine);
-	engine_unlock(engine);
-}
-
 /* `rung_fd` is -1 unless a doorbell has woken this thread. */
 static void take_lease(struct waiter_state *state, int rung_fd)
 {
@@ -53,7 +39,7 @@ static void take_lease(struct waiter_state *state, int rung_fd)
 	engine_unlock(engine);
 	state->has_lease = true;
 	if (rung_fd >= 0)
-		answer_doorbell(engine, rung_fd);
+		custody_answer(engine, rung_fd);
 }
 
 /* Whether the engine is this thread's to give away. Another may spin, or sleep on the links. */
@@ -73,14 +59,15 @@ static void leave(struct engine *engine, bool has_lease, bool busy)
 		return;
 	engine_enter(engine);
 	if (is_keeper(custody)) {
-		if (busy && custody_may_keep(engine))
+		/* Threads that sleep in the kernel would have to wait for this one's own work. */
+		if (busy && !load_relaxed(&custody->sleepers) && custody_may_keep(engine))
 			renewed = custody_take_lease(engine, KEEPER_PROGRAM, true);
 		else
 			custody_hand_over(engine);
 	}
 	engine_unlock(engine);
 	if (renewed)
-		answer_doorbell(engine, engine->receivers.doorbells_fd);
+		custody_answer(engine, engine->receivers.doorbells_fd);
 }
 
 static bool run_batch(const struct waiting *waiting)
@@ -333,4 +320,15 @@ void adapter_note_events(unsigned int events)
 	pace_note_events(&pace, clock_now_ns(), events);
 	if (engine)
 		leave(engine, false, pace_is_busy(&pace));
+}
+
+bool adapter_yield(void)
+{
+	struct engine *engine = empty_polls ? load_acquire(&inline_engine) : NULL;
+	int saved_errno = errno;
+
+	if (engine)
+		yield_core(engine);
+	errno = saved_errno;
+	return engine;
 }

@@ -36,3 +36,6 @@ int adapter_wait(struct waiting *waiting);
 
 /* For a call that has found events without adapter_wait(), or more than that was told of. */
 void adapter_note_events(unsigned int events);
+
+/* Does the program's sched_yield(), if this thread has just polled in vain. Returns whether so. */
+bool adapter_yield(void);

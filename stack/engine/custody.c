@@ -175,12 +175,11 @@ bool custody_take_lease(struct engine *engine, enum keeper keeper, bool busy)
 	return push_alarm(engine, alarm_for_lease_ns(engine, busy));
 }
 
-/* Threads that sleep in the kernel would have to wait for this one. */
 bool custody_may_keep(struct engine *engine)
 {
 	struct custody *custody = &engine->custody;
 
-	if (load_relaxed(&custody->sleepers) || !bet_is_on(&custody->between_waits))
+	if (!bet_is_on(&custody->between_waits))
 		return false;
 	if (++custody->kept_in_a_row == KEPT_TO_WIN)
 		bet_settle(&custody->between_waits, true);
@@ -239,6 +238,20 @@ void custody_hand_over(struct engine *engine)
 	else
 		push_alarm(engine, urgency == URGENCY_POSTS ? exact_deadline_ns(engine)
 							    : lenient_deadline_ns(engine, urgency));
+}
+
+/* A keeper may have gone to sleep meanwhile, and the doorbell have been meant for it. */
+void custody_answer(struct engine *engine, int fd)
+{
+	if (fd == engine->receivers.doorbells_fd)
+		receivers_answer(engine);
+	else
+		receivers_answer_one(engine, fd);
+	if (!custody_keeper_sleeps(&engine->custody))
+		return;
+	engine_lock(engine);
+	background_wake(engine);
+	engine_unlock(engine);
 }
 
 void custody_review(struct engine *engine)

@@ -25,7 +25,7 @@ enum keeper {
 	KEEPER_POLLERS, /* the background thread checks on them. A pinned engine stays so */
 	KEEPER_BACKGROUND,
 	KEEPER_WAITER,	/* the tenant, inside a wait */
-	KEEPER_PROGRAM, /* the tenant, from one wait to the next */
+	KEEPER_PROGRAM, /* the tenant, from one wait or yield to the next */
 };
 
 struct custody {
@@ -57,7 +57,9 @@ int custody_open(struct engine *engine);
  * otherwise.
  */
 bool custody_take_lease(struct engine *engine, enum keeper keeper, bool busy);
-/* Whether a busy thread should keep the engine until its next wait. */
+/* Without the engine. `fd` is one link's descriptor, or the set of them all. */
+void custody_answer(struct engine *engine, int fd);
+/* Whether a thread should keep the engine until its next wait or yield. */
 bool custody_may_keep(struct engine *engine);
 /*
  * Takes a lease and arms the doorbells, for a thread that will sleep on the links. Returns the most

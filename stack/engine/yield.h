@@ -13,6 +13,7 @@ struct engine;
 
 extern THREAD_LOCAL unsigned int empty_polls;
 
+void yield_core(struct engine *engine);
 COLD void yield_if_due(struct engine *engine);
 
 /* Follows each poll. `engine` is the inline one, or NULL. */

@@ -124,7 +124,7 @@ inline review()
 	fi
 }
 
-inline answer_doorbell()
+inline answer()
 {
 	doorbell = 0;
 #ifndef BROKEN_STEALS_A_DOORBELL
@@ -141,7 +141,7 @@ inline answer_doorbell()
 inline maybe_answer()
 {
 	if
-	:: answer_doorbell()
+	:: answer()
 	:: skip
 	fi
 }
@@ -217,7 +217,7 @@ wait:
 		:: true ->
 			doorbell;
 			if
-			:: tenant == _pid -> atomic { take_lease(WAITER) }; answer_doorbell()
+			:: tenant == _pid -> atomic { take_lease(WAITER) }; answer()
 			:: tenant == _pid -> leave() /* withdraw() */
 			:: else -> goto call
 			fi

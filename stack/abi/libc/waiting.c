@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The C library's calls that wait for descriptors. */
+/* The C library's calls that wait for descriptors, or for a turn. */
 #include "stack/abi/libc/wrapper.h"
 
+#include <sched.h>
 #include <sys/select.h>
 #include <sys/time.h>
 
 #include "stack/abi/libc/channel_waits.h"
-#include "stack/base/clock.h"
+#include "stack/adapter/waiting.h"
 
 /* What a program built with _FORTIFY_SOURCE calls when it knows the room in the array. */
 int __poll_chk(struct pollfd *entries, nfds_t count, int timeout_ms, size_t room);
@@ -218,4 +219,10 @@ EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int capacity,
 		 serve_epoll(fd, events, capacity, &timeout_ns, signals));
 	return NEXT(epoll_pwait2)(fd, events, capacity, to_timespec(timeout_ns, timeout, &left),
 				  signals);
+}
+
+/* MPI libraries yield between polls when ranks outnumber the cores. */
+EXPORT int sched_yield(void)
+{
+	return CALLED_BY_PROGRAM() && adapter_yield() ? 0 : NEXT(sched_yield)();
 }

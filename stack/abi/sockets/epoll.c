@@ -253,6 +253,24 @@ static int control_ours(struct item *item, int operation, const struct epoll_eve
 	return 0;
 }
 
+/*
+ * Event loops add and remove a stream for each request. The bell shows that the set is sound, so
+ * the kernel has nothing to say about this.
+ */
+static bool add_as_ours(int epoll_fd, struct socket *socket, int fd,
+			const struct epoll_event *event)
+{
+	struct item *item;
+
+	if (!(socket->file.needs & NEED_SERVICE) || !event || event->events & EPOLLEXCLUSIVE ||
+	    sockets_kind(epoll_fd) != FILE_EPOLL || poller_of(file_at(epoll_fd))->bell < 0 ||
+	    !(item = add_item(epoll_fd, socket, fd)))
+		return false;
+	item->event = *event;
+	place(item, false);
+	return true;
+}
+
 static int control(int epoll_fd, int operation, struct socket *socket, int fd,
 		   struct epoll_event *event)
 {
@@ -264,6 +282,8 @@ static int control(int epoll_fd, int operation, struct socket *socket, int fd,
 
 	if (item && !item->in_kernel)
 		return control_ours(item, operation, event);
+	if (!item && operation == EPOLL_CTL_ADD && add_as_ours(epoll_fd, socket, fd, event))
+		return 0;
 	disarmed.data = disarms ? event->data : disarmed.data;
 	if (NEXT(epoll_ctl)(epoll_fd, operation, fd, disarms ? &disarmed : event))
 		return -errno;
@@ -293,11 +313,18 @@ int sockets_epoll_control(int epoll_fd, int operation, int fd, struct epoll_even
 	struct file *file = call_begin_on(fd);
 	int result = SOCKETS_PASS;
 	struct socket *socket;
+	struct item *item;
 
 	if (!file)
 		return result;
 	socket = socket_of(file);
-	if (file->kind == FILE_EPOLL) {
+	item = file->kind == FILE_STREAM && operation != EPOLL_CTL_ADD
+		       ? find_item(file_at(epoll_fd), socket, fd)
+		       : NULL;
+	if (item && !item->in_kernel) {
+		/* If the descriptor was closed unseen, the next read or write finds that out. */
+		result = control_ours(item, operation, event);
+	} else if (file->kind == FILE_EPOLL) {
 		poller_expose(poller_of(file));
 	} else if (socket_check(socket, fd)) {
 		socket->waited |= operation != EPOLL_CTL_DEL;

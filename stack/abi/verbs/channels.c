@@ -54,6 +54,23 @@ struct read_wait {
 	void *channel;
 };
 
+/* With the first channel, so that no wait takes a descriptor that the program had counted on. */
+static int open_pending_signals(void)
+{
+	int unopened = -1;
+	int fd = pending_signals_fd;
+	sigset_t all;
+
+	if (likely(fd >= 0))
+		return fd;
+	sigfillset(&all);
+	fd = descriptor_keep(signalfd(-1, &all, SFD_CLOEXEC));
+	if (fd < 0 || atomic_compare_exchange_strong(&pending_signals_fd, &unopened, fd))
+		return fd;
+	descriptor_close(fd);
+	return unopened;
+}
+
 void channel_set_kind(int fd, enum channel_kind kind)
 {
 	int highest = load_relaxed(&channels_highest);
@@ -61,6 +78,8 @@ void channel_set_kind(int fd, enum channel_kind kind)
 	if (fd < 0 || fd >= CHANNEL_FDS_MAX || channel_kind(fd) == kind)
 		return;
 	store_relaxed(&channel_kinds[fd], kind);
+	if (highest < 0)
+		open_pending_signals();
 	while (highest < fd && !atomic_compare_exchange_weak(&channels_highest, &highest, fd))
 		continue;
 }
@@ -165,22 +184,6 @@ int channels_wait(struct channel_wait *call)
 		call->timeout_ns = *deadline_ns - MIN(*deadline_ns, now_ns);
 	}
 	return result == LEAVE_TO_KERNEL || result == -ETIMEDOUT ? 0 : result;
-}
-
-static int open_pending_signals(void)
-{
-	int unopened = -1;
-	int fd = pending_signals_fd;
-	sigset_t all;
-
-	if (likely(fd >= 0))
-		return fd;
-	sigfillset(&all);
-	fd = descriptor_keep(signalfd(-1, &all, SFD_CLOEXEC));
-	if (fd < 0 || atomic_compare_exchange_strong(&pending_signals_fd, &unopened, fd))
-		return fd;
-	descriptor_close(fd);
-	return unopened;
 }
 
 /* Whether a pending signal has a handler that ends a read. */
