@@ -33,7 +33,8 @@ install_from_conda() {
 	shift
 	[[ -e $folder/installed && $(<"$folder/installed") == "$*" ]] && return
 	if ! command -v micromamba >/dev/null; then
-		echo "$* must come from conda-forge: install micromamba, and run this again" >&2
+		echo "$* must come from conda-forge, and Debian has no client for that:" \
+			"put conda-forge's micromamba on PATH, and run this again" >&2
 		return 1
 	fi
 	echo "Installing $* from conda-forge" >&2
@@ -42,14 +43,15 @@ install_from_conda() {
 		echo "$*" >"$folder/installed"
 }
 
-# install_peers KIND: all that the tests in test/KIND run.
+# install_peers KIND: all that the tests in test/KIND run. One that fails does not stop the others.
 install_peers() {
-	local script
+	local script status=0
 	install_packages test/packages/*.txt || return
 	for script in test/"$1"/*.setup.sh; do
 		# shellcheck source=/dev/null
-		source "$script" || return
+		source "$script" || status=1
 	done
+	return $status
 }
 
 # build FOLDER [MESON OPTION...]

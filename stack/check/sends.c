@@ -2,37 +2,74 @@
 #include "stack/check/sends.h"
 
 #include <inttypes.h>
-#include <isa-l/crc.h>
 #include <stdlib.h>
 
 #include "stack/check/finding.h"
 #include "stack/mem/guard.h"
 
 #define FIRST_CAPACITY 16
-/* Up to this, a call of ISA-L costs more than the sum. */
-#define SHORT_BYTES 32
+#define ODD_FACTOR UINT64_C(0x9e3779b97f4a7c15)
+#define OTHER_FACTOR UINT64_C(0xbf58476d1ce4e5b9)
+#define BLOCK_BYTES (2 * sizeof(word_vector))
+
+typedef uint64_t word_vector __attribute__((vector_size(32), aligned(1), may_alias));
 
 struct summing {
 	const struct send_record *record;
-	uint32_t checksum;
+	uint64_t checksum;
 };
 
-static void sum_long(void *argument)
+/* Fletcher's sums, which are faster than a CRC here. The last block may overlap the one before. */
+static ALWAYS_INLINE void sum_blocks(struct summing *summing)
 {
-	struct summing *summing = argument;
+	const word_vector *block = (const word_vector *)summing->record->address;
+	const word_vector *last = (const word_vector *)(summing->record->address +
+							summing->record->length - BLOCK_BYTES);
+	word_vector low = last[0];
+	word_vector high = last[1];
+	word_vector weighted_low = {0};
+	word_vector weighted_high = {0};
 
-	summing->checksum = crc32_iscsi((unsigned char *)summing->record->address,
-					(int)MIN(summing->record->length, INT32_MAX), 0);
+	for (; block < last; block += 2) {
+		weighted_low += low;
+		weighted_high += high;
+		low += block[0];
+		high += block[1];
+	}
+	/* Odd factors lose no bit, and large ones keep small changes from cancelling out. */
+	low += (weighted_low << 21) + (weighted_high << 43);
+	summing->checksum = 0;
+	for (size_t i = 0; i < 4; i++)
+		summing->checksum =
+			(summing->checksum + low[i]) * ODD_FACTOR + high[i] * OTHER_FACTOR;
+}
+
+#if defined(__x86_64__)
+static __attribute__((target("avx2"))) void sum_wide(struct summing *summing)
+{
+	sum_blocks(summing);
+}
+#endif
+
+static void sum_long(void *summing)
+{
+#if defined(__x86_64__)
+	if (__builtin_cpu_supports("avx2")) {
+		sum_wide(summing);
+		return;
+	}
+#endif
+	sum_blocks(summing);
 }
 
 /* False if the memory is not there, which the adapter reports. */
-static ALWAYS_INLINE bool sum(const struct send_record *record, uint32_t *checksum)
+static ALWAYS_INLINE bool sum(const struct send_record *record, uint64_t *checksum)
 {
-	uint64_t words[SHORT_BYTES / sizeof(uint64_t)] = {0};
+	uint64_t words[BLOCK_BYTES / sizeof(uint64_t)] = {0};
 	struct summing summing = {record, 0};
 	uint64_t mixed = 0;
 
-	if (record->length > SHORT_BYTES) {
+	if (record->length >= BLOCK_BYTES) {
 		bool read = guarded_call(sum_long, &summing);
 
 		*checksum = summing.checksum;
@@ -41,8 +78,8 @@ static ALWAYS_INLINE bool sum(const struct send_record *record, uint32_t *checks
 	if (!guarded_transfer(TRANSFER_READ, (void *)record->address, words, record->length))
 		return false;
 	for (size_t i = 0; i * sizeof(uint64_t) < record->length; i++)
-		mixed = (mixed ^ mixed >> 32 ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
-	*checksum = (uint32_t)(mixed >> 32);
+		mixed = (mixed ^ mixed >> 32 ^ words[i]) * ODD_FACTOR;
+	*checksum = mixed;
 	return true;
 }
 
@@ -116,7 +153,7 @@ static void compare_until(struct send_records *sends, uint32_t qpn, uint32_t end
 {
 	for (; (int32_t)(end - sends->compared) > 0; sends->compared++) {
 		const struct send_record *record = record_at(sends, sends->compared);
-		uint32_t checksum;
+		uint64_t checksum;
 
 		if (record->length && !sends->reported && sum(record, &checksum) &&
 		    unlikely(checksum != record->checksum)) {

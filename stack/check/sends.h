@@ -9,8 +9,8 @@
 struct send_record {
 	uint64_t wr_id;
 	uintptr_t address;
-	uint32_t length; /* 0 if there is nothing to compare */
-	uint32_t checksum;
+	uint64_t checksum;
+	uint32_t length;  /* 0 if there is nothing to compare */
 	uint32_t request; /* its number */
 	bool completes;	  /* it is the last record of a signalled request */
 	struct post_site site;
