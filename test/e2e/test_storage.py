@@ -12,7 +12,7 @@ TARGET = "iqn.2001-04.com.example:disk"
 INITIATOR = "iqn.2008-11.org.linux-kvm"  # QEMU's default
 KIB = 1024
 DISK_BYTES = 8192 * KIB
-# libiscsi 1.19 refuses a longer command: see docs/frameworks.md.
+# libiscsi 1.19 refuses a longer command: see docs/recipes.md.
 COMMAND_BYTES = 256 * KIB
 MTU = 4096
 
