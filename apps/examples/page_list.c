@@ -90,7 +90,16 @@ int main(void)
 
 	if (!target || !source)
 		err(1, "cannot register");
-	write_all(connect_to_self(pd), source, target);
+	struct ibv_qp *qp = connect_to_self(pd);
+	struct ibv_cq *cq = qp->send_cq;
+
+	write_all(qp, source, target);
 	printf("in memory: %s, %s, %s\n", memory, memory + PAGE, memory + 2 * PAGE);
+
+	if (ibv_destroy_qp(qp) || ibv_destroy_cq(cq) || ibv_dereg_mr(source) ||
+	    ibv_dereg_mr(target) || ibv_dealloc_pd(pd) || ibv_close_device(context))
+		errx(1, "cannot clean up");
+	ibv_free_device_list(devices);
+	free(memory);
 	return 0;
 }

@@ -15,11 +15,13 @@ pytest_plugins = ["lab.packaging"]
 PAGES = [product.SOURCE / "README.md", *sorted((product.SOURCE / "docs").glob("*.md"))]
 # A block with one of these changes the machine, or needs a NIC, a second host or another's source.
 NOT_HERE = re.compile(
-    r"apt-get|systemctl|devlink|--pci|test/run|bench/run|192\.0\.2\.2|another host|valkey|spdk"
+    r"apt-get|systemctl|devlink|--pci|test/run|bench/run|valkey|spdk"
+    r"|--iface (eth0|auto).*(ib_write_bw|192\.0\.2\.2|--allow)"
 )
 # What a reader has: the top of a clone to write in, root, and a default route.
 PRELUDE = """
 ln -s {source}/apps {source}/test .
+mount -t tmpfs tmpfs /dev/shm
 ip route add default dev eth0
 sudo() {{ "$@"; }}
 trap 'kill -KILL $(jobs -p) 2>/dev/null || true' EXIT
@@ -48,7 +50,7 @@ def test_the_commands_run(lab: Lab, package: Path, page: Path) -> None:
     paths["PKG_CONFIG_PATH"] = str(library.with_name("pkgconfig"))
     paths["LIBRARY_PATH"] = paths["LD_LIBRARY_PATH"] = str(library.parent)
     script = PRELUDE.format(source=product.SOURCE) + "\n".join(blocks(page))
-    host.start_plain(["bash", "-exc", script], paths).wait(120)
+    host.start_plain(["bash", "-exc", script], paths).wait(60)
 
 
 def anchors(page: Path) -> set[str]:

@@ -4,7 +4,6 @@
 import json
 import re
 import signal
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,13 +22,9 @@ DEVICE = "/sys/class/infiniband/uroce0"
 PORT = f"{DEVICE}/ports/1"
 
 
-@pytest.fixture
-def totals() -> Iterator[None]:
-    """Removes the files that reading the counters leaves."""
-    before = set(Path("/dev/shm").glob("uroce-counters-*"))
-    yield
-    for file in set(Path("/dev/shm").glob("uroce-counters-*")) - before:
-        file.unlink()
+def keep_totals_private(host: Host) -> None:
+    """Reading the counters leaves a file, which then ends with the host."""
+    host.run_plain("mount -t tmpfs tmpfs /dev/shm")
 
 
 def shell(host: Host, script: str) -> list[str]:
@@ -112,9 +107,9 @@ def test_the_view_can_be_entered_and_walked(host: Host) -> None:
     assert shell(host, f"cd {DEVICE}; cd /etc; ls passwd") == ["passwd"]
 
 
-@pytest.mark.usefixtures("totals")
 @pytest.mark.sanitized
 def test_counters_outlast_the_processes(pair: Pair) -> None:
+    keep_totals_private(pair.client)
     before = counters(pair.client)
     result = perftest.run(pair, "ib_write_bw -s 4000 -n 500")
     ends = [result.client, result.server] if pair.link == "shm" else [result.client]
@@ -131,10 +126,10 @@ def test_counters_outlast_the_processes(pair: Pair) -> None:
     assert statistics["sent_pkts"] == before["sent_pkts"] + grown["sent_pkts"]
 
 
-@pytest.mark.usefixtures("totals")
 @pytest.mark.parametrize("link", ["shm"])
 def test_counters_grow_and_never_fall(pair: Pair) -> None:
     """Root and the user each read the user's processes, which are then stopped and killed."""
+    keep_totals_private(pair.server)
     user = replace(pair.server, unprivileged=True)
     command = "ib_send_lat -F -D 600 -u 20"
     server = user.start(command).wait_for_port(perftest.PORT)
