@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from scapy.contrib.roce import BTH
@@ -19,8 +20,7 @@ from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapNgReader
 
 from lab import icrc, perftest, pingpong, services, traffic
-from lab.frameworks import CONDA
-from lab.host import Host
+from lab.host import NOBODY, Host
 from lab.network import (
     ADDRESSES,
     INTERFACE,
@@ -38,6 +38,11 @@ HERE = Path(__file__).parent
 TOS = 0x68
 ECT = 2
 SOURCE_PORTS = 16
+REMOTE_SHELL = """#!/bin/sh
+while [ "${{1#-}}" != "$1" ]; do shift; done
+shift
+echo "$*" >{command}
+"""
 # Stands for a kernel with neither UDP_SEGMENT nor UDP_GRO.
 NO_OFFLOADS = """
 #include <errno.h>
@@ -348,32 +353,28 @@ def test_stock_programs_cross_other_kinds_of_interface(lab: Lab, kind: str) -> N
     assert client.counters["sdp_bytes_sent"] >= received > 1 << 20
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=FULL) for kind in ("veth", "bridge", "macvlan", "vxlan")]
-)
+@FULL
+@pytest.mark.parametrize("kind", ["veth", "bridge", "macvlan", "vxlan"])
 def test_sixteen_mpi_ranks_on_two_hosts(lab: Lab, kind: str) -> None:
-    """Eight on each."""
+    """nobody cannot enter the other host, so the remote shell only leaves its command for us."""
     pair = lab.pair("udp").unprivileged() if kind == "veth" else stack_on(lab, kind)
-    program = lab.folder / "collectives"
-    subprocess.run(
-        [CONDA / "bin/mpicc", "-O2", HERE / "verbs/collectives.c", "-o", program],
-        env={"OMPI_CC": "cc", "PATH": "/usr/bin:/bin", "HOME": str(lab.folder)},
-        check=True,
-    )
-    # In the place of ssh, one daemon waits on the second host for mpirun's command.
-    shell = lab.folder / "remote-shell"
-    shell.write_text(f'#!/bin/sh\nshift\necho "$*" >{lab.folder}/command\nexec sleep 600\n')
+    program, shell, command = (lab.folder / name for name in ("job", "ssh", "command"))
+    subprocess.run(["mpicc.mpich", HERE / "verbs/one_sided.c", "-o", program], check=True)
+    shell.write_text(REMOTE_SHELL.format(command=command))
     shell.chmod(0o755)
-    hosts = f"{pair.server.address}:8,{pair.client.address}:8"
-    options = (
-        f"-n 16 --host {hosts} --bind-to none --mca plm_ssh_agent {shell} "
-        "--mca mpi_yield_when_idle 1 -x UCX_TLS=rc,self -x UCX_FENCE_MODE=weak "
-        "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+    # UCX would otherwise see one machine, and use its shared memory.
+    far = as_root(pair.client)
+    (far.folder / "boot_id").write_text(f"{uuid4()}\n")
+    far.run_plain("mount --bind boot_id /proc/sys/kernel/random/boot_id")
+
+    hosts = f"{pair.server.address}:8,{far.address}:8"
+    job = pair.server.start(
+        f"mpirun.mpich -localhost {pair.server.address} -n 16 -hosts {hosts} {program}",
+        env={"HYDRA_LAUNCHER_EXEC": str(shell), "UCX_TLS": "rc,self"},
     )
-    job = pair.server.start(f"{CONDA}/bin/mpirun {options} {program}")
-    command = lab.folder / "command"
     job.wait_for(lambda: command.exists() and command.read_text().endswith("\n"), "its command")
-    pair.client.start(["sh", command])
-    job.wait(180)
-    assert set(job.output.splitlines()) == {f"rank {rank} of 16 agrees" for rank in range(16)}
-    assert traffic.frames_sent(pair.client) > 1000
+    nobody = f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups"
+    far.start_plain(["unshare", "--uts", "sh", "-c", f"hostname far; exec {nobody} sh {command}"])
+    said = job.wait(60).output.splitlines()
+    assert set(said) == {f"rank {rank} of 16 agrees" for rank in range(16)}
+    assert traffic.bytes_sent(far) > 1 << 20

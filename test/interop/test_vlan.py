@@ -2,35 +2,41 @@
 """The kernel's VLAN interfaces, in a guest because the machine's own kernel may have none."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
-from lab import tshark
+from lab import services, tshark
 from lab.guest.segment import make_segment
 from lab.network import INTERFACE, Lab
 
 TIMEOUT = 180
 TOS = 106  # which has priority 2
+VLAN = f"{INTERFACE}.100"
 NEAR, FAR = "198.51.100.1", "198.51.100.2"
 
 
 @pytest.mark.full
 def test_the_kernels_egress_map_reaches_the_wire(lab: Lab) -> None:
+    """The last case is the passive side's: it has only the request's SL, which its TOS does not give."""
     segment = make_segment(lab, ["virtio-net-pci"])
-    guest = segment.guest.with_options(f"--iface {INTERFACE}.100 --driver af_packet")
-    guest.ip(
+    segment.guest.ip(
         f"link set {INTERFACE} up",
-        f"link add link {INTERFACE} name {INTERFACE}.100 up type vlan id 100 egress-qos-map 2:3",
-        f"address add {FAR}/24 dev {INTERFACE}.100",
+        f"link add link {INTERFACE} name {VLAN} up type vlan id 100 egress-qos-map 2:3 1:5",
+        f"address add {FAR}/24 dev {VLAN}",
     )
-    capture = lab.folder / "vlan.pcapng"
     port = f"--vdev net_af_packet0,iface={INTERFACE} --vlan 100 --ip {NEAR}/24"
-    host = replace(segment.host, options=()).with_options([*port.split(), "--capture", capture])
+    for driver, guest_asks, sl in ("af_packet", True, 3), ("udp", True, 3), ("udp", False, 5):
+        capture = lab.folder / f"{driver}-{sl}.pcapng"
+        guest = segment.guest.with_options(f"--iface {VLAN} --driver {driver}")
+        host = replace(segment.host, options=()).with_options([*port.split(), "--capture", capture])
+        host = host.with_options("--priority-map 2:5")
+        active, passive, address = (guest, host, NEAR) if guest_asks else (host, guest, FAR)
 
-    server = host.start("stdbuf -oL ucmatose -C 1")
-    server.wait_for_output("starting server")
-    guest.run(f"ucmatose -C 1 -t {TOS} -s {NEAR}", timeout=TIMEOUT)
-    server.wait()
-    fields = "ip.src", "ip.dsfield", "vlan.id", "vlan.priority"
-    seen = set(tshark.fields(capture, "infiniband", *fields))
-    assert seen == {(address, hex(TOS), "100", "3") for address in (NEAR, FAR)}
+        server = passive.start("ucmatose -C 1")
+        server.wait_for(partial(services.claims, passive), "it listened", TIMEOUT)
+        active.run(f"ucmatose -C 1 -t {TOS} -s {address}", timeout=TIMEOUT)
+        server.wait(TIMEOUT)
+        fields = "ip.src", "ip.dsfield", "vlan.id", "vlan.priority"
+        seen = set(tshark.fields(capture, "infiniband", *fields))
+        assert seen == {(address, hex(TOS), "100", str(sl)) for address in (NEAR, FAR)}
