@@ -33,7 +33,6 @@
 #define PACKET_OVERHEAD_BYTES 1280
 #define WINDOW_MIN_PACKETS 8
 #define WINDOW_MAX_BYTES (1U << 20)
-#define FULL_RETRY_NS (10 * MICROSECOND)
 /* Packets that wait for a dead neighbour's address can fill a send buffer for seconds. */
 #define CLOGGED_NS (20 * MILLISECOND)
 
@@ -314,11 +313,11 @@ static COLD void handle_failure(struct udp_sender *sender, const struct source *
 		/* EIO says that the device or an IPsec policy allows no segmentation. */
 		sender->sources.segments = error != EIO;
 		sender->alone_until = sender->first + train->count;
-	} else if (error == EINVAL && train->addressing.flow_label &&
-		   port_gid_index(&train->addressing.source) >= 0) {
+	} else if (error == EINVAL && train->addressing.flow_label) {
 		/* Once any program has leased a label for itself alone, all labels need a lease. */
 		sender->labels_refused = true;
 	} else {
+		sender->labels_refused &= error != EINVAL;
 		refusals_explain(&sender->refusals, error, &train->addressing.destination);
 		discard(sender, train->count);
 	}
@@ -438,9 +437,9 @@ static void cancel(struct link_tx *link)
 	sender->used_bytes -= sender->frames[--sender->end].length;
 }
 
-static uint64_t flush(struct link_tx *link, uint64_t now_ns)
+static uint64_t flush(struct link_tx *link, uint64_t now_ns UNUSED)
 {
-	return send_all(sender_of(link)) ? NEVER : now_ns + FULL_RETRY_NS;
+	return send_all(sender_of(link)) ? NEVER : 0;
 }
 
 static void close_link(struct link_tx *link)

@@ -314,6 +314,25 @@ def test_a_window_fits_the_default_socket_buffer(pair: Pair) -> None:
         assert result.server.counters["out_of_sequence"] == 0
 
 
+def test_a_slow_link_fills_the_send_buffer_and_loses_nothing(pair: Pair) -> None:
+    """No window holds UC back. The sender ends while the kernel still has its last packets."""
+    shaper = "tbf rate 200mbit burst 128k limit 32m"
+    as_root(pair.client).run_plain(f"tc qdisc add dev {INTERFACE} root {shaper}")
+    result = perftest.run(pair, "ib_send_bw -c UC -n 50")
+    assert result.server.counters["rcvd_pkts"] == 50 * 16
+    assert result.client.counters["port_tx_discarded"] == 0
+
+
+def test_datagrams_that_find_the_socket_full_are_counted(pair: Pair) -> None:
+    watch = bystander(pair.server.with_options("--socket-buffer 65536"))
+    watch.send_signal(signal.SIGSTOP)
+    flood = f"for i in $(seq 500); do echo >/dev/udp/{pair.server.address}/4791; done"
+    pair.client.run_plain(["bash", "-c", flood])
+    watch.send_signal(signal.SIGCONT)
+    for counter in "port_rx_missed", "rx_bad_length":
+        traffic.wait_for_count(as_root(pair.server), watch, counter)
+
+
 def stack_on(lab: Lab, kind: str) -> Pair:
     """Two hosts whose addresses are on an interface of that kind, over a veth pair."""
     hosts = [lab.host(*addresses) for addresses in ADDRESSES]
