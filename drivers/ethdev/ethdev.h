@@ -40,6 +40,7 @@ struct ethdev_request {
 	const char *name;      /* an interface, or DPDK's name and arguments for the device */
 	const char *eal;       /* further arguments, or NULL */
 	bool busy_poll;	       /* for af_xdp: the interface is a real device */
+	bool isolated;	       /* the kernel keeps the NIC, and all but its RoCE frames */
 	unsigned int queues;   /* af_xdp takes exactly as many; other ports may have fewer */
 	unsigned int link_mtu; /* of an owned port; 0 for its default */
 	int numa_node;	       /* of a shared interface, or -1 */

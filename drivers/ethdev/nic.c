@@ -2,9 +2,11 @@
 #include "drivers/ethdev/nic.h"
 
 #include <rte_ethdev.h>
+#include <rte_flow.h>
 
 #include "drivers/ethdev/failure.h"
 #include "drivers/ethdev/iommu.h"
+#include "stack/wire/headers.h"
 
 #define PRIORITY_COUNT 8
 /* e1000 fills buffers by powers of two, and would split a longer frame over two of 4096 bytes. */
@@ -77,6 +79,11 @@ int nic_configure(uint16_t port_id, struct profile *profile)
 
 	if (error)
 		return fail(error, "its driver does not answer (%s)", strerror(-error));
+	error = profile->isolated ? rte_flow_isolate(port_id, true, NULL) : 0;
+	if (error)
+		return fail(error,
+			    "its driver cannot leave other frames to the kernel (%s): use --iface",
+			    strerror(-error));
 	if (profile->driver_mtu > largest_mtu(&device)) {
 		if (!profile->mtu_is_default)
 			return fail(-EINVAL, "it cannot carry an MTU of %u: give --mtu %u or less",
@@ -114,6 +121,40 @@ int nic_set_up_queue(uint16_t port_id, uint16_t id, const struct profile *profil
 		device.default_txconf.tx_rs_thresh = 1;
 	return error ?: rte_eth_rx_queue_setup(port_id, id, profile->receive_ring, socket, NULL, pool)
 	       ?: rte_eth_tx_queue_setup(port_id, id, profile->transmit_ring, socket, &device.default_txconf);
+}
+
+/* A pattern that says nothing of a VLAN tag matches with or without one. */
+static bool take_roce_over(uint16_t port_id, enum rte_flow_item_type ip, uint64_t hashed,
+			   unsigned int queue_count)
+{
+	const struct rte_flow_item_udp port = {.hdr.dst_port = RTE_BE16(ROCE_UDP_PORT)};
+	const struct rte_flow_item_udp mask = {.hdr.dst_port = UINT16_MAX};
+	const struct rte_flow_item pattern[] = {
+		{.type = RTE_FLOW_ITEM_TYPE_ETH},
+		{.type = ip},
+		{.type = RTE_FLOW_ITEM_TYPE_UDP, .spec = &port, .mask = &mask},
+		{.type = RTE_FLOW_ITEM_TYPE_END}};
+	uint16_t ids[ETHDEV_QUEUES_MAX];
+	const struct rte_flow_action_rss spread = {
+		.types = hashed, .queue_num = queue_count, .queue = ids};
+	const struct rte_flow_action actions[] = {{RTE_FLOW_ACTION_TYPE_RSS, &spread},
+						  {.type = RTE_FLOW_ACTION_TYPE_END}};
+
+	for (unsigned int id = 0; id < queue_count; id++)
+		ids[id] = id;
+	return rte_flow_create(port_id, &(struct rte_flow_attr){.ingress = true}, pattern, actions,
+			       &(struct rte_flow_error){0});
+}
+
+int nic_take_roce(uint16_t port_id, const struct profile *profile)
+{
+	if (take_roce_over(port_id, RTE_FLOW_ITEM_TYPE_IPV4, RTE_ETH_RSS_NONFRAG_IPV4_UDP,
+			   profile->queues) &&
+	    take_roce_over(port_id, RTE_FLOW_ITEM_TYPE_IPV6, RTE_ETH_RSS_NONFRAG_IPV6_UDP,
+			   profile->queues))
+		return 0;
+	return fail(-rte_errno ?: -EINVAL, "it refused a flow rule for RoCE (%s): use --iface",
+		    rte_strerror(rte_errno));
 }
 
 /* A virtual function gets no tagged frame until it has asked for the VLAN. */

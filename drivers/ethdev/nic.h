@@ -12,6 +12,7 @@ int nic_configure(uint16_t port_id, struct profile *profile);
 int nic_set_up_queue(uint16_t port_id, uint16_t id, const struct profile *profile, int socket,
 		     struct rte_mempool *pool);
 
-/* These two are for a port that has started. */
+/* The rest are for a port that has started. An isolated one gets nothing before the first. */
+int nic_take_roce(uint16_t port_id, const struct profile *profile);
 int nic_admit_vlan(uint16_t port_id, uint16_t vlan);
 int nic_set_flow_control(uint16_t port_id, const struct ethdev_request *request);

@@ -300,6 +300,8 @@ static int start_nic(void)
 
 	/* Beyond the window, which a sender like us keeps within. */
 	profile.congested_depth = profile.receive_ring / 2;
+	if (profile.isolated)
+		return error ?: nic_take_roce(port_id, &profile);
 	if (!error)
 		error = nic_admit_vlan(port_id, profile.vlan)
 				?: nic_set_flow_control(port_id, &asked);
@@ -366,6 +368,7 @@ static void describe(struct ethdev_port *port)
 		/* A NIC's peer is taken to be like us, and to need half its ring for other senders.
 		 */
 		queues[id]->tx.window = profile.window ?: profile.receive_ring / 2U;
+		queues[id]->tx.burst = is_nic() ? 2 * QUEUE_BATCH : 0;
 		port->receivers[id] = &queues[id]->rx;
 		port->senders[id] = &queues[id]->tx;
 	}

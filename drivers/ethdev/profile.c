@@ -23,6 +23,8 @@
 #define MEMIF_RING_BITS 8
 #define MEMIF_RING_BITS_MAX 14
 #define MEMIF_BURST_BYTES 32768
+/* Ethernet, a VLAN tag and the FCS. */
+#define FRAME_OVERHEAD 22
 #define NIC_RECEIVE_RING 2048
 #define NIC_TRANSMIT_RING 1024
 #define NIC_TRANSMIT_RING_MIN 256
@@ -111,6 +113,12 @@ static int choose_nic(struct profile *profile, const struct ethdev_request *requ
 	profile->link_mtu = request->link_mtu ?: ETH_DATA_LEN;
 	profile->mtu_is_default = !request->link_mtu;
 	profile->driver_mtu = profile->link_mtu;
+	/* mlx5 gives the kernel's interface the MTU that it is told, and wants buffers to match. */
+	profile->isolated = request->isolated;
+	profile->link_mtu = MIN(profile->link_mtu, ETHDEV_MTU_MAX);
+	profile->buffer_size =
+		MAX(BUFFER_SIZE,
+		    BUFFER_OVERHEAD + align_up(profile->driver_mtu + FRAME_OVERHEAD, 1024));
 	profile->frame_min = ETH_ZLEN; /* bnxt's vector path would send a runt */
 	profile->vlan = request->vlan;
 	profile->receive_ring = NIC_RECEIVE_RING;

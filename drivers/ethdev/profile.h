@@ -19,6 +19,7 @@ enum payload_reader {
 struct profile {
 	char device[1024]; /* DPDK's name for it, and its arguments */
 	bool memif;
+	bool isolated;
 	unsigned int queues;
 	unsigned int link_mtu;
 	bool mtu_is_default;

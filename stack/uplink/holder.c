@@ -109,7 +109,7 @@ int holder_open(const struct plan *plan, unsigned int engine_count, struct attac
 
 	if (error)
 		return error;
-	owned = plan->choice != PORT_SHARED;
+	owned = plan->choice != PORT_SHARED && !plan->isolated;
 	needs_sink = plan_is_on_kernel_interface(plan);
 	opened = true;
 	ifindex = owned ? tap_create(plan, &port) : (int)plan->iface.ifindex;
@@ -120,7 +120,8 @@ int holder_open(const struct plan *plan, unsigned int engine_count, struct attac
 	welcome.attachment = *attachment = (struct attachment){
 		.ifindex = ifindex,
 		.link_mtu = port.link_mtu,
-		.speed_mbps = owned ? status.speed_mbps : ethtool_describe(plan->device).speed_mbps,
+		.speed_mbps =
+			owned ? status.speed_mbps : ethtool_describe(plan->iface.name).speed_mbps,
 		.numa_node = port.numa_node,
 		.vlan = plan->vlan,
 		.held = true,

@@ -13,6 +13,7 @@
 #include "stack/base/log.h"
 #include "stack/net/address.h"
 #include "stack/net/netdev.h"
+#include "stack/uplink/plan.h"
 #include "stack/uplink/sysfs.h"
 
 /* Reads hexadecimal digits and then one of `ends`, which includes the end of the text. */
@@ -90,6 +91,22 @@ bool pci_describe(struct pci_device *device, const char *name)
 	return true;
 }
 
+bool pci_find_interface(const char *name, struct netdev *iface)
+{
+	struct pci_device device;
+	char pattern[PATH_MAX];
+	glob_t names = {0};
+	bool found;
+
+	if (!pci_describe(&device, name) || device.binding != PCI_BIFURCATED)
+		return false;
+	snprintf(pattern, sizeof(pattern), PCI_DEVICES "%s/net/*", device.address);
+	glob(pattern, 0, NULL, &names);
+	found = names.gl_pathc && !netdev_get(iface, basename(names.gl_pathv[0]), 0);
+	globfree(&names);
+	return found;
+}
+
 /* With its RoCE off, a card's RDMA device stays, but has no GID. */
 bool pci_has_own_roce(const char *address)
 {
@@ -142,7 +159,7 @@ static int check_kernel_interfaces(const struct pci_device *device)
 		netdev_each_address(AF_UNSPEC, note_address, &search);
 		if (search.found)
 			log_error(
-				"%s is the kernel's %s, whose addresses would stop working: share it with --iface, or remove them",
+				"%s is the kernel's %s, whose addresses would stop working: drop --ip to share them, or remove them",
 				device->address, basename(names.gl_pathv[i]));
 	}
 	globfree(&names);
@@ -155,8 +172,9 @@ bool pci_wants_hugepages(const char *eal)
 	return !(eal && strstr(eal, "--no-huge")) && !dlsym(RTLD_DEFAULT, "rte_eal_init");
 }
 
-int pci_check(const char *name, const char *eal, bool serving)
+int pci_check(const struct plan *plan, bool serving)
 {
+	const char *name = plan->device;
 	struct pci_device device;
 
 	if (!pci_describe(&device, name)) {
@@ -177,10 +195,10 @@ int pci_check(const char *name, const char *eal, bool serving)
 			device.address, device.address);
 		return -EOPNOTSUPP;
 	}
-	if (check_kernel_interfaces(&device))
+	if (!plan->isolated && check_kernel_interfaces(&device))
 		return -EBUSY;
 	pci_warn_of_own_roce(device.address);
-	if (!pci_wants_hugepages(eal) || hugepages_free_mib(-1))
+	if (!pci_wants_hugepages(plan->settings->eal) || hugepages_free_mib(-1))
 		return 0;
 	log_error("a PCI port needs hugepages, and none is free: run `sysctl vm.nr_hugepages=256`");
 	return -ENOMEM;

@@ -11,6 +11,9 @@
 #define PCI_DEVICES "/sys/bus/pci/devices/"
 #define PCI_ADDRESS_SIZE 32
 
+struct netdev;
+struct plan;
+
 enum pci_binding {
 	PCI_UNBOUND,
 	PCI_KERNEL,
@@ -36,6 +39,9 @@ int pci_normalise(char *device, size_t size, const char *text);
 /* `name` may have arguments after its address. False, with an empty address, if there is none. */
 bool pci_describe(struct pci_device *device, const char *name);
 
+/* The kernel's interface of a card whose driver is bifurcated. False if it has none. */
+bool pci_find_interface(const char *name, struct netdev *iface);
+
 /* The commands that turn a card's own RoCE off, for printf() with its address. */
 #define PCI_ROCE_OFF                                                                               \
 	"devlink dev param set pci/%1$s name enable_roce value false cmode driverinit && sudo devlink dev reload pci/%1$s"
@@ -48,4 +54,4 @@ void pci_warn_of_own_roce(const char *address);
 bool pci_wants_hugepages(const char *eal);
 
 /* `serving` says that no verbs program is in this process. */
-int pci_check(const char *name, const char *eal, bool serving);
+int pci_check(const struct plan *plan, bool serving);

@@ -234,8 +234,12 @@ int plan_read(struct plan *plan, const struct settings *settings)
 		return error;
 	if (settings->pci) {
 		plan->choice = PORT_PCI;
-		return pci_normalise(plan->device, sizeof(plan->device), settings->pci)
-			       ?: read_owned(plan, settings);
+		error = pci_normalise(plan->device, sizeof(plan->device), settings->pci);
+		plan->isolated =
+			!error && !settings->ip && pci_find_interface(plan->device, &plan->iface);
+		return error
+			       ?: plan->isolated ? refuse_owned_options(settings)
+						 : read_owned(plan, settings);
 	}
 	if (settings->vdev) {
 		plan->choice = PORT_VDEV;

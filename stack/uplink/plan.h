@@ -29,6 +29,7 @@ struct plan {
 
 	/* Of a shared interface. */
 	struct netdev iface;
+	bool isolated;	 /* it is a PCI port's, whose DPDK driver takes only the RoCE frames */
 	bool udp;	 /* through the kernel's sockets, rather than as raw frames */
 	bool may_be_raw; /* no driver was named, so raw frames may stand in */
 	unsigned int socket_buffer_bytes;
@@ -51,6 +52,6 @@ int plan_read(struct plan *plan, const struct settings *settings);
 /* Whether the kernel is on the port's wire too: also under a virtual device such as af_packet. */
 static inline bool plan_is_on_kernel_interface(const struct plan *plan)
 {
-	return plan->choice == PORT_SHARED ||
+	return plan->choice == PORT_SHARED || plan->isolated ||
 	       (plan->choice == PORT_VDEV && strstr(plan->device, "iface="));
 }

@@ -172,10 +172,9 @@ static pid_t holder_of(struct port_name port, uid_t *user)
 
 static int open_dpdk(int listener, int served_listener)
 {
-	int error =
-		plan.choice == PORT_PCI ? pci_check(plan.device, plan.settings->eal, serving) : 0;
+	int error = plan.choice == PORT_PCI ? pci_check(&plan, serving) : 0;
 
-	if (plan.choice == PORT_SHARED)
+	if (plan.choice == PORT_SHARED || plan.isolated)
 		sink_open();
 	if (!error)
 		error = holder_open(&plan, engines.count, &attachment);
@@ -444,7 +443,7 @@ static struct port_name name_port(const struct plan *of)
 	size_t length = of->choice == PORT_PCI ? strcspn(of->device, ",") : strlen(of->device);
 	uint64_t hash = 0;
 
-	if (of->choice == PORT_SHARED)
+	if (of->choice == PORT_SHARED || of->isolated)
 		return port_name_of(of->iface.ifindex);
 	for (size_t i = 0; i < length; i++)
 		hash = random_next(&hash) ^ (uint8_t)of->device[i];
