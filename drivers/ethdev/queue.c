@@ -9,6 +9,7 @@
 
 #include "drivers/ethdev/chain.h"
 #include "stack/base/clock.h"
+#include "stack/wire/headers.h"
 
 /* A port that takes nothing for this long is asked whether it has a link, and retried less. */
 #define STALL_NS (2 * MILLISECOND)
@@ -17,6 +18,9 @@
 #define DRAIN_NS (200 * MILLISECOND)
 /* Sending leaves this many buffers, with which the driver refills its receive ring. */
 #define REFILL_BUFFERS 64
+#define ALIGNED_FROM 512
+#define DEPTH_STEPS 8
+#define BURSTS_PER_DEPTH_CHECK 4
 
 static struct port_queue *sender(struct link_tx *link)
 {
@@ -198,13 +202,16 @@ static ALWAYS_INLINE unsigned int make_room(struct port_queue *queue)
 	return MIN(QUEUE_BATCH - queue->queued_count, queue->stack->count - REFILL_BUFFERS);
 }
 
-static ALWAYS_INLINE uint8_t *prepare(const struct port_queue *queue, struct rte_mbuf *buffer,
-				      uint32_t length)
+/* A long frame's ICRC starts a cache line. A full payload then does too, and is copied faster. */
+static ALWAYS_INLINE uint8_t *prepare(struct rte_mbuf *buffer, uint32_t length, uint32_t shortest)
 {
 	uint8_t *frame = pool_reuse(buffer);
 
-	if (unlikely(length < queue->frame_min)) {
-		length = queue->frame_min;
+	if (length >= ALIGNED_FROM) {
+		buffer->data_off -= (length - ICRC_LENGTH) % CACHE_LINE;
+		frame = rte_pktmbuf_mtod(buffer, uint8_t *);
+	} else if (unlikely(length < shortest)) {
+		length = shortest;
 		memset(frame, 0, ETH_ZLEN);
 	}
 	buffer->data_len = length;
@@ -223,9 +230,9 @@ static uint8_t *reserve(struct link_tx *link, uint32_t length, uint32_t flags UN
 	if (unlikely(!make_room(queue)))
 		return NULL;
 	buffer = queue->stack->buffers[--queue->stack->count];
-	frame = prepare(queue, buffer, length);
+	frame = prepare(buffer, length, queue->frame_min);
 	queue->queued[queue->queued_count++] = buffer;
-	queue->queued_bytes += buffer->data_len;
+	queue->queued_bytes += length;
 	queue->last_went_nowhere = false;
 	return frame;
 }
@@ -238,18 +245,24 @@ static unsigned int reserve_many(struct link_tx *link, const uint32_t *lengths, 
 	void *const *top = queue->stack->buffers + queue->stack->count;
 	struct rte_mbuf **queued = queue->queued + queue->queued_count;
 	uint32_t bytes = queue->queued_bytes;
-	unsigned int taken = 0;
+	const uint32_t most_bytes = queue->burst_bytes;
+	const uint32_t shortest = queue->frame_min;
+	const uint32_t longest = queue->frame_max;
+	size_t taken = 0;
 
-	if (unlikely(*lengths > queue->frame_max)) {
+	if (unlikely(*lengths > longest)) {
 		*frames = reserve_nowhere(queue);
 		return 1;
 	}
-	for (count = MIN(count, room); taken < count && bytes < queue->burst_bytes &&
-				       likely(lengths[taken] <= queue->frame_max);
-	     taken++) {
-		queued[taken] = *--top;
-		frames[taken] = prepare(queue, *top, lengths[taken]);
-		bytes += queued[taken]->data_len;
+	for (count = MIN(count, room); taken < count && bytes < most_bytes; taken++) {
+		struct rte_mbuf *buffer = *--top;
+		uint32_t length = lengths[taken];
+
+		if (unlikely(length > longest))
+			break;
+		queued[taken] = buffer;
+		frames[taken] = prepare(buffer, length, shortest);
+		bytes += length;
 	}
 	queue->stack->count -= taken;
 	queue->queued_count += taken;
@@ -266,7 +279,7 @@ static void cancel(struct link_tx *link)
 	if (queue->last_went_nowhere)
 		return;
 	buffer = queue->queued[--queue->queued_count];
-	queue->queued_bytes -= buffer->data_len;
+	queue->queued_bytes -= MIN(buffer->data_len, queue->queued_bytes);
 	rte_pktmbuf_free(buffer);
 }
 
@@ -345,15 +358,33 @@ static uint64_t flush(struct link_tx *link, uint64_t now_ns)
 	return wait_for_room(queue, now_ns);
 }
 
-/* A burst that is not full has emptied the ring. A driver that cannot say how full it is, is not.
- */
-static bool runs_deep(const struct port_queue *queue, unsigned int count)
+static bool holds_more_than(const struct port_queue *queue, unsigned int frames)
 {
-	uint16_t depth = queue->terms->profile->congested_depth;
+	return rte_eth_rx_descriptor_status(queue->port_id, queue->id, frames) ==
+	       RTE_ETH_RX_DESC_DONE;
+}
 
-	return count == LINK_BURST && depth &&
-	       rte_eth_rx_descriptor_status(queue->port_id, queue->id, depth) ==
-		       RTE_ETH_RX_DESC_DONE;
+/*
+ * Whether senders are to be slowed: each time that the ring has grown by another step. A ring that
+ * is deep but draining needs no more of that, and DCQCN would take long to give the rate back.
+ * Asking is dear on mlx5, so it is done seldom. With a driver that cannot say, they never are.
+ */
+static bool grows_deep(struct port_queue *queue, unsigned int count)
+{
+	const struct profile *profile = queue->terms->profile;
+	unsigned int step = profile->congested_depth / DEPTH_STEPS;
+	unsigned int depth = profile->congested_depth + queue->depth_steps * step;
+
+	if (count < LINK_BURST)
+		queue->depth_steps = queue->full_bursts = 0;
+	if (count < LINK_BURST || !step || ++queue->full_bursts % BURSTS_PER_DEPTH_CHECK)
+		return false;
+	if (holds_more_than(queue, depth)) {
+		queue->depth_steps += queue->depth_steps < DEPTH_STEPS - 1;
+		return true;
+	}
+	queue->depth_steps -= queue->depth_steps && !holds_more_than(queue, depth - 2 * step);
+	return false;
 }
 
 static void poll_port(struct port_queue *queue)
@@ -365,7 +396,7 @@ static void poll_port(struct port_queue *queue)
 	if (likely(enter(queue))) {
 		count = rte_eth_rx_burst(queue->port_id, queue->id, queue->received,
 					 queue->receive_limit);
-		queue->received_flags = runs_deep(queue, count) ? FRAME_CONGESTED : 0;
+		queue->received_flags = grows_deep(queue, count) ? FRAME_CONGESTED : 0;
 		leave(queue);
 	}
 	queue->received_first = 0;
@@ -383,39 +414,50 @@ static void poll_port(struct port_queue *queue)
 static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned int capacity)
 {
 	struct port_queue *queue = receiver(link);
+	struct rte_mbuf *const *buffers;
 	unsigned int count;
+	uint32_t flags;
 
 	/* Vector receive paths want whole bursts, whatever the caller has room for. */
 	if (likely(!queue->received_count))
 		poll_port(queue);
 	count = MIN(capacity, queue->received_count);
-	for (unsigned int i = 0; i < count; i++) {
-		const struct rte_mbuf *buffer = queue->received[queue->received_first + i];
+	buffers = queue->received + queue->received_first;
+	flags = queue->received_flags;
+#pragma GCC unroll 4
+	for (size_t i = 0; i < count; i++) {
+		const struct rte_mbuf *buffer = buffers[i];
+		const uint8_t *data = rte_pktmbuf_mtod(buffer, uint8_t *);
 		bool summed = (buffer->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) ==
 			      RTE_MBUF_F_RX_IP_CKSUM_GOOD;
 
-		frames[i] = (struct frame){rte_pktmbuf_mtod(buffer, uint8_t *), buffer->data_len,
-					   queue->received_flags | (summed ? FRAME_SUMMED : 0)};
-		rte_prefetch0(frames[i].data);
+		frames[i] = (struct frame){data, buffer->data_len,
+					   summed ? flags | FRAME_SUMMED : flags};
+		rte_prefetch0(data);
+		rte_prefetch0(data + CACHE_LINE);
 	}
 	return count;
+}
+
+static ALWAYS_INLINE bool is_plain(const struct rte_mbuf *buffer, const struct rte_mempool *pool)
+{
+	return buffer->nb_segs == 1 && buffer->refcnt == 1 && buffer->pool == pool &&
+	       RTE_MBUF_DIRECT(buffer);
 }
 
 static void release(struct link_rx *link, unsigned int count)
 {
 	struct port_queue *queue = receiver(link);
 	struct rte_mbuf **buffers = queue->received + queue->received_first;
+	void **top = queue->stack->buffers + queue->stack->count;
 	const struct rte_mempool *pool = queue->pool;
+	size_t plain = 0;
 
-	for (unsigned int i = 0; i < count; i++) {
-		struct rte_mbuf *buffer = buffers[i];
-
-		if (likely(buffer->nb_segs == 1 && buffer->pool == pool &&
-			   RTE_MBUF_DIRECT(buffer) && rte_mbuf_refcnt_read(buffer) == 1))
-			queue->stack->buffers[queue->stack->count++] = buffer;
-		else
-			rte_pktmbuf_free(buffer);
-	}
+	for (; plain < count && likely(is_plain(buffers[plain], pool)); plain++)
+		top[plain] = buffers[plain];
+	queue->stack->count += plain;
+	if (unlikely(plain < count))
+		rte_pktmbuf_free_bulk(buffers + plain, count - plain);
 	queue->received_first += count;
 	queue->received_count -= count;
 }

@@ -49,6 +49,8 @@ struct port_queue {
 	unsigned int received_first;
 	unsigned int received_count;
 	uint32_t received_flags;
+	unsigned int full_bursts; /* in a row */
+	unsigned int depth_steps; /* see grows_deep() */
 	struct rte_mbuf *received[LINK_BURST];
 
 	struct link_attacher attacher;

@@ -209,6 +209,7 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *request, struct ibv_send_wr 
 {
 	int error;
 
+	qp_prefetch_requester(qp);
 	if (unlikely(inherited(qp))) {
 		*bad = request;
 		return refuse_inherited(qp);

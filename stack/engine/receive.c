@@ -16,6 +16,7 @@
  * while the sender is in a run of posts (FRAME_IN_RUN), the ring is left alone for this many looks.
  */
 #define LOOKS_SKIPPED_IN_RUN 32
+#define QPS_IN_CACHE 256
 
 static bool drop(struct engine *engine, enum counter cause)
 {
@@ -275,6 +276,29 @@ static ALWAYS_INLINE unsigned int receive_some(struct engine *engine, struct lin
 						 : receive_whole(engine, link, frames, count);
 }
 
+/* For an untagged IPv4 frame, or one with no envelope. For any other it is a harmless guess. */
+static NOINLINE void prefetch_queue_pairs(const struct engine *engine, const struct frame *frames,
+					  unsigned int count)
+{
+	uint32_t last_qpn = 0;
+
+	for (const struct frame *frame = frames; frame != frames + count; frame++) {
+		size_t at = frame->flags & (FRAME_BARE | FRAME_SPLIT)
+				    ? 0
+				    : ETH_HLEN + ip_and_udp_length(false);
+		uint32_t qpn = frame->length >= at + sizeof(struct bth)
+				       ? packet_peek_qpn(frame->data + at)
+				       : last_qpn;
+		const struct qp *qp = qpn == last_qpn ? NULL : engine_find_qp(engine, qpn);
+
+		last_qpn = qpn;
+		if (qp && frame->data[at] == OP_ACKNOWLEDGE)
+			qp_prefetch_requester(qp);
+		else if (qp)
+			qp_prefetch_responder(qp);
+	}
+}
+
 static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 {
 	struct frame frames[LINK_BURST];
@@ -284,6 +308,8 @@ static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 
 	if (!count)
 		return 0;
+	if (count > 1 && unlikely(engine->host.leases.qp_count > QPS_IN_CACHE))
+		prefetch_queue_pairs(engine, frames, count);
 	engine->transport.held_ack = &link->held_ack;
 	while (done < count && (taken = receive_some(engine, link, frames + done, count - done)))
 		done += taken;

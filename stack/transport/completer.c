@@ -87,6 +87,24 @@ void completer_fail(struct qp *qp, enum ibv_wc_status status)
 	completer_flush(qp);
 }
 
+/* Retires the SENDs and WRITEs that end before `end` and need no more. Returns the oldest that is
+ * left. */
+static ALWAYS_INLINE const struct send_wqe *pass_unsignalled(struct qp *qp, uint32_t end)
+{
+	const struct send_wqe *wqe = oldest(qp);
+	uint32_t done = qp->requester.done;
+
+	if (wqe->flags & IBV_SEND_SIGNALED)
+		return wqe;
+	while (!(wqe->flags & IBV_SEND_SIGNALED) && wqe->opcode <= IBV_WR_SEND_WITH_IMM &&
+	       psn_before(wqe->first_psn + wqe->packets, end))
+		wqe = send_queue_at(&qp->send_queue, ++done);
+	if (done != qp->requester.done)
+		qp->requester.unacked_psn = wqe->first_psn;
+	qp->requester.done = done;
+	return wqe;
+}
+
 /*
  * Takes every PSN before `end` as executed. Stops, and returns false, at a request whose own
  * response must come first.
@@ -96,7 +114,7 @@ static ALWAYS_INLINE bool acknowledge(struct qp *qp, uint32_t end)
 	struct requester *requester = &qp->requester;
 
 	while (requester->unacked_psn != end) {
-		const struct send_wqe *wqe = oldest(qp);
+		const struct send_wqe *wqe = pass_unsignalled(qp, end);
 		uint32_t wqe_end = wqe->first_psn + wqe->packets;
 
 		if (unlikely(work_is(wqe, WORK_AWAITS_RESPONSE)))
@@ -166,7 +184,8 @@ static void pass_responses(struct qp *qp, const struct send_wqe *wqe, uint32_t p
 	struct requester *requester = &qp->requester;
 
 	while (requester->reads_count &&
-	       requester->read_ends[requester->reads_oldest % LIMIT_READS] - requester->unacked_psn - 1 <
+	       requester->read_ends[requester->reads_oldest % LIMIT_READS] -
+			       requester->unacked_psn - 1 <
 		       packets) {
 		requester->reads_oldest++;
 		requester->reads_count--;
@@ -198,7 +217,8 @@ static ALWAYS_INLINE bool is_read_response(struct run_packet *packet)
 	if (packet->opcode == OP_READ_RESPONSE_MIDDLE)
 		return true;
 	packet->length -= sizeof(uint32_t);
-	return packet->opcode >= OP_READ_RESPONSE_FIRST && packet->opcode <= OP_READ_RESPONSE_ONLY &&
+	return packet->opcode >= OP_READ_RESPONSE_FIRST &&
+	       packet->opcode <= OP_READ_RESPONSE_ONLY &&
 	       (take32(&packet->at) >> 24 & SYNDROME_KIND_MASK) == SYNDROME_ACK;
 }
 
@@ -211,10 +231,12 @@ static ALWAYS_INLINE void store_responses_of(struct response_run rest, enum run_
 	struct run_packet packet;
 
 	for (unsigned int i = 0; i < most && rest.remaining; run->taken = ++i) {
-		if (!run_open(&packet, &run->frames[i], &pattern, kind) || !is_read_response(&packet) ||
+		if (!run_open(&packet, &run->frames[i], &pattern, kind) ||
+		    !is_read_response(&packet) ||
 		    (packet.psn_word & ~BTH_ACK_REQUEST) != psn_add(requester->unacked_psn, i) ||
 		    packet.length != MIN(rest.remaining, run->qp->mtu))
 			return;
+		run_fetch_next(run, i, kind);
 		copy_payload(rest.target, packet.at, packet.length, COPY_PLAIN);
 		atomic_signal_fence(memory_order_seq_cst);
 		rest.target += packet.length;

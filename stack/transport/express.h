@@ -10,9 +10,7 @@
 
 struct frame_run;
 
-/* For a turn on a ring: sends new SENDs and WRITEs of one packet each, and returns how many. */
-int32_t express_send(struct qp *qp, int32_t budget);
-/* For any turn: sends a burst of SENDs and WRITEs, which the windows have `room` for; or nothing.
+/* For a turn: sends a burst of SENDs and WRITEs, which the windows have `room` for; or nothing.
  */
 bool express_send_burst(struct qp *qp, int32_t room);
 

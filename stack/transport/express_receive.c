@@ -4,6 +4,7 @@
 #include "stack/transport/completer.h"
 #include "stack/transport/express.h"
 #include "stack/transport/invariants.h"
+#include "stack/transport/key_memo.h"
 #include "stack/transport/responder.h"
 #include "stack/transport/run.h"
 
@@ -13,12 +14,24 @@ struct arrival {
 	uint32_t length; /* from there to the padding */
 	struct packet_place place;
 	bool solicited;
-	bool guarded; /* as part of a run, which also acknowledges for it */
+	/* Of a run, which guards its copies and acknowledges for it; otherwise NULL. */
+	struct key_memo *memo;
 };
+
+static ALWAYS_INLINE bool find_target(const struct qp *qp, struct key_memo *memo, uint32_t rkey,
+				      uint64_t address, uint32_t length, uint8_t **target)
+{
+	if (!memo)
+		return key_locate(qp->created.pd, rkey, address, length, IBV_ACCESS_REMOTE_WRITE,
+				  target);
+	*target = key_memo_locate(memo, qp->created.pd, rkey, address, length,
+				  IBV_ACCESS_REMOTE_WRITE);
+	return *target;
+}
 
 static ALWAYS_INLINE bool store_write(uint8_t *target, struct arrival arrival)
 {
-	if (!arrival.guarded)
+	if (!arrival.memo)
 		return guarded_transfer(arrival.place.last ? TRANSFER_WRITE_LAST : TRANSFER_WRITE,
 					target, (void *)arrival.at, arrival.length);
 	/* A fault must find all that came before this copy done, and nothing that follows it. */
@@ -49,8 +62,7 @@ static ALWAYS_INLINE bool place_write(struct qp *qp, struct arrival arrival)
 	}
 	if (!payload_fits_mtu(qp, arrival.place, arrival.length) ||
 	    !payload_fits_write(arrival.place, arrival.length, remaining) ||
-	    !key_locate(qp->created.pd, rkey, address, remaining, IBV_ACCESS_REMOTE_WRITE,
-			&target) ||
+	    !find_target(qp, arrival.memo, rkey, address, remaining, &target) ||
 	    !store_write(target, arrival))
 		return false;
 	if (arrival.place.first && !arrival.place.last) {
@@ -115,7 +127,8 @@ static ALWAYS_INLINE bool take_request(struct qp *qp, uint32_t psn_word, uint32_
 		     !opcode_is_in_sequence(qp, arrival.place)) ||
 	    unlikely(!(kind == IS_SEND ? place_send(qp, arrival) : place_write(qp, arrival))))
 		return false;
-	responder_advance(qp, arrival.place, responder->expected_psn, !arrival.guarded && psn_word & BTH_ACK_REQUEST);
+	responder_advance(qp, arrival.place, responder->expected_psn,
+			  !arrival.memo && psn_word & BTH_ACK_REQUEST);
 	return true;
 }
 
@@ -168,7 +181,8 @@ bool express_receive(struct qp *qp, const uint8_t *bytes, uint32_t length)
 
 	if (unlikely(!is_running(qp) || !predict_bth(&packet, bytes, length)))
 		return false;
-	arrival = (struct arrival){.at = packet.at, .length = packet.length, .solicited = packet.solicited};
+	arrival = (struct arrival){
+		.at = packet.at, .length = packet.length, .solicited = packet.solicited};
 	if (packet.opcode == OP_WRITE_ONLY)
 		taken = take_only(qp, packet.psn_word, IS_WRITE, arrival);
 	else if (packet.opcode == OP_SEND_ONLY)
@@ -186,17 +200,54 @@ bool express_receive(struct qp *qp, const uint8_t *bytes, uint32_t length)
 
 struct write_run {
 	struct frame_run *run;
+	struct key_memo memo;
 	volatile uint32_t psn_words; /* of all that were taken, together */
 };
 
-static ALWAYS_INLINE bool take_write(struct qp *qp, const struct run_packet *packet, bool first,
-				     bool last)
+static ALWAYS_INLINE bool take_write(struct write_run *writes, const struct run_packet *packet,
+				     bool first, bool last)
 {
-	return take_request(qp, packet->psn_word, IS_WRITE,
+	return take_request(writes->run->qp, packet->psn_word, IS_WRITE,
 			    (struct arrival){.at = packet->at,
 					     .length = packet->length,
 					     .place = {.first = first, .last = last},
-					     .guarded = true});
+					     .memo = &writes->memo});
+}
+
+/*
+ * Takes the WRITEs of one packet that follow `packet`, and differ from it only in their PSN and
+ * address. The memo has their key. It stops short of where the PSNs wrap.
+ */
+static ALWAYS_INLINE void repeat_whole_writes(struct write_run *writes, struct run_packet packet,
+					      struct run_pattern pattern, enum run_kind kind)
+{
+	struct frame_run *run = writes->run;
+	struct responder *responder = &run->qp->responder;
+	const struct frame *end =
+		run->frames + MIN(run->count, run->taken + PSN_MASK - responder->expected_psn);
+	const struct key_memo memo = writes->memo;
+	struct arrival arrival = {.length = packet.length - sizeof(struct reth),
+				  .place = {IS_WRITE, true, true},
+				  .memo = &writes->memo};
+	const uint64_t key_and_length = (uint64_t)memo.key << 32 | arrival.length;
+
+	if (!responder->expected_psn || memo.length < arrival.length || !memo.length)
+		return;
+	for (const struct frame *frame = run->frames + run->taken; frame != end; frame++) {
+		uint64_t offset;
+
+		arrival.at = run_repeats(&packet, frame, &pattern, kind);
+		if (!arrival.at || take32(&arrival.at) != ++packet.psn_word)
+			return;
+		offset = take64(&arrival.at) - memo.iova;
+		if (take64(&arrival.at) != key_and_length || offset > memo.length - arrival.length)
+			return;
+		store_write(memo.memory + offset, arrival);
+		responder->expected_psn++;
+		responder->msn++;
+		run->bytes += packet.whole_length;
+		run->taken++;
+	}
 }
 
 static ALWAYS_INLINE void take_writes_of(struct write_run *writes, enum run_kind kind)
@@ -205,16 +256,21 @@ static ALWAYS_INLINE void take_writes_of(struct write_run *writes, enum run_kind
 	const struct run_pattern pattern = pattern_of(run, kind);
 	struct run_packet packet;
 
-	for (unsigned int i = 0; i < run->count && run_open(&packet, &run->frames[i], &pattern, kind);
-	     run->taken = ++i) {
-		if (!(packet.opcode == OP_WRITE_ONLY	 ? take_write(run->qp, &packet, true, true)
-		      : packet.opcode == OP_WRITE_MIDDLE ? take_write(run->qp, &packet, false, false)
+	while (run->taken < run->count &&
+	       run_open(&packet, &run->frames[run->taken], &pattern, kind)) {
+		run_fetch_next(run, run->taken, kind);
+		if (!(packet.opcode == OP_WRITE_ONLY	 ? take_write(writes, &packet, true, true)
+		      : packet.opcode == OP_WRITE_MIDDLE ? take_write(writes, &packet, false, false)
 		      : packet.opcode == OP_WRITE_FIRST
-			      ? take_write(run->qp, &packet, true, false)
-			      : packet.opcode == OP_WRITE_LAST && take_write(run->qp, &packet, false, true)))
+			      ? take_write(writes, &packet, true, false)
+			      : packet.opcode == OP_WRITE_LAST &&
+					take_write(writes, &packet, false, true)))
 			return;
 		writes->psn_words |= packet.psn_word;
 		run->bytes += packet.whole_length;
+		run->taken++;
+		if (packet.opcode == OP_WRITE_ONLY && packet.length < RUN_FETCHED_BYTES)
+			repeat_whole_writes(writes, packet, pattern, kind);
 	}
 }
 

@@ -7,6 +7,7 @@
 #include "stack/transport/emit.h"
 #include "stack/transport/express.h"
 #include "stack/transport/invariants.h"
+#include "stack/transport/key_memo.h"
 #include "stack/transport/requester.h"
 #include "stack/transport/zero_copy.h"
 
@@ -89,20 +90,9 @@ static ALWAYS_INLINE int32_t waiting_requests(const struct qp *qp)
 	return (int32_t)(load_acquire(&qp->send_queue.posted) - qp->requester.next);
 }
 
-int32_t express_send(struct qp *qp, int32_t budget)
-{
-	int32_t most = MIN(MIN(requester_room(qp), budget), waiting_requests(qp));
-	int32_t sent = 0;
-
-	if (!sends_new_requests(qp))
-		return 0;
-	while (sent < most && send_request(qp, true))
-		sent++;
-	return sent;
-}
-
 /* The bytes from `offset` on that lie together in one region; or 0. */
-static uint32_t find_span(const struct qp *qp, struct send_wqe *wqe, uint32_t offset, uint8_t **span)
+static uint32_t find_span(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
+			  uint8_t **span)
 {
 	const struct ibv_sge *sge = (const struct ibv_sge *)wqe->data;
 
@@ -118,92 +108,173 @@ static uint32_t find_span(const struct qp *qp, struct send_wqe *wqe, uint32_t of
 		       : 0;
 }
 
-/* Plans the packets of a message from `psn` on, up to `end`. Returns where it stopped. */
-static NOINLINE struct planned_packet *plan_message(const struct qp *qp, struct send_wqe *wqe,
-						    uint32_t psn, struct planned_packet *planned,
-						    const struct planned_packet *end)
+/* Plans a message's packets from `index` on, as long as each lies in one span. Returns how many. */
+static NOINLINE uint32_t plan_message(const struct qp *qp, struct send_wqe *wqe, uint32_t index,
+				      struct burst_plan *plan, uint32_t most)
 {
-	const bool eager = congestion_wants_every_ack(qp);
-	const uint32_t mtu = qp->mtu;
-	uint32_t index = psn - wqe->first_psn;
-	struct packet middle = data_packet(qp, wqe, 1, false);
+	const uint8_t middle =
+		wqe->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM ? OP_WRITE_MIDDLE : OP_SEND_MIDDLE;
+	const uint32_t first_place = plan->count;
+	const uint32_t first_index = index;
 	uint8_t *span = NULL;
-	uint32_t left = find_span(qp, wqe, index * mtu, &span);
+	uint32_t left = find_span(qp, wqe, index * qp->mtu, &span);
+	uint32_t end = MIN(wqe->packets, index + most);
 
-	middle.payload_length = mtu;
-	middle.solicited = false;
-	for (; planned != end && index != wqe->packets; index++, planned++, span += mtu, left -= mtu) {
-		bool asks = eager || planned + 1 == end;
+	if (left < wqe->length - index * qp->mtu)
+		end = MIN(end, index + left / qp->mtu);
+	while (index != end) {
+		uint32_t middles = index ? MIN(end, wqe->packets - 1) - index : 0;
 
-		if (index && index + 1 != wqe->packets) {
-			if (left < mtu)
-				break;
-			middle.psn = wqe->first_psn + index;
-			middle.ack_request = asks || (index + 1) % ACK_REQUEST_INTERVAL == 0;
-			if (wqe->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM)
-				plan_packet_as(planned, middle, OP_WRITE_MIDDLE, span);
-			else
-				plan_packet_as(planned, middle, OP_SEND_MIDDLE, span);
+		if (middles) {
+			plan_middles(plan, qp, middle, wqe->first_psn + index, span, middles);
 		} else {
-			struct packet packet = data_packet(qp, wqe, index, asks);
+			struct packet packet = data_packet(qp, wqe, index, false);
 
-			if (left < packet.payload_length)
-				break;
-			plan_packet(planned, &packet, span);
+			plan_packet(plan, plan->count++, &packet, span);
+		}
+		index += MAX(middles, 1);
+		span += (size_t)MAX(middles, 1) * qp->mtu;
+	}
+	for (index = first_index | (ACK_REQUEST_INTERVAL - 1); index < end;
+	     index += ACK_REQUEST_INTERVAL)
+		plan_ack_request(plan, first_place + index - first_index);
+	return end - first_index;
+}
+
+/* What a short request must have in common with the one before it, to be planned from that. */
+static ALWAYS_INLINE bool has_same_shape(const struct send_wqe *wqe, const struct send_wqe *model)
+{
+	const struct send_wqe ignored = {.flags = IBV_SEND_SIGNALED};
+	uint32_t words[3];
+
+	memcpy(&words[0], &wqe->opcode, sizeof(*words));
+	memcpy(&words[1], &model->opcode, sizeof(*words));
+	memcpy(&words[2], &ignored.opcode, sizeof(*words));
+	return wqe->length == model->length && !((words[0] ^ words[1]) & ~words[2]);
+}
+
+/*
+ * Plans the WRITEs from `next` on that are like the plan's last, whose request is `model` and whose
+ * key the memo has. Only their PSNs, addresses and rkeys are new. Returns how many.
+ */
+static NOINLINE uint32_t plan_like_writes(const struct send_queue *queue, uint32_t next,
+					  uint32_t most, const struct key_memo *memo,
+					  struct planned_packet *last)
+{
+	const struct send_wqe model = *send_queue_at(queue, next - 1);
+	const uint64_t highest = memo->length - model.length;
+	const size_t stride = queue->stride;
+	const struct planned_packet *first = last + 1;
+	uint8_t *slot = (uint8_t *)send_queue_at(queue, next);
+	uint32_t psn = model.first_psn;
+	struct planned_packet *planned = last + 1;
+
+	if (memo->length < model.length)
+		return 0;
+	for (most = MIN(most, queue->mask + 1 - (next & queue->mask)); most;
+	     most--, slot += stride) {
+		struct send_wqe *wqe = (struct send_wqe *)slot;
+		const struct ibv_sge *sge = (const struct ibv_sge *)wqe->data;
+		uint8_t *at = planned->headers + offsetof(struct bth, psn);
+
+		if (!has_same_shape(wqe, &model) || sge->lkey != memo->key ||
+		    sge->addr - memo->iova > highest)
+			break;
+		*planned = *last;
+		planned++->payload = memo->memory + (sge->addr - memo->iova);
+		wqe->first_psn = ++psn;
+		wqe->packets = 1;
+		put32(&at, (psn & PSN_MASK) | BTH_ACK_REQUEST);
+		put64(&at, wqe->remote_address);
+		put32(&at, wqe->rkey);
+	}
+	return planned - first;
+}
+
+/* Plans the usual short requests from `next` on: SENDs and WRITEs of one packet, from one place. */
+static NOINLINE uint32_t plan_whole_requests(const struct qp *qp, uint32_t next, uint32_t most,
+					     uint32_t longest, struct burst_plan *plan)
+{
+	const size_t first_place = plan->count;
+	uint32_t psn = qp->requester.next_psn + plan->count;
+	struct key_memo memo = {0};
+	size_t place = first_place;
+
+	for (; place != first_place + most; place++, psn++) {
+		struct send_wqe *wqe = send_queue_at(&qp->send_queue, next++);
+		const struct ibv_sge *sge = (const struct ibv_sge *)wqe->data;
+		const uint8_t *payload = wqe->data;
+		struct packet packet;
+
+		if (wqe->length - 1 >= longest ||
+		    unlikely(wqe->flags & IBV_SEND_FENCE || wqe->status) ||
+		    (wqe->opcode != IBV_WR_RDMA_WRITE && wqe->opcode != IBV_WR_SEND))
+			break;
+		if (!(wqe->flags & IBV_SEND_INLINE) &&
+		    (wqe->sge_count != 1 ||
+		     !(payload = key_memo_locate(&memo, qp->created.pd, sge->lkey, sge->addr,
+						 wqe->length, ACCESS_LOCAL_READ))))
+			break;
+		if (wqe->opcode == IBV_WR_RDMA_WRITE) {
+			packet = whole_packet(qp, wqe, OP_WRITE_ONLY, psn);
+			plan_packet(plan, place, &packet, payload);
+		} else {
+			packet = whole_packet(qp, wqe, OP_SEND_ONLY, psn);
+			plan_packet(plan, place, &packet, payload);
+		}
+		wqe->first_psn = psn;
+		wqe->packets = 1;
+		if (wqe->opcode == IBV_WR_RDMA_WRITE && !(wqe->flags & IBV_SEND_INLINE) &&
+		    place == first_place && most > 1) {
+			uint32_t like = plan_like_writes(&qp->send_queue, next, most - 1, &memo,
+							 &plan->packets[place]);
+
+			for (size_t i = 1; i <= like; i++)
+				plan->lengths[place + i] = plan->lengths[place];
+			place += like;
+			next += like;
+			psn += like;
 		}
 	}
-	return planned;
+	plan->count = place;
+	return place - first_place;
 }
 
-static ALWAYS_INLINE bool plan_whole(const struct qp *qp, struct send_wqe *wqe, uint8_t opcode,
-				     struct planned_packet *planned)
+/*
+ * Returns the first request that is not wholly in the plan. One that is not started yet may be
+ * given its PSNs any number of times.
+ */
+static uint32_t plan_requests(const struct qp *qp, struct burst_plan *plan, uint32_t most,
+			      uint32_t longest)
 {
-	const struct packet packet = whole_packet(qp, wqe, opcode, wqe->first_psn);
-	uint8_t *payload;
-
-	if (unlikely(!find_payload(qp, wqe, &payload)))
-		return false;
-	plan_packet(planned, &packet, payload);
-	return true;
-}
-
-/* A request that is not started yet may be given its PSNs any number of times. */
-static ALWAYS_INLINE uint32_t plan_requests(struct qp *qp, struct burst_plan *plan, int32_t room,
-					    uint32_t longest)
-{
-	const struct planned_packet *end = plan->packets + MIN(room, BURST_PACKETS);
 	const uint32_t posted = load_acquire(&qp->send_queue.posted);
-	struct planned_packet *planned = plan->packets;
-	uint32_t psn = qp->requester.next_psn;
 	uint32_t next = qp->requester.next;
 
-	plan->message_packets = 1;
-	for (bool started = next != qp->requester.fresh; planned != end && next != posted;
-	     next++, started = false) {
+	plan_begin(plan, qp);
+	for (; plan->count != most && next != posted; next++) {
 		struct send_wqe *wqe = send_queue_at(&qp->send_queue, next);
-		struct planned_packet *first = planned;
+		uint32_t psn = qp->requester.next_psn + plan->count;
+		uint32_t whole = wqe->length > qp->mtu
+					 ? 0
+					 : plan_whole_requests(
+						   qp, next, MIN(most - plan->count, posted - next),
+						   MIN(longest, qp->mtu), plan);
 
-		if (unlikely(wqe->opcode > IBV_WR_SEND_WITH_IMM || wqe->flags & IBV_SEND_FENCE ||
-			     wqe->status || wqe->length - 1 >= longest))
-			break;
-		if (!started)
-			wqe->first_psn = psn;
-		wqe->packets = packets_for(qp, wqe->length);
-		if (wqe->packets == 1 &&
-		    (wqe->opcode == IBV_WR_RDMA_WRITE
-			     ? plan_whole(qp, wqe, OP_WRITE_ONLY, planned)
-			     : wqe->opcode == IBV_WR_SEND && plan_whole(qp, wqe, OP_SEND_ONLY, planned))) {
-			planned++;
-			psn++;
+		if (whole) {
+			next += whole - 1;
 			continue;
 		}
-		planned = plan_message(qp, wqe, psn, planned, end);
-		psn += planned - first;
+		if (wqe->opcode > IBV_WR_SEND_WITH_IMM || wqe->flags & IBV_SEND_FENCE ||
+		    wqe->status || wqe->length - 1 >= longest)
+			break;
+		if (next + 1 != qp->requester.fresh)
+			wqe->first_psn = psn;
+		wqe->packets = packets_for(qp, wqe->length);
 		plan->message_packets = MAX(plan->message_packets, wqe->packets);
+		psn += plan_message(qp, wqe, psn - wqe->first_psn, plan, most - plan->count);
 		if (psn - wqe->first_psn != wqe->packets)
 			break;
 	}
-	plan->count = planned - plan->packets;
 	return next;
 }
 
@@ -217,13 +288,20 @@ bool express_send_burst(struct qp *qp, int32_t room)
 	if (qp->service != SERVICE_RC || qp->attributes.qp_state != IBV_QPS_RTS ||
 	    requester->next_psn != requester->high_psn || requester->fresh - requester->next > 1)
 		return false;
-	next = plan_requests(qp, &plan, room,
-			     zero_copy_is_offered(qp, qp->mtu) ? LINK_ATTACH_FROM - 1 : MESSAGE_MAX);
-	sent = plan.count ? burst_send(qp, &plan) : 0;
+	next = plan_requests(qp, &plan, MIN(room, BURST_PACKETS),
+			     zero_copy_is_offered(qp, qp->mtu) ? LINK_ATTACH_FROM - 1
+							       : MESSAGE_MAX);
+	if (!plan.count)
+		return false;
+	/* See send_burst(). */
+	for (size_t i = congestion_wants_every_ack(qp) ? 0 : room - 1; i < plan.count; i++)
+		plan_ack_request(&plan, i);
+	sent = burst_send(qp, &plan);
 	if (!sent)
 		return false;
 	requester->high_psn = requester->next_psn += sent;
-	/* Unless all of the plan has left, the request that it ended in is sought from the start. */
+	/* Unless all of the plan has left, the request that it ended in is sought from the start.
+	 */
 	if (sent == plan.count && next != requester->next)
 		requester->next = next - 1;
 	for (const struct send_wqe *wqe;; requester->next++) {

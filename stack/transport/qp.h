@@ -114,7 +114,9 @@ struct responder {
 	uint32_t write_rkey;
 	uint32_t write_length;
 	uint32_t srq_number;
+	uint32_t early_psn; /* the last that arrived beyond the gap */
 
+	uint8_t naks;	  /* for that gap */
 	uint8_t syndrome; /* of the ACK or NAK that is owed, or 0 */
 	uint8_t gap;	  /* the syndrome of a NAK that holds until `expected_psn` comes, or 0 */
 	bool established; /* a request has arrived */
@@ -215,6 +217,28 @@ void qp_notice_posts(struct qp *qp);
 
 /* `envelope` is NULL for a bare packet, whose source the caller has checked. */
 void qp_receive(struct qp *qp, const struct packet *packet, const struct envelope_view *envelope);
+
+/* Among thousands, a queue pair is out of the cache. Asked for together, its lines miss only once.
+ */
+static ALWAYS_INLINE void qp_prefetch(const struct qp *qp, size_t from, size_t to)
+{
+#pragma GCC unroll 16
+	for (size_t at = from & ~(size_t)(CACHE_LINE - 1); at < to; at += CACHE_LINE)
+		__builtin_prefetch((const uint8_t *)qp + at);
+}
+
+static ALWAYS_INLINE void qp_prefetch_responder(const struct qp *qp)
+{
+	qp_prefetch(qp, 0, offsetof(struct qp, path.next_hop));
+	qp_prefetch(qp, offsetof(struct qp, responder), offsetof(struct qp, dcqcn));
+}
+
+static ALWAYS_INLINE void qp_prefetch_requester(const struct qp *qp)
+{
+	qp_prefetch(qp, 0, offsetof(struct qp, receive_queue));
+	qp_prefetch(qp, offsetof(struct qp, requester), offsetof(struct qp, requester.read_ends));
+	__builtin_prefetch(&qp->responder.ack_held);
+}
 
 /* The rest is for the other files of this room. */
 

@@ -386,13 +386,10 @@ enum turn requester_take_turn(struct qp *qp, int32_t budget)
 	if (requester->lane == LANE_SHORT &&
 	    unlikely(egress_bulk_yields(qp->egress, qp->transport->now_ns)))
 		budget = count_short_messages(qp, budget);
-	if (unlikely(congestion_is_pacing(qp) || requester_is_repairing(qp))) {
+	if (unlikely(congestion_is_pacing(qp) || requester_is_repairing(qp)))
 		turn = send_paced_or_repairing(qp, budget);
-	} else {
-		int32_t sent = qp->egress->link->takes_bare ? express_send(qp, budget) : 0;
-
-		turn = has_work(qp) ? send_burst(qp, budget - sent) : TURN_DONE;
-	}
+	else
+		turn = send_burst(qp, budget);
 	if (qp->reliable)
 		requester_note_sent(qp, was_idle);
 	return turn;

@@ -197,25 +197,32 @@ static ALWAYS_INLINE void pass_responses(struct responder_resource *resource, ui
 static unsigned int send_response_burst(struct qp *qp, struct responder_resource *resource,
 					int32_t budget)
 {
+	const uint32_t most = MIN(budget, BURST_PACKETS);
 	struct responder_resource rest = *resource;
 	struct burst_plan plan;
 	uint8_t *payload;
 	unsigned int sent;
 
 	if (!rest.remaining || rest.replayed || qp->service != SERVICE_RC ||
-	    !key_locate(qp->created.pd, rest.rkey, rest.value, rest.remaining, IBV_ACCESS_REMOTE_READ,
-			&payload))
+	    !key_locate(qp->created.pd, rest.rkey, rest.value, rest.remaining,
+			IBV_ACCESS_REMOTE_READ, &payload))
 		return 0;
-	plan.count = MIN(packets_for(qp, rest.remaining), (uint32_t)MIN(budget, BURST_PACKETS));
+	plan_begin(&plan, qp);
 	plan.message_packets = rest.packets;
-	for (unsigned int i = 0; i < plan.count; i++, payload += qp->mtu) {
+	while (rest.remaining && plan.count < most) {
+		uint32_t middles =
+			rest.started ? MIN(packets_for(qp, rest.remaining) - 1, most - plan.count)
+				     : 0;
 		struct packet packet = next_response(qp, &rest);
+		uint32_t bytes = middles * qp->mtu ?: packet.payload_length;
 
-		if (rest.started && rest.remaining > qp->mtu)
-			plan_packet_as(&plan.packets[i], packet, OP_READ_RESPONSE_MIDDLE, payload);
+		if (middles)
+			plan_middles(&plan, qp, OP_READ_RESPONSE_MIDDLE, rest.next_psn, payload,
+				     middles);
 		else
-			plan_packet(&plan.packets[i], &packet, payload);
-		pass_responses(&rest, 1, packet.payload_length);
+			plan_packet(&plan, plan.count++, &packet, payload);
+		pass_responses(&rest, MAX(middles, 1), bytes);
+		payload += bytes;
 	}
 	sent = burst_send(qp, &plan);
 	if (sent)
@@ -224,7 +231,8 @@ static unsigned int send_response_burst(struct qp *qp, struct responder_resource
 }
 
 /* Sends the next packet of a response. `answered`: it is a repeat. False if the link is full. */
-static NOINLINE bool send_response(struct qp *qp, struct responder_resource *resource, bool answered)
+static NOINLINE bool send_response(struct qp *qp, struct responder_resource *resource,
+				   bool answered)
 {
 	struct packet packet = next_response(qp, resource);
 	struct emission emission;
@@ -269,8 +277,7 @@ static ALWAYS_INLINE bool send_acknowledgement(struct qp *qp)
 		.opcode = qp->service | OP_ACKNOWLEDGE,
 		.qpn = qp->attributes.dest_qp_num,
 		.psn = responder->expected_psn - ack,
-		.selective =
-			responder->syndrome == SYNDROME_NAK_SEQUENCE && selective_offer(qp),
+		.selective = responder->syndrome == SYNDROME_NAK_SEQUENCE && selective_offer(qp),
 		.syndrome = responder->syndrome,
 		.msn = responder->msn,
 	};
@@ -297,8 +304,9 @@ static ALWAYS_INLINE int32_t send_oldest_responses(struct qp *qp, int32_t budget
 	struct responder *responder = &qp->responder;
 	unsigned int place = oldest_pending(responder);
 	struct responder_resource *resource = &responder->resources[place];
-	int32_t sent = (int32_t)send_response_burst(qp, resource, budget)
-			       ?: send_response(qp, resource, !(responder->resources_unsent >> place & 1));
+	int32_t sent =
+		(int32_t)send_response_burst(qp, resource, budget)
+			?: send_response(qp, resource, !(responder->resources_unsent >> place & 1));
 
 	if (sent && !resource->remaining) {
 		responder->resources_pending &= ~(1U << place);

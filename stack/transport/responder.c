@@ -9,6 +9,9 @@
 #include "stack/transport/resources.h"
 #include "stack/transport/selective.h"
 
+#define NAKS_MAX 3
+#define WENT_BACK_PACKETS 16
+
 #define FLUSH_GLOBAL 1
 #define FLUSH_PERSISTENT 2
 #define FLUSH_WHOLE_REGION 1
@@ -393,6 +396,26 @@ static bool keep_early(struct qp *qp, const struct packet *packet)
 	       selective_keep_request(qp, packet);
 }
 
+/*
+ * The specification has one NAK for a gap, so a card that loses the same packet again waits out its
+ * whole timeout. A PSN that falls shows that it has gone back, and is answered again. Each NAK may
+ * cost it a retry, so there are few, and none for a fall that reordering could explain.
+ */
+static bool gap_needs_nak(struct qp *qp, uint32_t psn)
+{
+	struct responder *responder = &qp->responder;
+	bool went_back = psn_diff(psn, responder->early_psn) <= -WENT_BACK_PACKETS;
+
+	responder->early_psn = psn;
+	if (!responder->gap)
+		responder->naks = 0;
+	else if (responder->gap != SYNDROME_NAK_SEQUENCE || !went_back ||
+		 responder->naks == NAKS_MAX)
+		return false;
+	responder->naks++;
+	return true;
+}
+
 /* A duplicate is answered again but never executed again. */
 static NOINLINE void take_out_of_sequence(struct qp *qp, const struct packet *packet)
 {
@@ -414,7 +437,7 @@ static NOINLINE void take_out_of_sequence(struct qp *qp, const struct packet *pa
 		ack_owe(qp, false);
 	} else if (duplicate) {
 		resources_replay(qp, packet);
-	} else if (!responder->gap) {
+	} else if (gap_needs_nak(qp, packet->psn)) {
 		ack_owe_nak(qp, SYNDROME_NAK_SEQUENCE);
 	}
 }

@@ -80,6 +80,7 @@ struct run_pattern {
 	uint32_t qpn;
 };
 
+#define RUN_FETCHED_BYTES 1024
 #define RUN_FLAGS (FRAME_BARE | FRAME_SPLIT | FRAME_OUTBOUND)
 
 static ALWAYS_INLINE struct run_pattern pattern_of(const struct frame_run *run, enum run_kind kind)
@@ -90,6 +91,14 @@ static ALWAYS_INLINE struct run_pattern pattern_of(const struct frame_run *run, 
 		.flags = run->frames->flags & RUN_FLAGS,
 		.qpn = run->qp->qpn,
 	};
+}
+
+static ALWAYS_INLINE bool icrc_is_right(const uint8_t *ip, uint32_t length, enum run_kind kind)
+{
+	uint32_t covered = ip_and_udp_length(kind == RUN_IPV6) + length;
+
+	return likely(icrc_chosen.compute(ip, covered, kind == RUN_IPV6) ==
+		      icrc_stored_at(ip + covered));
 }
 
 /* False if the frame ends the run. Otherwise it is intact, and for the run's queue pair. */
@@ -106,8 +115,42 @@ static ALWAYS_INLINE bool run_open(struct run_packet *packet, const struct frame
 		return predict_bth(packet, ip, length) && packet_peek_qpn(ip) == pattern->qpn;
 	return envelope_follows(pattern->first_ip, ip, length - pattern->ip_offset,
 				kind == RUN_IPV6, frame->flags & FRAME_SUMMED, &length) &&
-	       packet_peek_qpn(ip + before) == pattern->qpn &&
-	       likely(icrc_chosen.compute(ip, before + length, kind == RUN_IPV6) ==
-		      icrc_stored_at(ip + before + length)) &&
+	       packet_peek_qpn(ip + before) == pattern->qpn && icrc_is_right(ip, length, kind) &&
 	       predict_bth(packet, ip + before, length);
+}
+
+/*
+ * The same in fewer steps, for a frame that is just like the one before it, which gave `packet`.
+ * Returns where its PSN is, or NULL.
+ */
+static ALWAYS_INLINE const uint8_t *run_repeats(const struct run_packet *packet,
+						const struct frame *frame,
+						const struct run_pattern *pattern,
+						enum run_kind kind)
+{
+	const size_t before = kind == RUN_BARE ? 0 : ip_and_udp_length(kind == RUN_IPV6);
+	const uint8_t *earlier = frame[-1].data + pattern->ip_offset;
+	const uint8_t *ip = frame->data + pattern->ip_offset;
+
+	if (!same_words(&frame->length, &frame[-1].length,
+			sizeof(frame->length) + sizeof(frame->flags)) ||
+	    !same_words(ip + before, earlier + before, offsetof(struct bth, psn)) ||
+	    (kind != RUN_BARE && !(envelope_repeats(earlier, ip, kind == RUN_IPV6) &&
+				   icrc_is_right(ip, packet->whole_length, kind))))
+		return NULL;
+	return ip + before + offsetof(struct bth, psn);
+}
+
+/*
+ * A port's frames lie in the last-level cache or in memory. The processor fetches ahead within one,
+ * but cannot know where the next is.
+ */
+static ALWAYS_INLINE void run_fetch_next(const struct frame_run *run, unsigned int i,
+					 enum run_kind kind)
+{
+	if (kind == RUN_BARE || i + 1 == run->count ||
+	    run->frames[i + 1].length < RUN_FETCHED_BYTES)
+		return;
+	for (size_t at = CACHE_LINE; at <= RUN_FETCHED_BYTES; at += CACHE_LINE)
+		__builtin_prefetch(run->frames[i + 1].data + at);
 }

@@ -32,7 +32,7 @@ struct send_wqe {
 		uint32_t invalidate_key; /* SEND_WITH_INV and LOCAL_INV */
 		uint32_t flush_kind;	 /* the FETH */
 	};
-	uint8_t opcode; /* enum ibv_wr_opcode */
+	uint8_t opcode; /* enum ibv_wr_opcode; this and the next three are compared as one word */
 	uint8_t flags;	/* enum ibv_send_flags; IBV_SEND_INLINE says which kind `data` is */
 	uint8_t sge_count;
 	uint8_t status; /* the requester's, like the next two */

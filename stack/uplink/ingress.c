@@ -218,7 +218,21 @@ static struct ingress *ingress_of(struct link_rx *link)
 	return container_of(link, struct ingress, link);
 }
 
-/* A frame of the same flow as one that was judged good, and to the same MAC, is good too. */
+/* The frames after `first` that are of its IPv4 flow, and to the same MAC. */
+static unsigned int count_alike(const struct frame *first, const struct frame *end,
+				size_t ip_offset)
+{
+	const size_t least = ip_offset + ip_and_udp_length(false);
+	const uint8_t *ours = first->data;
+	const struct frame *frame = first + 1;
+
+	while (frame != end && frame->length >= least &&
+	       !memcmp(frame->data, ours, sizeof(uint64_t)) &&
+	       envelope_same_flow(ours + ip_offset, frame->data + ip_offset, false))
+		frame++;
+	return frame - first - 1;
+}
+
 static unsigned int count_good(const struct ingress *ingress, const struct frame *frames,
 			       unsigned int count)
 {
@@ -226,15 +240,10 @@ static unsigned int count_good(const struct ingress *ingress, const struct frame
 	struct payload payload;
 
 	while (good < count && likely(judge(ingress, &frames[good], &payload) == FOR_ENGINE)) {
-		const uint8_t *first = frames[good].data;
-		size_t ip = payload.bytes - first;
-		bool plain_ipv4 = payload.type == ETH_P_IP && (*payload.bytes & 0xf) == 5;
+		const struct frame *first = &frames[good++];
 
-		while (++good < count && plain_ipv4 &&
-		       frames[good].length >= ip + ip_and_udp_length(false) &&
-		       !memcmp(frames[good].data, first, sizeof(uint64_t)) &&
-		       envelope_same_flow(first + ip, frames[good].data + ip, false))
-			continue;
+		if (payload.type == ETH_P_IP && (*payload.bytes & 0xf) == sizeof(struct iphdr) / 4)
+			good += count_alike(first, frames + count, payload.bytes - first->data);
 	}
 	return good;
 }

@@ -110,6 +110,22 @@ static ALWAYS_INLINE bool ipv4_checksum_matches(const uint8_t *ip)
 	return ((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]) % 0xffff == 0;
 }
 
+/* For a constant multiple of 4. Where it guesses that a path is rare, GCC would call memcmp(). */
+static ALWAYS_INLINE bool same_words(const void *one, const void *other, size_t length)
+{
+	uint64_t difference = 0;
+
+#pragma GCC unroll 8
+	for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
+		uint64_t words[2] = {0};
+
+		memcpy(&words[0], (const uint8_t *)one + at, MIN(length - at, sizeof(uint64_t)));
+		memcpy(&words[1], (const uint8_t *)other + at, MIN(length - at, sizeof(uint64_t)));
+		difference |= words[0] ^ words[1];
+	}
+	return !difference;
+}
+
 /* Copies of a fixed size, which overlap to cover every length from 42 to 66. */
 static ALWAYS_INLINE void envelope_copy(uint8_t *to, const uint8_t *from, size_t length)
 {
@@ -118,23 +134,25 @@ static ALWAYS_INLINE void envelope_copy(uint8_t *to, const uint8_t *from, size_t
 }
 
 /*
- * Whether two frames agree from the Ethernet type or VLAN tag to the UDP ports, but for what changes
- * from packet to packet: lengths, the identification and the checksum. Both reach that far.
+ * Whether two frames agree from the Ethernet type or VLAN tag to the UDP ports, but for what
+ * changes from packet to packet: lengths, the identification and the checksum. Both reach that far.
  */
 static ALWAYS_INLINE bool envelope_same_flow(const uint8_t *ip, const uint8_t *other, bool ipv6)
 {
 	if (ipv6)
-		return !memcmp(ip - 6, other - 6, 10) && !memcmp(ip + 6, other + 6, 38);
-	return !memcmp(ip - 6, other - 6, 8) && !memcmp(ip + 6, other + 6, 4) &&
-	       !memcmp(ip + 12, other + 12, 8) && !memcmp(ip + 20, other + 20, 4);
+		return same_words(ip - 8, other - 8, 12) && same_words(ip + 6, other + 6, 32) &&
+		       same_words(ip + 36, other + 36, 8);
+	return same_words(ip - 6, other - 6, 8) && same_words(ip + 6, other + 6, 4) &&
+	       same_words(ip + 12, other + 12, 8) && same_words(ip + 20, other + 20, 4);
 }
 
 /*
  * Stands in for envelope_open_summed(), if a frame is of the same flow as one that has passed that.
  * `room` is what the frame has from `ip` on, and may have wrapped below 0.
  */
-static ALWAYS_INLINE bool envelope_follows(const uint8_t *first_ip, const uint8_t *ip, uint32_t room,
-					   bool ipv6, bool summed, uint32_t *transport_length)
+static ALWAYS_INLINE bool envelope_follows(const uint8_t *first_ip, const uint8_t *ip,
+					   uint32_t room, bool ipv6, bool summed,
+					   uint32_t *transport_length)
 {
 	const uint32_t around = ip_and_udp_length(ipv6) + ICRC_LENGTH;
 	const uint32_t udp = ip_and_udp_length(ipv6) - 8;
@@ -148,7 +166,21 @@ static ALWAYS_INLINE bool envelope_follows(const uint8_t *first_ip, const uint8_
 		      *transport_length >= sizeof(struct bth) && udp_length % 4 == 0 &&
 		      (ipv6 ? get16(ip + 4) == udp_length
 			    : get16(ip + 2) == udp + udp_length &&
-				      (summed || ipv4_checksum_matches(ip))));
+				       (summed || ipv4_checksum_matches(ip))));
+}
+
+/*
+ * Whether a frame has the very envelope of one that was found good, and is as long. Only an IPv4
+ * identification may differ, if the checksum makes up for it.
+ */
+static ALWAYS_INLINE bool envelope_repeats(const uint8_t *good_ip, const uint8_t *ip, bool ipv6)
+{
+	if (ipv6)
+		return same_words(ip - 8, good_ip - 8, 56);
+	if (!same_words(ip - 12, good_ip - 12, 16) || !same_words(ip + 12, good_ip + 12, 16))
+		return false;
+	return likely(same_words(ip + 4, good_ip + 4, 8)) ||
+	       (same_words(ip + 6, good_ip + 6, 4) && ipv4_checksum_matches(ip));
 }
 
 void envelope_build(struct envelope *envelope, const struct addressing *addressing);

@@ -8,7 +8,7 @@
 #if defined(__x86_64__)
 #include "stack/wire/folding.h"
 
-#define AVX512 __attribute__((target("pclmul,vpclmulqdq,avx512f,avx512vl,bmi2")))
+#define AVX512 __attribute__((target("pclmul,vpclmulqdq,avx512f,avx512vl")))
 #define BLOCK ((size_t)64)
 #define XOR_OF_THREE 0x96
 
@@ -48,11 +48,14 @@ static ALWAYS_INLINE AVX512 __m512i fold_blocks(__m512i first, uint8_t *to, cons
 		for (at += 3 * BLOCK; at + 4 * BLOCK <= end; at += 4 * BLOCK) {
 			first = fold_block(first, FORWARD_256, take_block(to, from, at));
 			second = fold_block(second, FORWARD_256, take_block(to, from, at + BLOCK));
-			third = fold_block(third, FORWARD_256, take_block(to, from, at + 2 * BLOCK));
-			fourth = fold_block(fourth, FORWARD_256, take_block(to, from, at + 3 * BLOCK));
+			third = fold_block(third, FORWARD_256,
+					   take_block(to, from, at + 2 * BLOCK));
+			fourth = fold_block(fourth, FORWARD_256,
+					    take_block(to, from, at + 3 * BLOCK));
 		}
-		first = fold_block(first, FORWARD_192,
-				   fold_block(second, FORWARD_128, fold_block(third, FORWARD(64), fourth)));
+		first = fold_block(
+			first, FORWARD_192,
+			fold_block(second, FORWARD_128, fold_block(third, FORWARD(64), fourth)));
 	}
 #pragma GCC unroll 1
 	for (; at < end; at += BLOCK)
@@ -63,14 +66,18 @@ static ALWAYS_INLINE AVX512 __m512i fold_blocks(__m512i first, uint8_t *to, cons
 /* The last `length` bytes of a block, as a mask of words. */
 static ALWAYS_INLINE __mmask16 last_words(size_t length)
 {
-	return (__mmask16)(0xffff0000U >> length / 4);
+	static const uint32_t masks[] = {0x0000, 0x8000, 0xc000, 0xe000, 0xf000, 0xf800,
+					 0xfc00, 0xfe00, 0xff00, 0xff80, 0xffc0, 0xffe0,
+					 0xfff0, 0xfff8, 0xfffc, 0xfffe};
+
+	return *(const uint16_t *)((const uint8_t *)masks + length);
 }
 
 /* Folds the one or two blocks that hold the variant fields, and says where they end. */
 static ALWAYS_INLINE AVX512 __m512i fold_headers(const uint8_t *ip, size_t length, bool ipv6,
 						 size_t *end)
 {
-	const uint8_t *mask = icrc_masks[ipv6] + ICRC_MASK_LEAD;
+	const uint8_t *mask = (ipv6 ? icrc_masks[1] : icrc_masks[0]) + ICRC_MASK_LEAD;
 	size_t odd = length % BLOCK;
 	__m512i remainders = _mm512_maskz_loadu_epi32(last_words(odd), ip + odd - BLOCK) |
 			     _mm512_loadu_si512(mask + odd - BLOCK);
@@ -91,7 +98,8 @@ static ALWAYS_INLINE AVX512 uint32_t finish_block(__m512i remainders)
 		       _mm512_clmulepi64_epi128(remainders, forward, 0x11);
 	__m256i two = _mm512_castsi512_si256(four) ^ _mm512_extracti64x4_epi64(four, 1);
 
-	return lane_reduce((lane128)(_mm256_castsi256_si128(two) ^ _mm256_extracti128_si256(two, 1)));
+	return lane_reduce(
+		(lane128)(_mm256_castsi256_si128(two) ^ _mm256_extracti128_si256(two, 1)));
 }
 
 static AVX512 uint32_t compute_by_blocks(const uint8_t *ip, uint32_t length, bool ipv6)
@@ -99,36 +107,64 @@ static AVX512 uint32_t compute_by_blocks(const uint8_t *ip, uint32_t length, boo
 	size_t at;
 	__m512i remainders = fold_headers(ip, length, ipv6, &at);
 
-	return finish_block(fold_blocks(remainders, NULL, ip, at, length));
+	if (length >= 2 * BLOCK)
+		remainders = fold_blocks(remainders, NULL, ip, at, length);
+	return finish_block(remainders);
 }
 
-/* The headers are shorter than two blocks. */
-static AVX512 __attribute__((nonnull)) uint32_t copy_by_blocks(uint8_t *ip, uint32_t header_length, bool ipv6,
-				      const uint8_t *payload, uint32_t length)
+static AVX512 uint32_t extend_by_blocks(uint32_t icrc, const uint8_t *bytes, uint32_t length)
 {
-	size_t odd = length % BLOCK;
+	if (!length || length % BLOCK)
+		return icrc_extend_plainly(icrc, bytes, length);
+	return finish_block(fold_blocks(_mm512_loadu_si512(bytes) ^ (__m512i){~icrc}, NULL, bytes,
+					BLOCK, length));
+}
+
+/* The headers are shorter than two blocks. It leaves the payload's whole blocks to its caller. */
+static ALWAYS_INLINE AVX512 __m512i copy_start(uint8_t *ip, size_t header_length, bool ipv6,
+					       const uint8_t *payload, size_t odd)
+{
 	size_t end;
 	__m512i remainders = fold_headers(ip, header_length, ipv6, &end);
+	__m512i bytes;
+
+	if (!odd)
+		return remainders;
+	bytes = _mm512_maskz_loadu_epi32(last_words(odd), payload + odd - BLOCK);
+	__asm__("" : "+v"(bytes));
+	_mm512_mask_storeu_epi32(ip + header_length + odd - BLOCK, last_words(odd), bytes);
+	return fold_block(remainders, FORWARD(odd), bytes);
+}
+
+/* Out of line, so that a short payload saves no registers. */
+static NOINLINE AVX512 uint32_t copy_long(uint8_t *ip, uint32_t header_length, bool ipv6,
+					  const uint8_t *payload, uint32_t length)
+{
 	uint8_t *to = ip + header_length;
 
 	if (!to)
 		__builtin_unreachable();
-	if (odd) {
-		__m512i bytes = _mm512_maskz_loadu_epi32(last_words(odd), payload + odd - BLOCK);
+	return finish_block(
+		fold_blocks(copy_start(ip, header_length, ipv6, payload, length % BLOCK), to,
+			    payload, length % BLOCK, length));
+}
 
-		__asm__("" : "+v"(bytes));
-		_mm512_mask_storeu_epi32(to + odd - BLOCK, last_words(odd), bytes);
-		remainders = fold_block(remainders, FORWARD(odd), bytes);
-	}
-	return finish_block(fold_blocks(remainders, to, payload, odd, length));
+static AVX512 uint32_t copy_by_blocks(uint8_t *ip, uint32_t header_length, bool ipv6,
+				      const uint8_t *payload, uint32_t length)
+{
+	if (length > BLOCK)
+		return copy_long(ip, header_length, ipv6, payload, length);
+	if (length < BLOCK)
+		return finish_block(copy_start(ip, header_length, ipv6, payload, length));
+	return finish_block(fold_block(copy_start(ip, header_length, ipv6, payload, 0), FORWARD(64),
+				       take_block(ip + header_length, payload, 0)));
 }
 
 static bool has_avx512(void)
 {
-	return __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512vl") &&
-	       __builtin_cpu_supports("bmi2");
+	return __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512vl");
 }
 
 const struct icrc_routine icrc_avx512 = {"AVX-512", has_avx512, compute_by_blocks, copy_by_blocks,
-					 icrc_extend_plainly};
+					 extend_by_blocks};
 #endif

@@ -53,9 +53,12 @@ static inline uint32_t take32(const uint8_t **at)
 
 static inline uint64_t take64(const uint8_t **at)
 {
-	uint64_t high = take32(at);
+	const volatile struct {
+		__be64 value;
+	} WIRE *field = (const volatile void *)*at;
 
-	return high << 32 | take32(at);
+	*at += 8;
+	return be64toh(field->value);
 }
 
 static inline void put32(uint8_t **at, uint32_t value)
@@ -155,10 +158,9 @@ static inline uint32_t packet_length(const struct packet *packet)
 	return opcodes[packet->opcode].header_length + ((packet->payload_length + 3) & ~3U);
 }
 
-/* Returns where the payload goes. */
-static ALWAYS_INLINE uint8_t *packet_build_headers(const struct packet *packet, uint8_t *at)
+/* Returns its end. */
+static ALWAYS_INLINE uint8_t *packet_build_bth(const struct packet *packet, uint8_t *at)
 {
-	uint32_t traits = opcodes[packet->opcode].traits;
 	uint32_t padding = -packet->payload_length & 3;
 	uint32_t flags =
 		BTH_MIGRATED | padding << BTH_PAD_SHIFT | (packet->solicited ? BTH_SOLICITED : 0);
@@ -167,6 +169,15 @@ static ALWAYS_INLINE uint8_t *packet_build_headers(const struct packet *packet, 
 	put32(&at, packet->qpn);
 	put32(&at, (packet->psn & PSN_MASK) | (packet->ack_request ? BTH_ACK_REQUEST : 0) |
 			   (packet->selective ? BTH_SELECTIVE : 0));
+	return at;
+}
+
+/* Returns where the payload goes. */
+static ALWAYS_INLINE uint8_t *packet_build_headers(const struct packet *packet, uint8_t *at)
+{
+	uint32_t traits = opcodes[packet->opcode].traits;
+
+	at = packet_build_bth(packet, at);
 	if (traits & HAS_DETH)
 		put32(&at, packet->qkey);
 	if (traits & (HAS_XRCETH | HAS_DETH))

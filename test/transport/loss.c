@@ -284,3 +284,52 @@ Test(loss, a_report_that_is_short_or_claims_too_much_changes_nothing) {
 	cr_assert_eq(sim_counter(&sim->a, COUNTER_RESENT_PACKETS), resent);
 	sim_close(sim);
 }
+
+static bool lose_signed(struct sim_node *node, const struct packet *packet)
+{
+	return lose_run(node, packet) && !packet->selective;
+}
+
+Test(loss, a_peer_that_drops_the_signature_still_recovers) {
+	for (size_t i = 0; i < ARRAY_SIZE(opcodes_with_data); i++) {
+		struct sim *sim = sim_open((struct sim_options){0});
+
+		for (int round = 0; round < 8; round++) {
+			losing = (typeof(losing)){.from = 5, .count = 1};
+			sim->a.filter = sim->b.filter = lose_signed;
+			post_transfer(sim, opcodes_with_data[i], PACKETS);
+			sim_run(sim);
+			sim_expect(sim->a.send_cq, IBV_WC_SUCCESS);
+			cr_assert_arr_eq(sim->a.memory, sim->b.memory, (size_t)PACKETS * MTU);
+		}
+		cr_assert_eq(losing.signatures, 0);
+		cr_assert_eq(sim_counter(&sim->a, COUNTER_ACK_TIMEOUT), 0);
+		sim_close(sim);
+	}
+}
+
+/* Returns how many packets `b` answers with. */
+static uint64_t pass_over_the_gap(struct sim *sim, uint32_t first, uint32_t last)
+{
+	uint64_t before = sim_counter(&sim->b, COUNTER_SENT_PACKETS);
+
+	for (uint32_t psn = first; psn <= last; psn++) {
+		sim_inject(&sim->b, (struct packet){.opcode = OP_WRITE_ONLY, .psn = psn});
+		transport_transmit(&sim->b.transport);
+	}
+	return sim_counter(&sim->b, COUNTER_SENT_PACKETS) - before;
+}
+
+Test(loss, a_card_that_loses_the_same_packet_again_gets_a_few_more_naks) {
+	struct sim *sim = sim_open((struct sim_options){0});
+
+	cr_assert_eq(pass_over_the_gap(sim, 1, 40), 1);
+	cr_assert_eq(pass_over_the_gap(sim, 35, 40), 0);
+	cr_assert_eq(pass_over_the_gap(sim, 1, 40), 1);
+	cr_assert_eq(pass_over_the_gap(sim, 2, 40), 1);
+	cr_assert_eq(pass_over_the_gap(sim, 1, 40), 0);
+	pass_over_the_gap(sim, 0, 0);
+	cr_assert_eq(pass_over_the_gap(sim, 2, 40), 1);
+	cr_assert_eq(pass_over_the_gap(sim, 2, 40), 1);
+	sim_close(sim);
+}
