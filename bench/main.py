@@ -13,7 +13,7 @@ import report
 from harness import Bench, Remote, Row
 from lab.process import LabError
 
-DEFAULT_GROUPS = ["shm", "udp", "memif"]
+DEFAULT_GROUPS = ["shm", "udp", "memif", "lcore", "scale"]
 
 
 def find_groups() -> dict[str, ModuleType]:

@@ -93,6 +93,16 @@ static void attach_bulk(uint8_t *frame, uint8_t *hole, const uint8_t *payload)
 	raw.tx->attacher->attach(raw.tx, hole, &(struct link_payload){payload, 0, raw.mtu});
 }
 
+static void copy_and_seal(uint8_t *frame, uint8_t *hole, const uint8_t *payload)
+{
+	uint8_t *ip = frame + raw.envelope.ip_offset;
+	uint32_t icrc;
+
+	envelope_write(&raw.envelope, frame, sizeof(struct mark) + raw.mtu);
+	icrc = htole32(icrc_copy(ip, hole - ip, false, payload, raw.mtu));
+	memcpy(hole + raw.mtu, &icrc, sizeof(icrc));
+}
+
 static void send_bulk(struct mark mark)
 {
 	uint32_t transport_length = sizeof(mark) + raw.mtu;
@@ -104,10 +114,11 @@ static void send_bulk(struct mark mark)
 		attach_bulk(frame, hole, part_of_message(mark.sequence));
 		return;
 	}
-	copy_payload(hole, part_of_message(mark.sequence), raw.mtu,
-		     raw.tx->wants_streaming ? COPY_STREAMING : COPY_TO_LINK);
 	if (trailer_length)
-		envelope_seal(&raw.envelope, frame, transport_length);
+		copy_and_seal(frame, hole, part_of_message(mark.sequence));
+	else
+		copy_payload(hole, part_of_message(mark.sequence), raw.mtu,
+			     raw.tx->wants_streaming ? COPY_STREAMING : COPY_TO_LINK);
 }
 
 static void take_bulk(const struct frame *frame, uint32_t sequence)

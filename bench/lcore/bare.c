@@ -23,6 +23,7 @@ static _Alignas(4096) uint8_t message[MESSAGE_BYTES];
 static uint8_t *buffers;
 static uint32_t buffer_count;
 static uint32_t mtu;
+static int ip_offset;
 
 static void move_message(bool sending)
 {
@@ -30,7 +31,7 @@ static void move_message(bool sending)
 	static uint32_t next;
 
 	for (uint8_t *part = message; part < message + MESSAGE_BYTES; part += mtu) {
-		uint8_t *ip = buffers + (size_t)next * BUFFER_SIZE + BUFFER_OVERHEAD + ETH_HLEN;
+		uint8_t *ip = buffers + (size_t)next * BUFFER_SIZE + BUFFER_OVERHEAD + ip_offset;
 		uint32_t icrc;
 
 		next = next + 1 == buffer_count ? 0 : next + 1;
@@ -55,6 +56,9 @@ int main(int argc, char **argv)
 		errx(2, "give send|receive MTU BUFFERS");
 	mtu = round_up_to_power_of_two(number(argv[2], 256, MTU_MAX));
 	buffer_count = number(argv[3], 1, UINT16_MAX);
+	/* As the DPDK module places them: the sender's payloads start a cache line. */
+	ip_offset =
+		*argv[1] == 's' ? -(int)(ip_and_udp_length(false) + sizeof(struct bth)) : ETH_HLEN;
 	size = align_up((size_t)buffer_count * BUFFER_SIZE, HUGE_PAGE);
 	buffers = need(aligned_alloc(HUGE_PAGE, size), "memory");
 	madvise(buffers, size, MADV_HUGEPAGE);

@@ -30,7 +30,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             probes.ceiling(pair, "latency"),
             *(probes.latency(pair, verb) for verb in ("send", "write", "read")),
         )
-        yield Row("memif", send, raw, at_most=1.5)
+        yield Row("memif", send, raw, at_most=1.3)
         yield tail(bench, pair)
         yield from (Row("memif", figure, tcp, at_most=1) for figure in one_sided)
 
@@ -38,7 +38,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             probes.ceiling(pair, "bulk"),
             *(probes.bandwidth(pair, verb) for verb in ("write", "send", "read")),
         )
-        yield from (Row("memif", figure, raw, at_least=0.9) for figure in bulk)
+        yield from (Row("memif", figure, raw, at_least=0.95) for figure in bulk)
 
         raw, rate = bench.sample_in_turn(probes.ceiling(pair, "rate"), probes.message_rate(pair))
-        yield Row("memif", rate, raw, at_least=0.6)
+        yield Row("memif", rate, raw, at_least=0.8)

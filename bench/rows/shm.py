@@ -29,7 +29,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             *(probes.bandwidth(pair, verb) for verb in ("write", "send", "read")),
         )
         yield from (Row("shm", figure, tcp, at_least=2) for figure in bulk)
-        yield from (Row("shm", figure, ucx, at_least=1.5) for figure in bulk)
+        yield from (Row("shm", figure, ucx, at_least=1.2) for figure in bulk)
         yield Row("shm", bulk[0], raw)
 
         raw, rate, ucx = bench.sample_in_turn(

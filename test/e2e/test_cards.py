@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from lab import model, perftest, pingpong, product, services, traffic
-from lab.network import Lab, Pair
+from lab.host import Host
+from lab.network import INTERFACE, Lab, Pair
 
 PROGRAMS = product.BUILD / "test/drivers/ethdev"
 # Each side sends 6,400 packets, with a timeout that outlasts a reset.
@@ -57,6 +58,59 @@ def test_a_sender_that_outruns_the_port_gets_everything_through(lab: Lab) -> Non
     pair = wire(lab, "ring=64,pace_ns=5000", "", "--recovery go-back-n")
     server = perftest.run(pair, "ib_send_bw -s 65536 -n 100 -u 16").server
     assert server.counters["port_rx_missed"] > 0
+
+
+@pytest.mark.parametrize("habits", ["gbps=400", "gbps=400,no_dcqcn=1"])
+def test_a_card_that_outruns_the_lcore_is_told_to_slow_down(lab: Lab, habits: str) -> None:
+    counters = model.load(model.modelled(lab, habits), "0", "written 4096 65536 2000 1").counters
+    assert counters["np_cnp_sent"] > 0
+    assert counters["port_rx_missed"] or counters["out_of_sequence"] or "no_dcqcn" not in habits
+
+
+@pytest.mark.parametrize(
+    "load", [pytest.param("write", marks=pytest.mark.threads), "read", "written", "read-from"]
+)
+def test_queue_pairs_go_to_the_lcore_that_a_card_picks(lab: Lab, load: str) -> None:
+    """The card's source ports put each of them on the wrong one at first."""
+    counters = model.load(model.modelled(lab, ""), "0,1", f"{load} 1024 16384 500 4").counters
+    assert counters["qps_moved"] == 4
+    assert counters["forwarded_pkts"] < counters["rcvd_pkts"] / 100
+    assert counters["out_of_sequence"] == counters["implied_nak_seq_err"] == 0
+
+
+@pytest.mark.threads
+@pytest.mark.sanitized
+def test_busy_queue_pairs_follow_their_flows(lab: Lab) -> None:
+    pair = wire(lab, "", "rehash_at=20000")
+    pair = replace(pair, server=pair.server.with_options("--lcores 0,1"))
+    server = perftest.run(pair, "ib_send_bw -b -q 4 -s 4096 -D 2 -u 19").server
+    assert server.counters["qps_moved"] > 0
+    assert server.counters["rx_bad_qpn"] == 0
+
+
+def test_each_lcore_has_a_completion_vector(host: Host) -> None:
+    for options, vectors in ("", 1), ("--lcores 0,1", 2):
+        listing = host.run("ibv_devinfo -v", options).output
+        assert re.search(rf"num_comp_vectors:\s+{vectors}$", listing, re.MULTILINE)
+
+
+def test_a_connectx_is_shared_with_the_kernel(lab: Lab) -> None:
+    """A veth stands for the kernel's side of the cards, so TCP and ARP cannot cross the wire."""
+    pair, card = lab.pair("af_packet"), "0000:3b:00.0"
+    wire_path = lab.folder / "wire"
+    holders = []
+    for end, host in enumerate((pair.server, pair.client)):
+        pretend = f"""mount -t tmpfs tmpfs /sys/bus; mkdir -p /sys/bus/pci/devices/{card}; cd $_
+            echo 0x020000 >class; ln -s mlx5_core driver; mkdir -p net/{INTERFACE}"""
+        host.run_plain(["bash", "-ec", pretend])
+        eal = f"--eal=--no-huge -m 128 -d {model.DRIVER} --vdev net_model,end={end},wire={wire_path}"
+        holders.append(traffic.serve(replace(host, options=("--pci", card, eal))))
+    guests = Pair("model", replace(pair.server, options=()), replace(pair.client, options=()))
+    pingpong.run(guests, "ibv_rc_pingpong -c -n 100")
+    for holder in holders:
+        assert holder.stop().counters["forwarded_pkts"] >= 200
+        assert holder.counters["rx_not_roce"] == 0
+    assert "uroce0" not in pair.server.run_plain("ip link").output
 
 
 @pytest.mark.parametrize("link", ["af_packet", "af_xdp", "memif"])

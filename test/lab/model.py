@@ -33,4 +33,6 @@ def wired(lab: Lab, server_habits: str = "", client_habits: str = "") -> Pair:
 def load(host: Host, lcores: str, arguments: str) -> Process:
     """Runs bench_lcore against the model card, which is at the far end of a host with no wire."""
     program = product.BUILD / "bench/lcore/bench_lcore"
+    # Whoever sends the kernel's own frames gives the queue pairs a turn, in place of the lcore.
+    host.run_plain("sysctl -qw net.ipv6.conf.default.disable_ipv6=1")
     return host.run([program, *arguments.split()], ["--mtu", "4200", "--lcores", lcores])

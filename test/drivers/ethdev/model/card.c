@@ -338,7 +338,8 @@ static void request(struct arrivals *ring, struct connection *connection)
 	if (connection->next_psn == connection->end_psn)
 		return;
 	if (connection->next_psn == connection->last_psn) {
-		emit(ring, connection, OP_SEND_ONLY, connection->next_psn++);
+		if (!connection->order.reads || !in_flight)
+			emit(ring, connection, OP_SEND_ONLY, connection->next_psn++);
 	} else if (!connection->order.reads) {
 		count = MIN(MIN(count, WINDOW_PACKETS - MIN(in_flight, WINDOW_PACKETS)),
 			    connection->last_psn - connection->next_psn);
@@ -381,6 +382,9 @@ static void take(unsigned int queue, struct rte_mbuf **buffers, unsigned int cou
 {
 	struct arrivals *ring = &arrivals[queue];
 
+	for (unsigned int i = 0; i < count; i++)
+		stencil_fetch(ring->each[(ring->first + i) % MODEL_RING_MAX].stencil,
+			      rte_pktmbuf_mtod(buffers[i], uint8_t *));
 	for (unsigned int i = 0; i < count; i++) {
 		const typeof(*ring->each) *arrival = &ring->each[ring->first++ % MODEL_RING_MAX];
 

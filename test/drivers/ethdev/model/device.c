@@ -31,7 +31,7 @@ static int describe(struct sdk_port *port UNUSED, struct rte_eth_dev_info *info)
 	info->rx_offload_capa = model.habits.vlan_filter ? RTE_ETH_RX_OFFLOAD_VLAN_FILTER : 0;
 	info->tx_offload_capa = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
 	info->rx_desc_lim.nb_max = model.habits.ring ?: MODEL_RING_MAX;
-	info->max_mtu = model.habits.mtu ?: 4200;
+	info->max_mtu = model.habits.mtu ?: 9000;
 	info->max_rx_pktlen = info->max_mtu + RTE_ETHER_HDR_LEN;
 	return 0;
 }

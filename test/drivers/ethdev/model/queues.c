@@ -107,6 +107,7 @@ uint16_t model_receive(void *argument, struct rte_mbuf **frames, uint16_t capaci
 		frames[i] = posted->each[(posted->first + i) % MODEL_HELD_MAX];
 		frames[i]->data_off = RTE_PKTMBUF_HEADROOM;
 		frames[i]->ol_flags = 0;
+		rte_prefetch0(posted->each[(posted->first + count + i) % MODEL_HELD_MAX]);
 	}
 	model.cable->take(queue->id, frames, count);
 	posted->first += count;

@@ -48,6 +48,15 @@ static inline void stencil_cut(struct stencil *stencil, const struct envelope *e
 	}
 }
 
+/* Stores miss the cache one after another, and these together. */
+static ALWAYS_INLINE void stencil_fetch(const struct stencil *stencil, const uint8_t *frame)
+{
+	prefetch_for_write(frame);
+	prefetch_for_write(frame + CACHE_LINE);
+	prefetch_for_write(frame + stencil->length - STENCIL_TAIL);
+	prefetch_for_write(frame + stencil->length - 1);
+}
+
 static ALWAYS_INLINE void stencil_print(const struct stencil *stencil, uint32_t psn, uint8_t *frame)
 {
 	uint32_t icrc = htole32(stencil->icrc ^ stencil->changes[0][psn & 0xff] ^

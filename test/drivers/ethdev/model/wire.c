@@ -23,7 +23,8 @@ struct wire_ring {
 	CACHE_ALIGNED _Atomic uint32_t tail;
 	struct wire_place {
 		uint32_t buffer; /* 0 until its first use */
-		uint32_t length;
+		uint16_t offset;
+		uint16_t length;
 	} places[MODEL_RING_MAX];
 };
 
@@ -117,6 +118,7 @@ static void send_one(struct rte_mbuf *mbuf)
 	if (ring->head - ring->tail < far->ring_size) {
 		struct wire_place *place = &ring->places[ring->head % MODEL_RING_MAX];
 
+		place->offset = mbuf->data_off;
 		place->length = mbuf->data_len;
 		exchange(mbuf, place);
 		ring->head++;
@@ -144,6 +146,7 @@ static void take(unsigned int queue, struct rte_mbuf **buffers, unsigned int cou
 	for (unsigned int i = 0; i < count; i++) {
 		struct wire_place *place = &ring->places[(ring->tail + i) % MODEL_RING_MAX];
 
+		buffers[i]->data_off = place->offset;
 		buffers[i]->pkt_len = buffers[i]->data_len = place->length;
 		exchange(buffers[i], place);
 	}
