@@ -18,13 +18,18 @@ NEAR, FAR = "198.51.100.1", "198.51.100.2"
 
 @pytest.mark.full
 def test_the_kernels_egress_map_reaches_the_wire(lab: Lab) -> None:
-    """The last case is the passive side's: it has only the request's SL, which its TOS does not give."""
+    """In the last case the guest is passive, and its own map would give the TOS another SL."""
     segment = make_segment(lab, ["virtio-net-pci"])
     segment.guest.ip(
         f"link set {INTERFACE} up",
         f"link add link {INTERFACE} name {VLAN} up type vlan id 100 egress-qos-map 2:3 1:5",
         f"address add {FAR}/24 dev {VLAN}",
     )
+    # The module binds the port as it loads, with or without a device.
+    refused = segment.guest.start_uroce(f"serve --iface {VLAN} --driver udp")
+    assert "taken, by Soft-RoCE" in refused.wait(TIMEOUT, status=1).errors
+    segment.guest.run_plain("rmmod rdma_rxe")
+
     port = f"--vdev net_af_packet0,iface={INTERFACE} --vlan 100 --ip {NEAR}/24"
     for driver, guest_asks, sl in ("af_packet", True, 3), ("udp", True, 3), ("udp", False, 5):
         capture = lab.folder / f"{driver}-{sl}.pcapng"
