@@ -38,7 +38,7 @@ def host(lab: Lab) -> Host:
 
 @pytest.fixture(params=["shm", "udp", pytest.param("af_packet", marks=pytest.mark.full)])
 def link(request: pytest.FixtureRequest) -> str:
-    """The two that users get unasked. Choose others with `@pytest.mark.parametrize("link", [...])`."""
+    """The default ones. Choose others with `@pytest.mark.parametrize("link", [...])`."""
     return str(request.param)
 
 

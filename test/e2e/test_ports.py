@@ -358,7 +358,9 @@ def test_perftest_crosses_a_router(routed, driver):
     server, router, client = routed
     configure(client)
     client.ip("route add default via 198.51.100.254", "route add default via 2001:db8:1::fe")
-    pair = Pair("routed", server, client.with_options("--iface auto")).with_options(["--driver", driver])
+    pair = Pair("routed", server, client.with_options("--iface auto")).with_options(
+        ["--driver", driver]
+    )
     perftest.run(pair, "ib_send_bw -n 100 -x 1")
     perftest.run(pair, "ib_read_bw -n 100 -x 2")
     assert traffic.frames_sent(router, "near") > 6400

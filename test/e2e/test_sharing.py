@@ -58,7 +58,9 @@ def watch_events(host):
     return watch
 
 
-@pytest.mark.parametrize("link", ["udp", "af_packet", pytest.param("af_xdp", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "link", ["udp", "af_packet", pytest.param("af_xdp", marks=pytest.mark.full)]
+)
 def test_eight_processes_talk_to_eight_and_to_each_other(pair):
     """No daemon: with DPDK, whichever comes first holds the port, and hands it on as it ends."""
     command = "ib_send_bw -F -b -x 1 -s 16384 -n 200 -u 18 -p {port} {peer}"
@@ -129,7 +131,8 @@ def test_a_user_who_is_not_named_is_told_what_to_ask_for(pair):
     user = pair.unprivileged().server
     refused = user.start("ibv_devinfo").wait(status=None)
     assert re.match(
-        "uroce: opening eth0 takes CAP_NET_ADMIN and CAP_NET_RAW.*drop --driver.*serve", refused.errors
+        "uroce: opening eth0 takes CAP_NET_ADMIN and CAP_NET_RAW.*drop --driver.*serve",
+        refused.errors,
     )
 
     holder = traffic.serve(pair.server, "--allow 4321")

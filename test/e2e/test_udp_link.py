@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The UDP link, as nobody: what the kernel puts on the wire, steering, and other kinds of network."""
+"""The UDP link, as nobody: what goes on the wire, steering, and other kinds of interface."""
 
 import json
 import re
@@ -89,7 +89,7 @@ def wiretap(pair: Pair) -> Iterator[list[Ether]]:
 
 
 def test_scapy_agrees_with_every_icrc_that_the_kernel_has_numbered(pair: Pair) -> None:
-    """There are more queue pairs than source ports, so some send from another than they asked for."""
+    """There are more queue pairs than source ports, so some share one."""
     with wiretap(pair) as frames:
         perftest.run(pair, f"ib_write_bw -x 1 -q 20 -n 5 -m 256 -s 1300 --tclass {TOS}")
         perftest.run(pair, f"ib_send_bw -x 1 -n 5 -m 256 -s 18000 --tclass {TOS}")

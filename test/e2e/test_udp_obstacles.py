@@ -186,7 +186,10 @@ def test_both_hosts_forget_the_interface(pair: Pair) -> None:
     [
         ("--iface auto", "no default route; name an interface"),
         ("--iface lo", "lo reaches no other host"),
-        ("--iface eth0 --socket-buffer 4k", "--socket-buffer '4k' is wrong: give a number of bytes"),
+        (
+            "--iface eth0 --socket-buffer 4k",
+            "--socket-buffer '4k' is wrong: give a number of bytes",
+        ),
         ("--iface eth0 --socket-buffer 100", "from 65536 to"),
     ],
 )

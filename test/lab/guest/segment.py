@@ -63,7 +63,9 @@ class Segment:
         return self.dropping(f"numgen random mod 100 < {percent}", sparing)
 
 
-def make_segment(lab: Lab, cards: Sequence[str], hardware: str = "", driver: str = "af_xdp") -> Segment:
+def make_segment(
+    lab: Lab, cards: Sequence[str], hardware: str = "", driver: str = "af_xdp"
+) -> Segment:
     """Each card is a device of QEMU's, with its properties. The guest has configured none."""
     switch, host = lab.host(), lab.host(*ADDRESSES[0])
     taps = [f"tap{number}" for number in range(len(cards))]
@@ -85,7 +87,9 @@ def make_segment(lab: Lab, cards: Sequence[str], hardware: str = "", driver: str
         arguments += ["-netdev", f"tap,id={tap},ifname={tap},script=no,downscript=no,vnet_hdr=off"]
         arguments += ["-device", f"{card},netdev={tap},romfile="]
     guest = boot(switch, ADDRESSES[1], arguments)
-    return Segment(switch, host.with_options(["--iface", INTERFACE, "--driver", driver]), guest, ports)
+    return Segment(
+        switch, host.with_options(["--iface", INTERFACE, "--driver", driver]), guest, ports
+    )
 
 
 def make_rxe_segment(lab: Lab, hardware: str = "", driver: str = "af_xdp") -> Segment:
