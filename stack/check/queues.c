@@ -8,7 +8,6 @@
 
 /* The most that Marvell's cards take. Broadcom's take 96. */
 #define COMMON_INLINE_BYTES 256
-#define INLINE_ADVICE "few cards but NVIDIA's take more than 256, and some take only 96"
 
 static struct spinlock lock;
 static struct interval *numbers;
@@ -61,14 +60,32 @@ static void judge_owed(struct checked_cq *cq)
 		judge_room(cq, load_relaxed(&cq->owed), "outstanding requests");
 }
 
-static void judge_inline_limit(uint32_t bytes)
+/* These ask the device for its limits, and probe it with queue pairs that they never use. */
+static bool called_by_framework(void)
 {
 	struct trace now;
 
 	trace_take(&now);
-	if (!trace_is_of_framework(&now))
-		finding_report((struct finding){CHECK_INLINE, .at = &now},
-			       "%u bytes of inline data are asked for: " INLINE_ADVICE, bytes);
+	return trace_is_of_framework(&now);
+}
+
+static void judge_inline(struct checked_qp *qp, uint64_t bytes)
+{
+	if (likely(bytes <= COMMON_INLINE_BYTES) || qp->inline_reported)
+		return;
+	qp->inline_reported = true;
+	if (!called_by_framework())
+		finding_report((struct finding){.kind = CHECK_INLINE},
+			       "%" PRIu64
+			       " bytes of inline data are asked for: few cards but NVIDIA's "
+			       "take more than 256, and some take only 96",
+			       bytes);
+}
+
+static void judge_queue(struct checked_cq *cq, uint32_t depth, const char *what)
+{
+	if (cq && depth > (uint32_t)*cq->depth && !called_by_framework())
+		judge_room(cq, depth, what);
 }
 
 static void join_srq(struct checked_srq *srq, struct checked_cq *cq)
@@ -85,16 +102,15 @@ void checked_qp_add(struct checked_qp *qp, const struct ibv_qp_cap *asked, bool 
 	qp->send_depth = asked->max_send_wr;
 	qp->sends.reported = !finding_is_wanted(CHECK_CHANGED);
 	receives_init(&qp->receives, false);
+	qp->sends.receives = qp->srq ? &qp->srq->receives : &qp->receives;
 	intervals_add(&numbers, &qp->by_number);
 	if (qp->srq)
 		join_srq(qp->srq, qp->receive_cq);
 	else
-		judge_room(qp->receive_cq, asked->max_recv_wr, "receives of this queue pair");
+		judge_queue(qp->receive_cq, asked->max_recv_wr, "receives of this queue pair");
 	if (signal_all)
-		judge_room(qp->send_cq, asked->max_send_wr, "signalled sends of this queue pair");
-	qp->inline_reported = asked->max_inline_data > COMMON_INLINE_BYTES;
-	if (qp->inline_reported)
-		judge_inline_limit(asked->max_inline_data);
+		judge_queue(qp->send_cq, asked->max_send_wr, "signalled sends of this queue pair");
+	judge_inline(qp, asked->max_inline_data);
 }
 
 void checked_srq_forget(struct checked_srq *srq)
@@ -137,10 +153,7 @@ void checked_qp_send(struct checked_qp *qp, const struct checked_send *send,
 		  signalled, site);
 	owe(qp->send_cq, qp->sends.completions, before);
 	qp->unsignalled = signalled ? 0 : qp->unsignalled + 1;
-	if (unlikely(send->inline_bytes > COMMON_INLINE_BYTES) && gathers && !qp->inline_reported) {
-		qp->inline_reported = true;
-		judge_inline_limit((uint32_t)send->inline_bytes);
-	}
+	judge_inline(qp, gathers ? send->inline_bytes : 0);
 }
 
 void checked_qp_retract(struct checked_qp *qp, uint32_t first_refused, uint32_t unsignalled)
@@ -178,9 +191,9 @@ static void complete_receive(struct checked_qp *qp, uint64_t wr_id)
 	struct receive_records *receives = qp->srq ? &qp->srq->receives : &qp->receives;
 	uint32_t before = receives->outstanding;
 
+	sends_answer(&qp->sends, qp->qpn);
 	receives_complete(receives, wr_id);
 	owe(qp->srq ? qp->srq->cq : qp->receive_cq, receives->outstanding, before);
-	sends_answer(&qp->sends, qp->qpn);
 }
 
 void checked_completion(const struct ibv_wc *completion)

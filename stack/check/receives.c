@@ -24,8 +24,7 @@ static struct list spare_buffers = LIST_INITIALIZER(spare_buffers);
 
 void receives_init(struct receive_records *receives, bool shared)
 {
-	*receives = (struct receive_records){.shared = shared,
-					     .unwatched = !finding_is_wanted(CHECK_OVERLAP)};
+	*receives = (struct receive_records){.shared = shared, .reach = {UINTPTR_MAX, 0}};
 	list_init(&receives->buffers);
 }
 
@@ -114,6 +113,13 @@ void receives_add(struct receive_records *receives, const struct ibv_recv_wr *re
 		  const struct post_site *site)
 {
 	receives->outstanding++;
+	for (int i = 0; i < request->num_sge; i++) {
+		struct span span = span_of(receives, &request->sg_list[i]);
+
+		if (!span_empty(span))
+			receives->reach = (struct span){MIN(receives->reach.start, span.start),
+							MAX(receives->reach.end, span.end)};
+	}
 	for (int i = 0; i < MAX(request->num_sge, 1) && !receives->unwatched; i++)
 		if (!add_buffer(receives, request, i, site))
 			stop_watching(receives);
@@ -143,6 +149,16 @@ void receives_complete(struct receive_records *receives, uint64_t wr_id)
 			stop_watching(receives);
 		return;
 	}
+}
+
+bool receives_may_fill(const struct receive_records *receives, struct span span)
+{
+	struct receive_buffer *buffer = NULL;
+
+	if (receives->unwatched)
+		return receives->outstanding && !span_empty(span_overlap(receives->reach, span));
+	intervals_visit(all_buffers, span, note_overlap, &buffer);
+	return buffer;
 }
 
 void receives_forget(struct receive_records *receives)

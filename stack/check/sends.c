@@ -137,10 +137,16 @@ void sends_retract(struct send_records *sends, uint32_t request)
 	}
 }
 
-static COLD void report_change(const struct send_record *record, uint32_t qpn)
+/* A program may have the answer land on its request, which has arrived by then. */
+static COLD void report_change(struct send_records *sends, const struct send_record *record,
+			       uint32_t qpn)
 {
+	if (receives_may_fill(sends->receives,
+			      (struct span){record->address, record->address + record->length}))
+		return;
 	struct trace posted = trace_of_site(&record->site);
 
+	sends->reported = true;
 	finding_report((struct finding){CHECK_CHANGED, .other_title = "it was posted at",
 					.other = &posted},
 		       "the buffer of request %#" PRIx64 " on qp %#x (%u bytes at %#" PRIxPTR
@@ -156,10 +162,8 @@ static void compare_until(struct send_records *sends, uint32_t qpn, uint32_t end
 		uint64_t checksum;
 
 		if (record->length && !sends->reported && sum(record, &checksum) &&
-		    unlikely(checksum != record->checksum)) {
-			sends->reported = true;
-			report_change(record, qpn);
-		}
+		    unlikely(checksum != record->checksum))
+			report_change(sends, record, qpn);
 	}
 }
 

@@ -2,8 +2,7 @@
 /* The requests of one send queue, from their post to their completion. Under queues_lock(). */
 #pragma once
 
-#include "stack/check/regions.h"
-#include "stack/check/trace.h"
+#include "stack/check/receives.h"
 
 /* One gather entry that the adapter reads, or a signalled request that has none. */
 struct send_record {
@@ -16,7 +15,7 @@ struct send_record {
 	struct post_site site;
 };
 
-/* Start with zeros. */
+/* Start with zeros, and `receives`. */
 struct send_records {
 	struct send_record *ring;
 	uint32_t capacity;
@@ -26,6 +25,7 @@ struct send_records {
 	uint32_t completions; /* how many of them complete */
 	uint32_t requests;    /* the number of the next */
 	bool reported;
+	const struct receive_records *receives; /* of the same queue pair */
 	struct region_memo memo;
 };
 

@@ -320,6 +320,19 @@ static void right_answered(void)
 	await_completion(cq);
 }
 
+static void right_answered_in_place(void)
+{
+	post_receive(near, 0);
+	post_receive(far, 2000);
+	must(!post(near, IBV_WR_SEND, sge_at(0, 50), IBV_SEND_SIGNALED, mr));
+	await_completion(far_cq);
+	buffer[2000]++;
+	must(!post(far, IBV_WR_SEND, sge_at(2000, 50), IBV_SEND_SIGNALED, mr));
+	await_completion(far_cq);
+	await_completion(cq);
+	await_completion(cq);
+}
+
 static void right_refused_post(void)
 {
 	for (int i = 1; i <= DEPTH; i++)
@@ -435,6 +448,7 @@ static const struct {
 	STORY(right_reuse),
 	STORY(right_reuse_shared),
 	STORY(right_answered),
+	STORY(right_answered_in_place),
 	STORY(right_refused_post),
 	STORY(right_freeing),
 	STORY(right_fork),
