@@ -10,7 +10,7 @@ as_root() {
 	if ((EUID == 0)); then
 		"$@"
 	else
-		sudo --preserve-env=UROCE_BUILD "$@"
+		sudo --preserve-env=UROCE_BUILD,UROCE_PACKAGE "$@"
 	fi
 }
 

@@ -4,11 +4,10 @@
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from uuid import uuid4
 
 import pytest
 
-from lab.frameworks import CONDA
+from lab.frameworks import CONDA, remote_shell
 from lab.host import SEARCH_PATH, Host
 from lab.network import Lab
 from lab.process import Process
@@ -17,13 +16,6 @@ pytest_plugins = ["lab.packaging"]
 pytestmark = pytest.mark.usefixtures("packaged")
 
 SOURCES = Path(__file__).parent / "verbs"
-# As over ssh, the far side has its own name, and inherits no variable.
-REMOTE_SHELL = """#!/bin/sh
-while [ "${{1#-}}" != "$1" ]; do shift; done
-shift
-exec env -i PATH={path} HOME="$HOME" nsenter --target={pid} --net --mount --wdns="$HOME" \\
-    unshare --uts --ipc sh -c "hostname far; $*"
-"""
 
 
 @dataclass(frozen=True)
@@ -88,12 +80,7 @@ def test_the_user_s_own_settings_win(lab: Lab) -> None:
 def test_between_hosts(lab: Lab, mpi: Mpi, job: str) -> None:
     pair = lab.pair("udp")
     near, far = pair.server, pair.client
-    # UCX would otherwise see one machine, and use its shared memory.
-    (far.folder / "boot_id").write_text(f"{uuid4()}\n")
-    far.run_plain("mount --bind boot_id /proc/sys/kernel/random/boot_id")
-    shell = near.folder / "ssh"
-    shell.write_text(REMOTE_SHELL.format(path=SEARCH_PATH, pid=far.namespace.pid))
-    shell.chmod(0o755)
+    shell = remote_shell(far)
     hosts = mpi.hosts.format(near.address, far.address)
     command = f"{mpi.launcher} -n 4 {hosts} {mpi.build(near, job)}"
     ranks = near.start(command, env={mpi.shell_variable: str(shell)}).wait(40)
