@@ -119,6 +119,9 @@ bool checker_passes(struct checker *checker, const struct envelope *envelope, ui
 	}
 	flow->last = *fields;
 	flow->restarts += !fields->identification && flow->restarts < RESTARTS_MAX;
+	/* A count that goes on past the longest train passes 0 only because it wraps. */
+	if (unlikely(fields->identification >= TRAIN_PACKETS_MAX))
+		flow->restarts = 0;
 	flow->has_passed = true;
 	return true;
 }

@@ -5,6 +5,8 @@
 #include "drivers/udp/udp.h"
 #include "stack/wire/headers.h"
 
+#define LOOPBACK_IFINDEX 1
+
 /* In the place of an opcode. */
 enum probe_kind {
 	PROBE_BY_PLACE = 0xfe,
@@ -28,6 +30,9 @@ struct prober {
 };
 
 struct prober *udp_prober(const struct udp_receiver *receiver);
+
+/* Has the kernel empty all else that this host sends to the socket. Returns 0 or -errno. */
+int prober_screen(int fd);
 
 /* Takes a datagram that came over loopback. False if it is nobody's probe. */
 bool prober_hear(struct prober *prober, const uint8_t *datagram, uint32_t length);

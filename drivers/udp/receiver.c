@@ -20,12 +20,10 @@
 #include "stack/base/random.h"
 #include "stack/net/address.h"
 
-#define LOOPBACK_IFINDEX 1
 #define DATAGRAMS_MAX 16
 /* A read is kept to about this much, which then stays in the cache until it has been used. */
 #define READ_BYTES (128U << 10)
-/* With a stride that is no power of two, short datagrams do not all fall in one set of the cache.
- */
+/* With a stride that is no power of two, short datagrams fall in several sets of the cache. */
 #define HEADROOM (3 * CACHE_LINE)
 #define DATAGRAM_MAX (1U << 16)
 #define CONTROL_BYTES                                                                              \
@@ -40,8 +38,7 @@ struct datagram_slot {
 	_Alignas(struct cmsghdr) char control[CONTROL_BYTES];
 };
 
-/* All that the kernel says of a datagram but its length. It has no padding, so it can be compared.
- */
+/* All that the kernel says of a datagram but its length. It is compared, so it has no padding. */
 struct arrival {
 	union ibv_gid source;
 	union ibv_gid destination;
@@ -289,7 +286,7 @@ static bool open_datagram(struct udp_receiver *receiver)
 	receiver->next++;
 	if (unlikely(receiver->refusal != COUNTERS)) {
 		count_shared(receiver->refusal, 1);
-	} else if (unlikely(!segment ||
+	} else if (unlikely(!message->msg_len ||
 			    segment > FRAME_MAX - (uint32_t)receiver->envelope.length)) {
 		count_shared(COUNTER_BAD_LENGTH, 1);
 	} else {
@@ -413,9 +410,10 @@ static int open_socket(uint32_t buffer_bytes)
 	error = udp_set(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, true)
 			? udp_set(fd, IPPROTO_IP, IP_PKTINFO, true)
 			: 0;
-	error = error ?: udp_set(fd, IPPROTO_IP, IP_RECVTOS, true)
-		?: udp_set(fd, IPPROTO_IP, IP_RECVTTL, true)
-		?: udp_set(fd, SOL_SOCKET, SO_REUSEPORT, true) ?: udp_bind(fd, &port);
+	error = error ?: udp_set(fd, IPPROTO_IP, IP_RECVTOS, true);
+	error = error ?: udp_set(fd, IPPROTO_IP, IP_RECVTTL, true);
+	error = error ?: udp_set(fd, SOL_SOCKET, SO_REUSEPORT, true);
+	error = error ?: prober_screen(fd) ?: udp_bind(fd, &port);
 	if (error)
 		descriptor_close(fd);
 	return error ?: fd;

@@ -121,12 +121,16 @@ static bool read_report(int fd, struct icmp_report *report)
 	return true;
 }
 
-void refusals_read(struct refusals *refusals, int fd)
+bool refusals_read(struct refusals *refusals, int fd)
 {
 	struct icmp_report report;
+	bool by_icmp = false;
 
-	for (unsigned int i = 0; i < REPORTS_PER_READ && read_report(fd, &report); i++)
+	for (unsigned int i = 0; i < REPORTS_PER_READ && read_report(fd, &report); i++) {
+		by_icmp |= report.error.ee_origin != SO_EE_ORIGIN_LOCAL;
 		judge(refusals, &report);
+	}
+	return by_icmp;
 }
 
 /* The rest mean that the interface, its address or its route has gone, which is a port event. */

@@ -13,8 +13,11 @@ struct refusals {
 	uint64_t closed_last_ns;
 };
 
-/* Reads what ICMP has reported to a socket, and what the kernel has of a path's MTU. */
-void refusals_read(struct refusals *refusals, int fd);
+/*
+ * Reads what ICMP has reported to a socket, and what the kernel has of a path's MTU. Returns
+ * whether there was any of the first.
+ */
+bool refusals_read(struct refusals *refusals, int fd);
 
 /* The kernel itself has refused a datagram with this errno. */
 void refusals_explain(struct refusals *refusals, int error, const union ibv_gid *destination);

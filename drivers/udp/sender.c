@@ -35,6 +35,7 @@
 #define WINDOW_MAX_BYTES (1U << 20)
 /* Packets that wait for a dead neighbour's address can fill a send buffer for seconds. */
 #define CLOGGED_NS (20 * MILLISECOND)
+#define FAILURES_EXCUSED 16
 
 struct queued_frame {
 	uint8_t *data;
@@ -48,7 +49,7 @@ struct train {
 	uint32_t envelope_length;
 	union udp_address destination;
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
-					      2 * CMSG_SPACE(sizeof(int))];
+					      CMSG_SPACE(sizeof(uint16_t))];
 };
 
 struct udp_sender {
@@ -59,7 +60,7 @@ struct udp_sender {
 	uint32_t used_bytes;
 	uint32_t payload_offset;  /* in most frames, to judge by the last train */
 	unsigned int alone_until; /* frames before this one go in no train */
-	bool failed_once;	  /* the oldest train */
+	unsigned int failures;	  /* of the oldest train */
 	bool labels_refused;
 	uint64_t full_since_ns;
 	struct sources sources;
@@ -192,21 +193,18 @@ static void address_ipv4(struct msghdr *message, struct train *train, unsigned i
 {
 	struct sockaddr_in *to = &train->destination.ipv4;
 	struct in_pktinfo from = {.ipi_ifindex = (int)ifindex};
-	int hop_limit = train->addressing.hop_limit;
 
 	*to = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htobe16(ROCE_UDP_PORT)};
 	memcpy(&to->sin_addr, gid_bytes(&train->addressing.destination), sizeof(to->sin_addr));
 	memcpy(&from.ipi_spec_dst, gid_bytes(&train->addressing.source), sizeof(from.ipi_spec_dst));
 	message->msg_namelen = sizeof(*to);
 	add_control(message, IPPROTO_IP, IP_PKTINFO, &from, sizeof(from));
-	add_control(message, IPPROTO_IP, IP_TTL, &hop_limit, sizeof(hop_limit));
 }
 
 static void address_ipv6(struct msghdr *message, struct train *train, unsigned int ifindex)
 {
 	struct sockaddr_in6 *to = &train->destination.ipv6;
 	struct in6_pktinfo from = {.ipi6_ifindex = ifindex};
-	int hop_limit = train->addressing.hop_limit;
 
 	*to = (struct sockaddr_in6){.sin6_family = AF_INET6,
 				    .sin6_port = htobe16(ROCE_UDP_PORT),
@@ -215,7 +213,6 @@ static void address_ipv6(struct msghdr *message, struct train *train, unsigned i
 	memcpy(&from.ipi6_addr, &train->addressing.source, sizeof(from.ipi6_addr));
 	message->msg_namelen = sizeof(*to);
 	add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, &from, sizeof(from));
-	add_control(message, IPPROTO_IPV6, IPV6_HOPLIMIT, &hop_limit, sizeof(hop_limit));
 }
 
 static void write_message(struct msghdr *message, struct train *train, struct iovec *packets,
@@ -286,7 +283,7 @@ static unsigned int couple_trains(struct udp_sender *sender, bool all, struct so
 static void retire(struct udp_sender *sender, unsigned int frames)
 {
 	sender->first += frames;
-	sender->failed_once = false;
+	sender->failures = 0;
 	sender->full_since_ns = 0;
 }
 
@@ -298,17 +295,18 @@ static void discard(struct udp_sender *sender, unsigned int frames)
 
 /*
  * The oldest train has failed. A socket reports an ICMP error by failing its next call, whatever
- * that carries, so only a second failure is the train's own.
+ * that carries, so only a second failure is the train's own; or a later one, while reports come.
  */
-static COLD void handle_failure(struct udp_sender *sender, const struct source *source, int error)
+static COLD void handle_failure(struct udp_sender *sender, struct source *source, int error)
 {
 	const struct train *train = &sender->trains[0];
+	unsigned int excused = refusals_read(&sender->refusals, source->fd) ? FAILURES_EXCUSED : 1;
 
-	refusals_read(&sender->refusals, source->fd);
 	if (error == ENOBUFS) { /* a queue on the way out is full, which is congestion */
 		discard(sender, train->count);
-	} else if (!sender->failed_once) {
-		sender->failed_once = true;
+	} else if (sender->failures++ < excused ||
+		   (error == EMSGSIZE && source_ignore_path_mtu(source))) {
+		return;
 	} else if (train->count > 1 && (error == EIO || error == EINVAL || error == EMSGSIZE)) {
 		/* EIO says that the device or an IPsec policy allows no segmentation. */
 		sender->sources.segments = error != EIO;

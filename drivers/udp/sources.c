@@ -47,7 +47,6 @@ static void bind_near(struct source *source, uint16_t port)
 		udp_bind(source->fd, &port);
 	}
 	source->port = port;
-	source->class = 0;
 }
 
 int sources_open(struct sources *sources, unsigned int count)
@@ -106,6 +105,18 @@ static void set_priority(int fd, const struct addressing *addressing, const stru
 			wanted, entry->netdev, entry->netdev, MIN(wanted, PRIORITIES - 2), wanted);
 }
 
+/* With this in each call too, the kernel would allocate memory for the call's options. */
+static void set_hop_limit(struct source *source, uint8_t hop_limit)
+{
+	if (source->hop_limit == hop_limit)
+		return;
+	udp_set(source->fd, IPPROTO_IP, IP_TTL, hop_limit);
+	udp_set(source->fd, IPPROTO_IP, IP_MULTICAST_TTL, hop_limit);
+	udp_set(source->fd, IPPROTO_IPV6, IPV6_UNICAST_HOPS, hop_limit);
+	udp_set(source->fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, hop_limit);
+	source->hop_limit = hop_limit;
+}
+
 /* A TOS that came with the call would bring Linux's own priority for it, so it is an option. */
 bool source_set_class(struct source *source, const struct addressing *addressing)
 {
@@ -118,9 +129,20 @@ bool source_set_class(struct source *source, const struct addressing *addressing
 		udp_set(source->fd, IPPROTO_IP, IP_TOS, addressing->traffic_class);
 	else
 		udp_set(source->fd, IPPROTO_IPV6, IPV6_TCLASS, addressing->traffic_class);
+	set_hop_limit(source, addressing->hop_limit);
 	set_priority(source->fd, addressing, &entry);
 	source->ifindex = entry.ifindex;
 	source->class = class;
+	return true;
+}
+
+bool source_ignore_path_mtu(struct source *source)
+{
+	if (source->ignores_path_mtu)
+		return false;
+	udp_set(source->fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+	udp_set(source->fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+	source->ignores_path_mtu = true;
 	return true;
 }
 
@@ -131,6 +153,7 @@ void source_renew(struct source *source)
 	if (fd < 0)
 		return;
 	descriptor_close(source->fd);
-	source->fd = fd;
+	*source =
+		(struct source){.fd = fd, .wanted_port = source->wanted_port, .port = source->port};
 	bind_near(source, source->port);
 }

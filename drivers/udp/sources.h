@@ -13,9 +13,11 @@ struct source {
 	int fd;
 	uint16_t wanted_port;
 	uint16_t port;
+	bool ignores_path_mtu;
 	/* What it is set up for: see source_class(). */
 	uint64_t class;
 	unsigned int ifindex;
+	uint8_t hop_limit;
 };
 
 /* All are made at the start, so that sending never takes a descriptor from the program. */
@@ -35,12 +37,21 @@ struct source *sources_choose(struct sources *sources, uint16_t wanted_port);
 /* All that a socket's options decide of a packet. It is never 0. */
 static inline uint64_t source_class(const struct addressing *addressing)
 {
-	return (uint64_t)port_generation() << 32 | (uint32_t)addressing->vlan_tag << 16 |
-	       addressing->traffic_class << 8 | gid_is_ipv4(&addressing->destination) << 1 | 1;
+	return (uint64_t)port_generation() << 34 |
+	       (uint64_t)(1 + gid_is_ipv4(&addressing->destination)) << 32 |
+	       (uint32_t)addressing->vlan_tag << 16 | addressing->traffic_class << 8 |
+	       addressing->hop_limit;
 }
 
 /* Sets the socket up for such packets. False if the port has no interface for them. */
 bool source_set_class(struct source *source, const struct addressing *addressing);
+
+/*
+ * Has the socket send packets that are longer than the kernel believes a path to carry. A
+ * connection cannot shorten its own, and any host can plant that belief with one ICMP message.
+ * False if it has been told already.
+ */
+bool source_ignore_path_mtu(struct source *source);
 
 /* Replaces the socket with one whose send buffer is empty, on the same port if it can. */
 void source_renew(struct source *source);

@@ -8,6 +8,8 @@
 #include <linux/filter.h>
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
+#include <netinet/udp.h>
+#include <netpacket/packet.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +20,8 @@
 
 /* A probe that is steered nowhere may still be hashed to us, so there are several. */
 #define PROBES_BY_QPN 4
+/* They go to several addresses, which hash apart. Each costs the host an entry in conntrack. */
+#define PROBE_ADDRESSES 128
 
 #define BLOCK_BITS 12
 #define MAD_AT (sizeof(struct bth) + sizeof(struct deth))
@@ -211,15 +215,15 @@ int udp_steer(const struct udp_receiver *receiver, const struct udp_steering *st
 	return error;
 }
 
-/* Every address of 127.0.0.0/8 is this host's, and each has another hash. */
+/* Every address of 127.0.0.0/8 is this host's. */
 static int send_probe(const struct prober *prober, struct probe probe)
 {
 	struct sockaddr_in to = {
 		.sin_family = AF_INET,
 		.sin_port = htobe16(ROCE_UDP_PORT),
-		.sin_addr.s_addr =
-			htobe32(INADDR_LOOPBACK +
-				(probe.kind == PROBE_BY_QPN ? random_secret() % 0xffff : 0)),
+		.sin_addr.s_addr = htobe32(
+			INADDR_LOOPBACK +
+			(probe.kind == PROBE_BY_QPN ? random_secret() % PROBE_ADDRESSES : 0)),
 	};
 
 	probe.secret = prober->secret;
@@ -261,6 +265,29 @@ int udp_test_steering(struct udp_receiver *receiver, uint32_t qpn)
 bool udp_steering_passed(const struct udp_receiver *receiver)
 {
 	return udp_prober(receiver)->heard_by_qpn >= PROBES_BY_QPN;
+}
+
+/*
+ * The kernel says that a datagram to one of our addresses came over that address's interface, even
+ * if a user of this host sent it, who may choose any IPv6 source. Only a filter can tell. It leaves
+ * nothing of such a datagram, or of a multicast that was looped back, unless that may be a probe.
+ */
+int prober_screen(int fd)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_IFINDEX),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, LOOPBACK_IFINDEX, 3, 0),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_PKTTYPE),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_LOOPBACK, 4, 0),
+		BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, sizeof(struct udphdr)),
+		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, PROBE_BY_PLACE, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, sizeof(struct udphdr) + sizeof(struct probe)),
+		BPF_STMT(BPF_RET | BPF_K, sizeof(struct udphdr)),
+	};
+	struct sock_fprog program = {ARRAY_SIZE(code), code};
+
+	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program)) ? -errno : 0;
 }
 
 bool prober_hear(struct prober *prober, const uint8_t *datagram, uint32_t length)

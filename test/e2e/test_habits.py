@@ -40,6 +40,13 @@ def test_posts_and_acks_outlast_a_holders_own_end(pair: Pair, options: str) -> N
     run(pair, "endings", "_exit", "execl", options=options)
 
 
+@pytest.mark.parametrize("options", ["", pytest.param(LCORE, marks=pytest.mark.full)])
+@pytest.mark.parametrize("link", ["udp"])
+def test_posts_and_acks_outlast_any_own_end_on_the_udp_link(pair: Pair, options: str) -> None:
+    run(pair, "endings", *OWN_ACTS, options=options)
+    run(pair, "own_endings", "inline", options=options)
+
+
 @pytest.mark.parametrize("options", ["", LCORE])
 @pytest.mark.parametrize("served", [False, True])
 @pytest.mark.parametrize("link", ["af_packet"])

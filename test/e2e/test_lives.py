@@ -15,7 +15,7 @@ import pytest
 from lab import traffic
 from lab.host import Host
 from lab.network import Lab, Pair
-from lab.process import Process
+from lab.process import Process, wait_until
 
 FULL = pytest.mark.full
 # A port that is served to nobody, or held by the program; and more options for the program.
@@ -251,6 +251,17 @@ def test_a_confined_program_connects(
     client = pair.client.start(f"{peer} open {steps} connect={pair.server.address} write")
     for side in server, client:
         side.wait_for_output("^written 1$")
+
+
+@pytest.mark.parametrize("link", ["udp"])
+@pytest.mark.parametrize("steps", ["daemon open", "setuid daemon open", "daemon open daemon open"])
+def test_a_daemon_needs_no_parent(peer: Path, pair: Pair, steps: str) -> None:
+    server = pair.server.start(f"{peer} open {steps} listen={pair.server.address} accept write")
+    server.wait()
+    wait_until(lambda: "listening" in server.output, "the daemon to listen")
+    client = pair.client.start(f"{peer} open connect={pair.server.address} write")
+    client.wait_for_output("^written 1$")
+    wait_until(lambda: "written 1" in server.output, "the daemon's WRITE")
 
 
 @pytest.mark.parametrize(("link", "served", "options"), PORTS)

@@ -43,6 +43,22 @@ while [ "${{1#-}}" != "$1" ]; do shift; done
 shift
 echo "$*" >{command}
 """
+# Sends so many datagrams of random bytes: one as long as a packet, then trains of any shape.
+NOISE = """
+import random, socket, sys
+source, destination, count = sys.argv[1:]
+UDP_SEGMENT = 103
+random.seed(1)
+out = socket.socket(socket.AF_INET6 if ":" in source else socket.AF_INET, socket.SOCK_DGRAM)
+out.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, True)
+out.bind((source, 0))
+out.sendto(random.randbytes(64), (destination, 4791))
+for _ in range(int(count) - 1):
+    segment = random.choice([0, 1, 12, 16, 20, 280, 4152, random.randrange(4152)])
+    out.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, segment)
+    length = random.randrange(min(64 * segment or 65000, 65000))
+    out.sendto(random.randbytes(length >> random.randrange(8)), (destination, 4791))
+"""
 # Stands for a kernel with neither UDP_SEGMENT nor UDP_GRO.
 NO_OFFLOADS = """
 #include <errno.h>
@@ -104,6 +120,26 @@ def test_scapy_agrees_with_every_icrc_that_the_kernel_has_numbered(pair: Pair) -
     ways = {(frame[BTH].dqpn, frame[UDP].sport) for frame in frames}
     assert len(ways) == 21
     assert len({port for _, port in ways}) >= SOURCE_PORTS
+
+
+@pytest.mark.parametrize("gid", [1, 2])
+def test_what_the_kernel_believes_of_a_paths_mtu_breaks_no_connection(pair: Pair, gid: int) -> None:
+    """The routes stand for a router that has been mended since, or for a false ICMP message."""
+    far = pair.server.address, pair.server.address6
+    pair.client.ip(*(f"route add {address} dev {INTERFACE} mtu 1280" for address in far))
+    with wiretap(pair) as frames:
+        result = perftest.run(pair, f"ib_write_bw -x {gid} -n 5 -s 20000" + " --ipv6" * (gid - 1))
+    assert result.client.counters["port_tx_discarded"] == 0
+    assert len(frames) >= 5 * 5
+    assert all(icrc.compute(bytes(frame)) == bytes(frame)[-4:] for frame in frames)
+
+
+@pytest.mark.parametrize("options", ["-x 1", "-x 2 --ipv6"])
+def test_marks_cross_the_kernel_both_ways(pair: Pair, options: str) -> None:
+    result = perftest.run(pair.with_options("--fault ecn=50%"), f"ib_write_bw -b -n 5 {options}")
+    for side in result.server, result.client:
+        assert side.counters["np_ecn_marked_roce_packets"] > 0
+        assert side.counters["rp_cnp_handled"] > 0
 
 
 def test_a_connections_path_is_in_the_kernels_ipv6_headers(pair: Pair) -> None:
@@ -295,6 +331,37 @@ def test_other_interfaces_stay_closed(lab: Lab, pair: Pair) -> None:
     traffic.wait_for_count(as_root(host), watch, "udp_foreign_interface", 2)
     traffic.wait_for_count(as_root(host), watch, "port_rx_loopback", 2)
     assert re.fullmatch("uroce: .* to 192.0.2.1 comes over another interface.*\n", watch.errors)
+
+
+@pytest.mark.parametrize(
+    ("source", "destination"),
+    [
+        ("192.0.2.9", "192.0.2.1"),
+        ("2001:db8::9", "2001:db8::1"),
+        ("192.0.2.1", "224.0.0.1"),
+        ("192.0.2.1", "192.0.2.255"),
+    ],
+)
+def test_what_this_host_sends_does_not_pass_for_the_wire(
+    pair: Pair, source: str, destination: str
+) -> None:
+    """The kernel says that each came over the interface, and they never reach the ICRC's check."""
+    host = pair.server
+    host.ip("address add 192.0.2.9/32 dev lo", "address add 2001:db8::9/128 dev lo")
+    watch = bystander(host)
+    host.run_plain(["/usr/bin/python3", "-c", NOISE, source, destination, "1"])
+    traffic.wait_for_count(as_root(host), watch, "rx_bad_length")
+    assert traffic.counters_now(as_root(host), watch)["rx_icrc_encapsulated"] == 0
+
+
+@pytest.mark.sanitized
+def test_noise_from_the_wire_is_counted_and_ends_no_connection(pair: Pair) -> None:
+    server, client = traffic.start_stream(pair)
+    for ends in zip(*reversed(ADDRESSES), strict=True):
+        pair.client.run_plain(["/usr/bin/python3", "-c", NOISE, *ends, "1000"])
+    traffic.wait_for_flow(as_root(pair.client), client)
+    counters = traffic.counters_now(as_root(pair.server), server)
+    assert min(counters["rx_icrc_encapsulated"], counters["rx_bad_length"]) > 100
 
 
 def test_the_first_gid_works_without_ipv6(pair: Pair) -> None:

@@ -134,6 +134,13 @@ Test(checker, a_sender_that_changes_its_habit_loses_two_packets) {
 	cr_assert_eq(lost, 2);
 }
 
+Test(checker, a_sender_whose_count_wraps_and_skips_loses_nothing) {
+	for (uint32_t count = 0; count < 4 << 16; count += 1024) {
+		seal_as(LENGTH, count);
+		cr_assert(passes(LENGTH), "at %u", count);
+	}
+}
+
 Test(checker, runts_and_odd_lengths_fail) {
 	cr_assert(!passes(0) && !passes(12));
 	seal_as(18, 1);

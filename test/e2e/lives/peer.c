@@ -175,6 +175,11 @@ static void fork_worker(const char *unused)
 	}
 }
 
+static void daemonise(const char *unused)
+{
+	check(daemon(true, true), "daemon");
+}
+
 /* The child outlives us, and must not keep our connections alive. */
 static void leave_child(const char *unused)
 {
@@ -205,6 +210,7 @@ static const struct {
 	{"setuid", become_nobody},
 	{"chroot", enter_empty_root},
 	{"worker", fork_worker},
+	{"daemon", daemonise},
 	{"child", leave_child},
 	{"end", end},
 	{"exhaust", use_every_descriptor},
