@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/adapter/waiting.h"
 
+#include "stack/base/cleanup.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/yield.h"
 
@@ -8,8 +9,6 @@
 #define ROUNDS_PER_BATCH 8
 #define SPINS_PER_LOOK 16
 #define DOORBELLS_LISTED 2
-/* Signals are delivered only in a sleep, so a thread that traffic keeps awake feigns one. */
-#define AWAKE_MAX_NS MILLISECOND
 
 _Static_assert(WAIT_LINKS_MAX > DOORBELLS_LISTED + PORT_FDS_MAX, "the ports and the doorbells");
 
@@ -23,7 +22,7 @@ struct waiter_state {
 };
 
 static THREAD_LOCAL struct pace pace;
-/* A thread that jumped out of its last sleep is still counted among these. */
+/* A signal handler that waits finds its thread already counted among these. */
 static THREAD_LOCAL atomic_uint *counted_in;
 
 /* `rung_fd` is -1 unless a doorbell has woken this thread. */
@@ -175,23 +174,24 @@ static void get_up(void)
 	counted_in = NULL;
 }
 
-static void on_cancellation(void *argument)
+static void abandon(void *argument)
 {
 	const struct waiter_state *state = argument;
 
 	get_up();
-	if (state->engine)
+	if (state->engine && state->engine->mode == ENGINE_INLINE)
 		leave(state->engine, state->has_lease, false);
 }
 
 static int sleep_cancellably(struct waiter_state *state, struct pollfd *links, unsigned int count,
 			     uint64_t timeout_ns)
 {
-	volatile int result;
+	struct _pthread_cleanup_buffer cleanup;
+	int result;
 
-	pthread_cleanup_push(on_cancellation, state);
+	cleanup_push(&cleanup, abandon, state);
 	result = state->waiting->sleep(state->waiting, links, count, timeout_ns);
-	pthread_cleanup_pop(false);
+	cleanup_pop(&cleanup, false);
 	return result;
 }
 

@@ -6,12 +6,8 @@
 #define SCORE_BUSY 16
 #define SCORE_MAX 32
 #define SCORE_OF_LONG_GAP 8
-/* Longer than an interrupt, and shorter than any time slice. */
-#define LOST_CORE_NS (500 * MICROSECOND)
 /* A thread that still wants the core takes it again within this many of its time slices. */
 #define SLICES_REMEMBERED 4
-/* Long gaps may also be the program's own, so it tries again after this. */
-#define CROWDED_MAX_NS (250 * MILLISECOND)
 
 bool bet_is_on(struct bet *bet)
 {

@@ -26,6 +26,8 @@
 /* It outlasts the wake-up of a peer that sleeps, or each end would keep the other sleeping. */
 #define SPIN_NS (100 * MICROSECOND)
 #define YIELD_IN_WAIT_NS (10 * MICROSECOND)
+/* Signals are delivered only in a sleep, so a thread that traffic keeps awake feigns one. */
+#define AWAKE_MAX_NS MILLISECOND
 /* The shortest sleep with a timeout, since a shorter one costs more than it gives away. */
 #define NAP_NS (50 * MICROSECOND)
 /* A port that cannot wake anybody is polled ever more rarely while idle, down to this. */
@@ -50,6 +52,10 @@
 #define YIELD_CROWDED_NS (2 * MICROSECOND)
 /* A yield that takes this long gave the core to another thread. */
 #define CROWDED_YIELD_NS (3 * MICROSECOND)
+/* Longer than an interrupt, and shorter than any time slice. */
+#define LOST_CORE_NS (500 * MICROSECOND)
+/* Long gaps may also be the program's own, so a thread that has stopped spinning tries again. */
+#define CROWDED_MAX_NS (250 * MILLISECOND)
 
 /* Zeroed at first, like the next. */
 struct bet {

@@ -8,6 +8,7 @@
 #include "stack/abi/rdmacm/device.h"
 #include "stack/abi/verbs/channels.h"
 #include "stack/adapter/adapter.h"
+#include "stack/base/cleanup.h"
 #include "stack/base/log.h"
 
 void channel_announce(struct channel *channel)
@@ -145,7 +146,7 @@ static bool needs_no_wait(void *argument)
 }
 
 /* A sleeper stays counted: the spare wake-up only makes another thread look once more. */
-static void on_cancel(void *argument)
+static void abandon_wait(void *argument)
 {
 	struct channel *channel = argument;
 
@@ -162,21 +163,22 @@ static void on_cancel(void *argument)
 static int wait_unlocked(struct channel *channel, bool first)
 {
 	int fd = channel->fd;
-	volatile int error;
+	struct _pthread_cleanup_buffer cleanup;
+	int error;
 
 	channel->waiters++;
 	channel->sleepers += !first;
 	pthread_mutex_unlock(&device_lock);
 	if (!first)
 		adapter_rest();
-	pthread_cleanup_push(on_cancel, channel);
+	cleanup_push(&cleanup, abandon_wait, channel);
 	pthread_setcancelstate(caller_cancel_state, NULL);
 	if (first)
 		error = channel_await(fd, CHANNEL_CM, needs_no_wait, channel);
 	else
 		error = sem_wait(&channel->wakeups) ? -errno : 0;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-	pthread_cleanup_pop(false);
+	cleanup_pop(&cleanup, false);
 	pthread_mutex_lock(&device_lock);
 	channel->waiters--;
 	return error;

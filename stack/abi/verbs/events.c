@@ -2,8 +2,11 @@
 #include "stack/abi/verbs/events.h"
 
 #include <fcntl.h>
+#include <semaphore.h>
+#include <stdlib.h>
 
 #include "stack/abi/verbs/channels.h"
+#include "stack/base/cleanup.h"
 
 /* Where a public struct counts its acknowledged events. */
 struct receipts {
@@ -24,7 +27,7 @@ void raise_cq_completion(void *cq)
 {
 	struct verbs_cq *self = cq;
 
-	event_queue_push(&channel_of(self->verbs.channel)->events, &self->completion_events,
+	event_queue_push(&channel_of(self->verbs.channel)->events->queue, &self->completion_events,
 			 (struct ibv_async_event){.element.cq = &self->verbs});
 }
 
@@ -81,8 +84,8 @@ void settle_cq_events(struct verbs_cq *cq)
 	struct ibv_cq *verbs = &cq->verbs;
 
 	if (verbs->channel)
-		settle(verbs->context, &channel_of(verbs->channel)->events, &cq->completion_events,
-		       RECEIPTS(verbs, comp_events_completed));
+		settle(verbs->context, &channel_of(verbs->channel)->events->queue,
+		       &cq->completion_events, RECEIPTS(verbs, comp_events_completed));
 	settle(verbs->context, async_queue(verbs->context), &cq->async_events,
 	       RECEIPTS(verbs, async_events_completed));
 }
@@ -127,12 +130,22 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 	}
 }
 
+static void drop_reference(void *argument)
+{
+	struct channel_events *events = argument;
+
+	if (!--events->references)
+		free(events);
+}
+
 static int release_channel(struct object *object)
 {
-	struct event_queue *queue = &container_of(object, struct verbs_channel, object)->events;
+	struct channel_events *events = container_of(object, struct verbs_channel, object)->events;
 
-	channel_set_kind(queue->fd, CHANNEL_NONE);
-	event_queue_free(queue);
+	events->destroyed = true;
+	channel_set_kind(events->queue.fd, CHANNEL_NONE);
+	event_queue_free(&events->queue);
+	drop_reference(events);
 	return 0;
 }
 
@@ -144,12 +157,17 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 
 	if (!channel)
 		return NULL;
-	int error = event_queue_init(&channel->events);
+	struct channel_events *events = calloc(1, sizeof(*events));
+	int error = events ? event_queue_init(&events->queue) : -ENOMEM;
 
-	if (error)
+	if (error) {
+		free(events);
 		return object_abandon(&channel->object, error);
+	}
+	events->references = 1;
+	channel->events = events;
 	channel->verbs.context = context;
-	channel->verbs.fd = channel->events.fd;
+	channel->verbs.fd = events->queue.fd;
 	channel_set_kind(channel->verbs.fd, CHANNEL_COMPLETIONS);
 	return &channel->verbs;
 }
@@ -159,28 +177,54 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	return object_destroy(&channel_of(channel)->object);
 }
 
-static bool has_event(void *queue)
+static bool needs_no_wait(void *argument)
 {
-	return load_relaxed(&((struct event_queue *)queue)->count);
+	const struct channel_events *events = argument;
+
+	return load_relaxed(&events->queue.count) || load_relaxed(&events->destroyed);
+}
+
+/* As the read of a descriptor that has since been closed: only a signal or cancellation ends it. */
+static int wait_in_vain(void)
+{
+	sem_t never;
+
+	sem_init(&never, 0, 0);
+	sem_wait(&never);
+	return -errno;
+}
+
+static int block_for_event(struct channel_events *events)
+{
+	struct _pthread_cleanup_buffer cleanup;
+	bool destroyed;
+	int error;
+
+	events->references++;
+	cleanup_push(&cleanup, drop_reference, events);
+	error = channel_await(events->queue.fd, CHANNEL_COMPLETIONS, needs_no_wait, events);
+	destroyed = events->destroyed;
+	cleanup_pop(&cleanup, true);
+	return error ?: destroyed ? wait_in_vain() : 0;
 }
 
 /* Returns 0 to go on to the read, or -errno. A program may also poll with this call. */
-static int await_event(struct event_queue *queue)
+static int await_event(struct channel_events *events)
 {
-	if (has_event(queue))
+	if (needs_no_wait(events))
 		return 0;
 	pthread_testcancel();
-	if (!(fcntl(queue->fd, F_GETFL) & O_NONBLOCK))
-		return channel_await(queue->fd, CHANNEL_COMPLETIONS, has_event, queue);
+	if (!(fcntl(events->queue.fd, F_GETFL) & O_NONBLOCK))
+		return block_for_event(events);
 	adapter_poll();
-	return has_event(queue) ? 0 : -EAGAIN;
+	return needs_no_wait(events) ? 0 : -EAGAIN;
 }
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	struct event_queue *queue = &channel_of(channel)->events;
+	struct channel_events *events = channel_of(channel)->events;
 	struct ibv_async_event event;
-	int error = await_event(queue) ?: event_queue_pop(queue, &event);
+	int error = await_event(events) ?: event_queue_pop(&events->queue, &event);
 
 	if (error)
 		return as_minus_one(error);

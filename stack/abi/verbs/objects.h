@@ -38,10 +38,17 @@ struct verbs_xrcd {
 	struct xrcd *xrcd;
 };
 
+/* A channel may be destroyed under a thread that waits on it, so this part can outlast it. */
+struct channel_events {
+	struct event_queue queue;
+	atomic_uint references;
+	atomic_bool destroyed;
+};
+
 struct verbs_channel {
 	struct object object;
 	struct ibv_comp_channel verbs;
-	struct event_queue events;
+	struct channel_events *events;
 };
 
 struct verbs_cq {

@@ -5,7 +5,9 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -37,6 +39,8 @@ enum route {
 	ROUTE_LEVEL,
 	ROUTE_EDGE,
 	ROUTE_NESTED,
+	ROUTE_SET_IN_SET,
+	ROUTE_ONE_SHOT,
 	ROUTE_UNSEEN,
 	ROUTES,
 };
@@ -46,6 +50,8 @@ struct side {
 	int fd;
 	int level_set;
 	int edge_set;
+	int outer_set;
+	int one_shot_set;
 	uint64_t random;
 	enum route route;
 	struct card {
@@ -85,6 +91,8 @@ static void open_side(struct side *side, uint64_t seed)
 		.fd = channel->fd,
 		.level_set = set_with(channel->fd, EPOLLIN),
 		.edge_set = set_with(channel->fd, EPOLLIN | EPOLLET),
+		.outer_set = set_with(set_with(channel->fd, EPOLLIN), EPOLLIN),
+		.one_shot_set = set_with(channel->fd, EPOLLONESHOT),
 		.random = seed,
 		.route = ROUTE_POLL,
 		.peer = {(uintptr_t)end.buffer, end.mr->rkey, end.qp->qp_num},
@@ -156,6 +164,12 @@ static int wait_by(const struct side *side, enum route route, int timeout_ms)
 		return epoll_wait(side->level_set, &event, 1, timeout_ms);
 	case ROUTE_EDGE:
 		return epoll_pwait(side->edge_set, &event, 1, timeout_ms, NULL);
+	case ROUTE_SET_IN_SET:
+		return epoll_wait(side->outer_set, &event, 1, timeout_ms);
+	case ROUTE_ONE_SHOT:
+		succeeds(epoll_ctl(side->one_shot_set, EPOLL_CTL_MOD, side->fd,
+				   &(struct epoll_event){.events = EPOLLIN | EPOLLONESHOT}));
+		return epoll_wait(side->one_shot_set, &event, 1, timeout_ms);
 	case ROUTE_UNSEEN:
 		return poll_unseen(side->fd, timeout.tv_sec);
 	default:
@@ -462,6 +476,145 @@ Test(sleeping, a_blocking_read_is_restarted_if_the_handler_asks_for_that) {
 		ring_every(0);
 	} else {
 		gives(read(control, &(char){0}, 1), 1);
+		succeeds(post_send(&sides->end, 0, 8));
+	}
+	end_both();
+}
+
+static void *jump_out_and_exit(void *argument)
+{
+	sigset_t alarm;
+
+	sigemptyset(&alarm);
+	sigaddset(&alarm, SIGALRM);
+	succeeds(pthread_sigmask(SIG_UNBLOCK, &alarm, NULL));
+	leave_through(jump_out);
+	/* This overwrites the frames of the wait. */
+	explicit_bzero((char[16384]){0}, 16384);
+	pthread_exit(argument);
+}
+
+static void exit_a_thread_after_a_jump(void)
+{
+	pthread_t thread;
+	sigset_t alarm;
+	void *result;
+
+	sigemptyset(&alarm);
+	sigaddset(&alarm, SIGALRM);
+	succeeds(pthread_sigmask(SIG_BLOCK, &alarm, NULL));
+	succeeds(pthread_create(&thread, NULL, jump_out_and_exit, sides));
+	succeeds(pthread_join(thread, &result));
+	cr_assert_eq(result, sides);
+	await_flag();
+}
+
+Test(sleeping, a_thread_can_exit_after_a_jump_out_of_a_wait) {
+	write_after(exit_a_thread_after_a_jump);
+}
+
+static _Atomic pid_t waiter_id;
+
+/* Returns once the thread, which sets `waiter_id`, is asleep in the kernel's ppoll(). */
+static pthread_t start_waiter(void *(*wait)(void *argument), void *argument)
+{
+	pthread_t thread;
+	long call = -1;
+
+	succeeds(pthread_create(&thread, NULL, wait, argument));
+	while (call != SYS_ppoll) {
+		char text[64];
+		FILE *file;
+
+		usleep(1000);
+		snprintf(text, sizeof(text), "/proc/self/task/%d/syscall", waiter_id);
+		file = fopen(text, "r");
+		if (file && fgets(text, sizeof(text), file))
+			call = strtol(text, NULL, 10);
+		if (file)
+			fclose(file);
+	}
+	return thread;
+}
+
+static void *block_on_channel(void *channel)
+{
+	struct ibv_cq *cq;
+	void *cq_context;
+
+	waiter_id = gettid();
+	ibv_get_cq_event(channel, &cq, &cq_context);
+	return NULL;
+}
+
+/* WRITEs wake the thread after its descriptor's number has gone to another file. */
+Test(sleeping, a_thread_waits_on_when_its_channel_is_destroyed) {
+	start_both(1, 0);
+	if (child) {
+		struct ibv_comp_channel *channel = made(ibv_create_comp_channel(context));
+		pthread_t thread = start_waiter(block_on_channel, channel);
+		int fd = channel->fd;
+		void *result;
+
+		succeeds(ibv_destroy_comp_channel(channel));
+		gives(dup2(eventfd(1, 0), fd), fd);
+		await_flag();
+		usleep(20000);
+		cr_assert(readable(fd, 0));
+		succeeds(pthread_cancel(thread));
+		succeeds(pthread_join(thread, &result));
+		cr_assert_eq(result, PTHREAD_CANCELED);
+	} else {
+		meet();
+		gives(write_flag(sides, 1), IBV_WC_SUCCESS);
+	}
+	end_both();
+}
+
+static void *wait_on_the_set(void *timeout_ms)
+{
+	waiter_id = gettid();
+	return (void *)(intptr_t)(wait_by(sides, ROUTE_LEVEL, *(int *)timeout_ms) < 0 ? -errno : 0);
+}
+
+/* The call ends as it would if it had begun a moment earlier, or a moment later. */
+static void close_the_set_under_a_thread(void)
+{
+	pthread_t thread = start_waiter(wait_on_the_set, &(int){500});
+	void *result;
+
+	succeeds(close(sides->level_set));
+	await_flag();
+	succeeds(pthread_join(thread, &result));
+	cr_assert(!result || (intptr_t)result == -EBADF);
+}
+
+Test(sleeping, a_write_lands_after_a_set_is_closed_under_a_wait) {
+	write_after(close_the_set_under_a_thread);
+}
+
+static void *await_message(void *side)
+{
+	waiter_id = gettid();
+	expect_message(side);
+	return NULL;
+}
+
+Test(sleeping, a_fork_takes_nothing_from_a_thread_that_waits) {
+	start_both(1, 0);
+	if (child) {
+		pthread_t thread = start_waiter(await_message, sides);
+		pid_t forked = fork();
+		int status;
+
+		if (!forked)
+			_exit(wait_by(sides, ROUTE_POLL, 50) || get_event(sides, false) != EAGAIN);
+		meet();
+		succeeds(pthread_join(thread, NULL));
+		gives(waitpid(forked, &status, 0), forked);
+		gives(status, 0);
+	} else {
+		meet();
 		succeeds(post_send(&sides->end, 0, 8));
 	}
 	end_both();
