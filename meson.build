@@ -72,8 +72,8 @@ endif
 product += shared_module('uroce-symbols', symbols_sources, name_prefix: '',
                          include_directories: root, dependencies: dependency('libdw'),
                          install: true, install_dir: get_option('libdir') / 'uroce')
-configure_file(input: 'apps/install/valgrind.supp', output: 'valgrind.supp', copy: true,
-               install_dir: get_option('libdir') / 'uroce')
+product += import('fs').copyfile('apps/install/valgrind.supp', install: true,
+                                 install_dir: get_option('libdir') / 'uroce')
 subdir('apps/install')
 alias_target('product', product)
 

@@ -15,6 +15,9 @@ extern enum log_level log_threshold;
 /* Adds "uroce: " and the newline. Control characters are shown as '?'. */
 void log_write(enum log_level level, const char *format, ...) PRINTF(2, 3) COLD;
 
+/* The lines that the function logs leave in one write, so that no other process's come between. */
+void log_together(void (*write_lines)(const void *context), const void *context) COLD;
+
 #define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_debug(...) log_write(LOG_LEVEL_DEBUG, __VA_ARGS__)
 

@@ -37,11 +37,19 @@ static bool is_new(uintptr_t hash)
 	return true;
 }
 
+struct report {
+	const struct finding *finding;
+	char text[512];
+};
+
 /* They were asked for, so --log does not hide them. */
-static void print_finding(const struct finding *finding, const char *text)
+static void print_report(const void *context)
 {
+	const struct report *report = context;
+	const struct finding *finding = report->finding;
+
 	log_write(LOG_LEVEL_QUIET, "check [%s] in %s, pid %d: %s", check_names[finding->kind],
-		  program_invocation_short_name, getpid(), text);
+		  program_invocation_short_name, getpid(), report->text);
 	trace_print(finding->at);
 	if (!finding->other)
 		return;
@@ -51,10 +59,10 @@ static void print_finding(const struct finding *finding, const char *text)
 
 void finding_report(struct finding finding, const char *format, ...)
 {
+	struct report report = {.finding = &finding};
 	int saved_errno = errno;
 	va_list arguments;
 	struct trace now;
-	char text[512];
 	int cancelling;
 
 	if (!finding_is_wanted(finding.kind) || !inner_lock(&lock, &inside))
@@ -66,9 +74,9 @@ void finding_report(struct finding finding, const char *format, ...)
 	}
 	if (is_new(trace_hash(finding.at) + finding.kind)) {
 		va_start(arguments, format);
-		vsnprintf(text, sizeof(text), format, arguments);
+		vsnprintf(report.text, sizeof(report.text), format, arguments);
 		va_end(arguments);
-		print_finding(&finding, text);
+		log_together(print_report, &report);
 		any_reported = true;
 	}
 	if (!finding.more_follow)

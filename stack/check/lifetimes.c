@@ -61,9 +61,13 @@ void lifetime_refuse_end(const struct lifetime *lifetime, int error)
 
 static void report_leak(const struct lifetime *lifetime, const char *when)
 {
-	if (lifetime && lifetime->maker == getpid())
-		finding_report((struct finding){CHECK_LEAK, &lifetime->made, .more_follow = true},
-			       "the %s made here was still there %s", lifetime->kind, when);
+	if (!lifetime || lifetime->maker != getpid() || !finding_is_wanted(CHECK_LEAK))
+		return;
+	finding_report((struct finding){CHECK_LEAK, &lifetime->made, .more_follow = true},
+		       "the %s made here was still there %s%s", lifetime->kind, when,
+		       trace_passes_through(&lifetime->made, "librdmacm.")
+			       ? ": librdmacm made it, so destroy each of its IDs and queue pairs"
+			       : "");
 }
 
 void lifetime_outlast_device(const struct lifetime *lifetime)

@@ -47,16 +47,24 @@ uint64_t trace_hash(const struct trace *trace)
 	return hash;
 }
 
+bool trace_passes_through(const struct trace *trace, const char *library)
+{
+	Dl_info info;
+
+	for (size_t i = 0; i < TRACE_FRAMES && dladdr(trace->frames[i], &info); i++)
+		if (!strncmp(basename(info.dli_fname), library, strlen(library)))
+			return true;
+	return false;
+}
+
 bool trace_is_of_framework(const struct trace *trace)
 {
 	static const char *const names[] = {"libucs.",	  "libuct",	  "libucp.",
 					    "libfabric.", "libopen-pal.", "mca_"};
-	Dl_info info;
 
-	for (size_t i = 0; i < TRACE_FRAMES && dladdr(trace->frames[i], &info); i++)
-		for (size_t name = 0; name < ARRAY_SIZE(names); name++)
-			if (!strncmp(basename(info.dli_fname), names[name], strlen(names[name])))
-				return true;
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (trace_passes_through(trace, names[i]))
+			return true;
 	return false;
 }
 

@@ -23,6 +23,8 @@ struct trace trace_of_site(const struct post_site *site);
 uint64_t trace_hash(const struct trace *trace);
 void trace_print(const struct trace *trace);
 
+/* `library` is how its file's name starts. */
+bool trace_passes_through(const struct trace *trace, const char *library);
 /* Whether it passes through a library that caches registrations and probes the device's limits. */
 bool trace_is_of_framework(const struct trace *trace);
 

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from lab import perftest, pingpong, services
-from lab.frameworks import CONDA, ucx_perftest
+from lab.frameworks import CONDA, fi_pingpong, ucx_perftest
 from lab.host import Host
 from lab.network import Pair
 from lab.process import Process
@@ -77,6 +77,14 @@ def test_optimised_code_shows_the_line_of_an_inlined_post(host: Host) -> None:
     assert re.search(rf"posted at:\n.* #0 ibv_post_send .*\n.* #1 post\S* \S*\.c:{line}\n", errors)
 
 
+def test_a_finding_leaves_in_one_piece(host: Host) -> None:
+    """Otherwise the backtraces of an MPI job's ranks are shuffled together."""
+    process = host.run(f"strace -o calls -e trace=write {program()} overlap", "--check")
+    [length] = re.findall(r"^write\(2, .* = (\d+)$", (host.folder / "calls").read_text(), re.M)
+    assert process.errors.count("\n") > 3
+    assert int(length) == len(process.errors)
+
+
 @pytest.mark.sanitized
 def test_right_programs_pass(host: Host) -> None:
     assert len(RIGHT) > 5
@@ -129,15 +137,40 @@ def test_the_pingpongs(pair: Pair, kind: str) -> None:
     assert findings(*ends) == ["overlap", "overlap"]
 
 
+# udaddy's client fills its send queue, and signals nothing.
 @pytest.mark.parametrize("link", ["shm"])
-def test_rping(pair: Pair) -> None:
-    client = f"rping -c -C 50 -V -a {pair.server.address}"
-    assert findings(*services.run(pair.with_options("--check"), "rping -s -C 50", client)) == []
+@pytest.mark.parametrize(
+    ("server", "client", "true"),
+    [
+        ("rping -s -C 50", "rping -c -C 50 -V -a", []),
+        ("rdma_server", "rdma_client -s", []),
+        ("rstream -S 20000 -C 20 -I 2", "rstream -S 20000 -C 20 -I 2 -s", []),
+        ("ucmatose", "ucmatose -s", ["overlap", "overlap"]),
+        ("udaddy", "udaddy -s", ["overlap", "overlap", "unsignalled"]),
+    ],
+)
+def test_the_examples_of_librdmacm(pair: Pair, server: str, client: str, true: list[str]) -> None:
+    ends = services.run(pair.with_options("--check"), server, f"{client} {pair.server.address}")
+    assert findings(*ends) == true
+
+
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_leaked_id_is_named_as_the_cause(pair: Pair) -> None:
+    command = "ib_write_bw -F -R -n 10"
+    _, client = services.run(pair.with_options("--check"), command, f"{command} 192.0.2.1")
+    assert findings(client) == ["leak"]
+    assert re.search(r"protection domain .* destroy each of its IDs", client.errors)
+
+
+@pytest.mark.parametrize("link", ["shm"])
+def test_libfabric(pair: Pair) -> None:
+    client, _ = fi_pingpong(pair.with_options("--check=fail"), "-p verbs -e msg -S 4096 -I 20")
+    assert client.errors == ""
 
 
 @pytest.mark.parametrize("link", ["shm"])
 @pytest.mark.parametrize("release", ["ucx_perftest", CONDA / "bin/ucx_perftest"])
-@pytest.mark.parametrize(("transports", "test"), [("rc", "tag_bw -s 65536"), ("ud", "tag_lat")])
+@pytest.mark.parametrize(("transports", "test"), [("rc", "tag_bw -s 65536"), ("ud", "tag_bw")])
 def test_ucx(pair: Pair, release: Path | str, transports: str, test: str) -> None:
     checked = pair.with_options("--check=fail --check-skip memlock")
     client, _ = ucx_perftest(checked, transports, f"-n 2000 -w 10 -t {test}", release)
@@ -166,7 +199,7 @@ def test_asan_starts_whatever_its_options(host: Host) -> None:
     host.start([sanitized, "stale_8"], env=options).wait(status=7)
 
 
-@pytest.mark.parametrize("story", ["stale_8", "stale_60000", pytest.param("stale_100", marks=pytest.mark.full)])
+@pytest.mark.parametrize("story", ["stale_60000", *(pytest.param(f"stale_{n}", marks=pytest.mark.full) for n in (8, 100))])
 def test_a_write_into_freed_memory_is_caught(host: Host, story: str) -> None:
     # The report goes to a file, where the lab does not take it for one of ours.
     command = [program("cc -fsanitize=address"), story]
