@@ -51,6 +51,18 @@ static bool settings_are_good(void)
 	return settings && uplink_check_settings(settings) && sdp_check_settings(settings);
 }
 
+static void explain_operand(const struct command *command, const char *word, char **arguments)
+{
+	/* systemd passes on what follows a value in an EnvironmentFile. */
+	while (*arguments && !strchr(*arguments, '#'))
+		arguments++;
+	if (*arguments)
+		log_error("unexpected \"%s\": in /etc/default/uroce, give a comment its own line",
+			  word);
+	else
+		log_error("unexpected \"%s\": see `uroce %s --help`", word, command->name);
+}
+
 static int run_command(const struct command *command, int count, char **arguments)
 {
 	enum options_outcome outcome = options_parse(command, count, arguments);
@@ -62,8 +74,7 @@ static int run_command(const struct command *command, int count, char **argument
 	if (outcome == OPTIONS_WRONG)
 		return EXIT_USAGE;
 	if (!command->operands && optind < count) {
-		log_error("unexpected \"%s\": see `uroce %s --help`", arguments[optind],
-			  command->name);
+		explain_operand(command, arguments[optind], arguments);
 		return EXIT_USAGE;
 	}
 	if (command->takes_settings && !settings_are_good())

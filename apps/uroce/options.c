@@ -103,6 +103,11 @@ enum options_outcome options_parse(const struct command *command, int count, cha
 			continue;
 		}
 		key -= FIRST_SETTING;
+		/* getopt_long() takes --check=fail, but would leave --check fail to name a program.
+		 */
+		if (!optarg && optind < count &&
+		    !strcasecmp(arguments[optind], setting_options[key].argument))
+			optarg = arguments[optind++];
 		if (!export_setting(&setting_options[key], optarg, given[key]))
 			return OPTIONS_WRONG;
 		given[key] = true;

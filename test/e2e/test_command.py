@@ -41,6 +41,12 @@ def test_options_become_variables(host: Host) -> None:
     assert (found["UROCE_SDP"], found["UROCE_LOG"], found["UROCE_LCORES"]) == ("on", "DEBUG", "0")
 
 
+def test_a_switch_takes_its_value_after_a_blank(host: Host) -> None:
+    found = environment(host, "--check fail --sdp only")
+    assert (found["UROCE_CHECK"], found["UROCE_SDP"]) == ("fail", "only")
+    assert host.start_uroce("run --check printenv UROCE_CHECK").wait().output == "on\n"
+
+
 def test_other_preloads_are_kept(host: Host) -> None:
     preloads = environment(host, "", LD_PRELOAD="libm.so.6")["LD_PRELOAD"]
     assert preloads == f"libm.so.6:{product.prefix()}/lib/liburoce.so"
@@ -80,6 +86,8 @@ def test_a_missing_library_is_explained(host: Host) -> None:
         ("run --fault 'los\ns=1%' true", 2, '"los?s=1%"', "loss="),
         ("run --sdp=always true", 2, '"always"', "only"),
         ("run --sdp --sdp-ports 70000 true", 2, "70000", "such as"),
+        ("serve --iface 'eth0#' checked", 2, '"checked"', "comment its own line"),
+        ("serve eth0", 2, 'unexpected "eth0"', "uroce serve --help"),
         ("run --log loud true", 2, '"loud"', "debug"),
         ("run no-such-program", 127, '"no-such-program"', "install it"),
         ("run /etc/passwd", 126, "Permission denied", "that you may run"),

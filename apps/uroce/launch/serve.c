@@ -40,7 +40,9 @@ static int serve(int operand_count UNUSED, char **operands UNUSED)
 	int ending;
 
 	if (!settings->iface && !settings->pci && !settings->vdev) {
-		log_error("serve needs a port to hold: give --iface, --pci or --vdev");
+		log_error(
+			"serve needs a port to hold: give --iface, --pci or --vdev. For the unit, "
+			"write OPTIONS=\"--iface eth0\" in /etc/default/uroce");
 		return EXIT_USAGE;
 	}
 	if (uplink_serve(allow))
