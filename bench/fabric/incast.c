@@ -64,6 +64,7 @@ static struct qp *open_qp(struct run *run, unsigned int from, unsigned int to)
 		.dest_qp_num = FIRST_QPN + from + to - 1,
 		.qp_access_flags = ACCESS,
 		.max_rd_atomic = LIMIT_READS,
+		.max_dest_rd_atomic = LIMIT_READS,
 		.timeout = 14,
 		.retry_cnt = 7,
 	};

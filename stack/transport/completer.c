@@ -23,6 +23,7 @@ static ALWAYS_INLINE void complete(struct qp *qp, const struct send_wqe *wqe,
 		.byte_length = wqe->length,
 		.status = status,
 		.opcode = work_kinds[wqe->opcode].completion,
+		.flags = work_is(wqe, WORK_IMMEDIATE) ? IBV_WC_WITH_IMM : 0,
 	};
 	qp_complete(qp, qp->created.send_cq, entry, status != IBV_WC_SUCCESS);
 }

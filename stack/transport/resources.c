@@ -34,10 +34,11 @@ bool resources_allocate(struct qp *qp)
 	return qp->responder.resources;
 }
 
-/* All LIMIT_READS entries serve, whatever max_dest_rd_atomic is. Cards often allow more too. */
+/* All LIMIT_READS entries serve, unless max_dest_rd_atomic is 0. Cards often allow more too. */
 bool resources_have_room(const struct qp *qp)
 {
-	return !(qp->responder.resources_unsent >> qp->responder.resources_used % LIMIT_READS & 1);
+	return qp->attributes.max_dest_rd_atomic &&
+	       !(qp->responder.resources_unsent >> qp->responder.resources_used % LIMIT_READS & 1);
 }
 
 void resources_add(struct qp *qp, const struct packet *request, uint32_t length, uint64_t value)

@@ -8,6 +8,7 @@ enum work_flags {
 	WORK_AWAITS_RESPONSE = 1 << 0, /* an ACK cannot complete it */
 	WORK_LOCAL = 1 << 1,	       /* it sends nothing */
 	WORK_EIGHT_BYTES = 1 << 2,
+	WORK_IMMEDIATE = 1 << 3,
 };
 
 struct work_kind {

@@ -193,6 +193,7 @@ static struct qp *open_end(struct crowd *crowd, unsigned int from, unsigned int 
 					 .dest_qp_num = qpn,
 					 .qp_access_flags = ACCESS,
 					 .max_rd_atomic = LIMIT_READS,
+					 .max_dest_rd_atomic = LIMIT_READS,
 					 .timeout = 14,
 					 .retry_cnt = crowd->options.retry_count};
 	struct addressing addressing = {.source = gid_from_ipv4(htobe32(0x0a000001 + from)),

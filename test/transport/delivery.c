@@ -70,6 +70,12 @@ static bool needs_receive(const struct plan *plan)
 	       plan->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
+/* Of its completion, at either end. */
+static unsigned int flags_for(const struct plan *plan)
+{
+	return needs_receive(plan) && plan->opcode != IBV_WR_SEND ? IBV_WC_WITH_IMM : 0;
+}
+
 static void make_plans(struct flow *flow, uint32_t mtu)
 {
 	for (uint32_t n = 0; n < REQUESTS; n++) {
@@ -149,7 +155,7 @@ static void check_arrival(struct flow *flow, const struct ibv_wc *completion)
 	cr_assert_eq(completion->status, IBV_WC_SUCCESS);
 	cr_assert_eq(completion->wr_id, flow->arrived);
 	cr_assert_eq(completion->byte_len, plan->length);
-	cr_assert_eq(completion->wc_flags, plan->opcode == IBV_WR_SEND ? 0 : IBV_WC_WITH_IMM);
+	cr_assert_eq(completion->wc_flags, flags_for(plan));
 	if (completion->wc_flags)
 		cr_assert_eq(be32toh(completion->imm_data), flow->arrived);
 	check(flow->to, plan->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? WRITTEN : RECEIVED,
@@ -174,6 +180,7 @@ static bool advance(struct flow *flow)
 		while (!flow->plans[flow->completed].signalled)
 			check_completed(flow, flow->completed++);
 		cr_assert_eq(completion.wr_id, flow->completed);
+		cr_assert_eq(completion.wc_flags, flags_for(&flow->plans[flow->completed]));
 		check_completed(flow, flow->completed++);
 	}
 	while (flow->posted < REQUESTS && flow->posted - flow->completed < IN_FLIGHT)

@@ -111,6 +111,17 @@ Test(errors, what_the_queue_pair_does_not_enable_is_an_invalid_request) {
 	}
 }
 
+Test(errors, a_responder_that_was_given_no_resources_refuses_reads_and_atomics) {
+	for (size_t kind = 1; kind < ARRAY_SIZE(remote_opcodes); kind++) {
+		open_with((struct sim_options){0});
+		sim->b.qp->attributes.max_dest_rd_atomic = 0;
+		expect_failure(remote_request(kind, (uintptr_t)sim->b.memory, sim->b.region->key),
+			       IBV_WC_REM_INV_REQ_ERR);
+		expect_responder_failed(COUNTER_INVALID_REQUEST, 1U << IBV_EVENT_QP_REQ_ERR);
+		sim_close(sim);
+	}
+}
+
 Test(errors, a_misaligned_atomic_is_an_invalid_request) {
 	open_with((struct sim_options){0});
 	expect_failure(remote_request(2, (uintptr_t)sim->b.memory + 4, sim->b.region->key),
