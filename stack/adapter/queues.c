@@ -6,6 +6,12 @@
 #include "stack/engine/engines.h"
 #include "stack/engine/yield.h"
 
+/*
+ * A program drains a queue that it has just armed, and needs no round to be told that it is empty:
+ * the next entry raises an event. On a port that round would be a system call before each reply.
+ */
+static THREAD_LOCAL const struct cq *just_armed;
+
 int cq_create(struct cq_attributes *attributes, struct cq **cq)
 {
 	int error = settings_get() ? cq_allocate(attributes, placement_vectors(), cq)
@@ -44,6 +50,9 @@ int cq_poll(struct cq *cq, int capacity, struct ibv_wc *completions, uint64_t *t
 		if (engine)
 			note_activity(&engine->progress, 1);
 		yield_after_poll(engine, true);
+	} else if (unlikely(cq == just_armed)) {
+		just_armed = NULL;
+		return cq_empty_result(cq);
 	} else {
 		/* A yield comes first, or the caller would act on a queue that has since filled. */
 		yield_after_poll(engine, engine && engine_poll(engine));
@@ -57,6 +66,7 @@ int cq_poll(struct cq *cq, int capacity, struct ibv_wc *completions, uint64_t *t
 void cq_request_notify(struct cq *cq, bool solicited_only)
 {
 	cq_arm(cq, solicited_only);
+	just_armed = cq;
 	adapter_rest();
 }
 

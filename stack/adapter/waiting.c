@@ -7,7 +7,7 @@
 
 /* Events that come together are taken together, but a stream must not hide the first. */
 #define ROUNDS_PER_BATCH 8
-#define SPINS_PER_LOOK 16
+#define SPINS_PER_CLOCK 16
 #define DOORBELLS_LISTED 2
 
 _Static_assert(WAIT_LINKS_MAX > DOORBELLS_LISTED + PORT_FDS_MAX, "the ports and the doorbells");
@@ -16,7 +16,8 @@ struct waiter_state {
 	struct waiting *waiting;
 	struct engine *engine; /* NULL if others run it */
 	uint64_t now_ns;
-	uint64_t slept_ns;
+	uint64_t counted_ns; /* up to when `awake_ns` is complete */
+	uint64_t awake_ns;
 	unsigned int doorbells; /* among the links of its last sleep, which list them first */
 	bool has_lease;
 };
@@ -94,6 +95,7 @@ static int spin(struct waiter_state *state, uint64_t end_ns, bool *busy)
 {
 	struct waiting *waiting = state->waiting;
 	uint64_t yield_at_ns = pace_yield_at(&pace, state->now_ns);
+	uint64_t look_at_ns = state->now_ns + LOOK_IN_WAIT_NS;
 	uint64_t limit_ns = MIN(end_ns, waiting->deadline_ns);
 	bool pays = true;
 	int result = 0;
@@ -106,9 +108,13 @@ static int spin(struct waiter_state *state, uint64_t end_ns, bool *busy)
 			pays = offer_core(state);
 			yield_at_ns = pace_yield_at(&pace, state->now_ns);
 		}
-		for (unsigned int left = SPINS_PER_LOOK; left && !result && !*busy; left--) {
+		if (state->now_ns >= look_at_ns) {
+			look_at_ns = state->now_ns + LOOK_IN_WAIT_NS;
+			result = waiting->look(waiting, true);
+		}
+		for (unsigned int left = SPINS_PER_CLOCK; left && !result && !*busy; left--) {
 			*busy = run_batch(waiting);
-			result = waiting->look(waiting, *busy || left == 1);
+			result = waiting->look(waiting, *busy);
 		}
 		state->now_ns = clock_now_ns();
 	}
@@ -232,7 +238,7 @@ static int sleep_once(struct waiter_state *state)
 	bool stirred = false;
 	int rung_fd = -1;
 
-	state->slept_ns = state->now_ns = clock_now_ns();
+	state->counted_ns = state->now_ns = clock_now_ns();
 	/* A signal handler may have forked. */
 	if (state->engine && state->engine->mode != ENGINE_INLINE)
 		state->engine = NULL;
@@ -269,29 +275,41 @@ static struct engine *engine_for(bool gives_way)
 	return engine;
 }
 
+/* With pinned engines there is none to run, but a busy thread still spins for what they bring. */
+static bool may_poll(const struct waiter_state *state)
+{
+	return state->engine || !load_relaxed(&inline_engine);
+}
+
+/* While this thread is awake, a signal for the process goes to another, or waits. */
+static void note_work_without_event(struct waiter_state *state)
+{
+	state->now_ns = clock_now_ns();
+	state->awake_ns += state->now_ns - state->counted_ns;
+	state->counted_ns = state->now_ns;
+	pace_note_events(&pace, state->now_ns, 1);
+	if (state->engine && state->awake_ns >= AWAKE_MAX_NS)
+		withdraw(state);
+}
+
 /* One spin, or one sleep. `*busy` says whether the engine had work just before, and just after. */
 static int wait_once(struct waiter_state *state, bool *busy)
 {
 	struct waiting *waiting = state->waiting;
-	bool runs = state->engine || !load_relaxed(&inline_engine);
 	uint64_t end_ns;
 	int result = 0;
 
 	if (*busy)
-		pace_note_events(&pace, state->now_ns, 1);
+		note_work_without_event(state);
 	*busy = false;
-	if (state->now_ns > state->slept_ns + AWAKE_MAX_NS) {
-		state->slept_ns = state->now_ns;
-		result = sleep_cancellably(state, NULL, 0, 0);
-	}
-	if (!result && runs && (end_ns = pace_spin_until(&pace, state->now_ns)))
+	if (may_poll(state) && (end_ns = pace_spin_until(&pace, state->now_ns)))
 		result = spin(state, end_ns, busy);
 	if (result || (*busy && state->now_ns < waiting->deadline_ns))
 		return result;
 	result = sleep_once(state);
 	if (result)
 		return result;
-	*busy = runs && run_batch(waiting);
+	*busy = may_poll(state) && run_batch(waiting);
 	result = waiting->look(waiting, true);
 	return !result && state->now_ns >= waiting->deadline_ns ? -ETIMEDOUT : result;
 }
@@ -302,7 +320,7 @@ int adapter_wait(struct waiting *waiting)
 	bool busy = state.engine && run_batch(waiting);
 	int result = waiting->look(waiting, busy || !waiting->has_looked);
 
-	state.slept_ns = state.now_ns = clock_now_ns();
+	state.counted_ns = state.now_ns = clock_now_ns();
 	while (!result)
 		result = wait_once(&state, &busy);
 	get_up();

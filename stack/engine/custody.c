@@ -290,20 +290,22 @@ void custody_stand_by(struct engine *engine)
 		set_alarm(custody, due_ns);
 }
 
-/* If a request lay unanswered when the lease ended, the program should not have kept the engine. */
+/* If a message lay unread when the lease ended, the program should not have kept the engine. */
 void custody_take_back(struct engine *engine)
 {
 	struct custody *custody = &engine->custody;
 	_Atomic uint64_t *sent = &engine->transport.counters.value[COUNTER_SENT_PACKETS];
 
 	if (load_relaxed(&custody->keeper) == KEEPER_PROGRAM) {
+		uint32_t completions_before = engine->transport.completions;
 		uint64_t sent_before;
 
 		engine->transport.ack_hold_ns = 0;
 		send_held_acks(engine);
 		sent_before = load_relaxed(sent);
 		engine_round(engine);
-		if (load_relaxed(sent) != sent_before) {
+		if (load_relaxed(sent) != sent_before ||
+		    engine->transport.completions != completions_before) {
 			bet_settle(&custody->between_waits, false);
 			custody->kept_in_a_row = 0;
 		}

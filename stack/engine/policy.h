@@ -26,7 +26,9 @@
 /* It outlasts the wake-up of a peer that sleeps, or each end would keep the other sleeping. */
 #define SPIN_NS (100 * MICROSECOND)
 #define YIELD_IN_WAIT_NS (10 * MICROSECOND)
-/* Signals are delivered only in a sleep, so a thread that traffic keeps awake feigns one. */
+/* Looking at the program's other descriptors takes a system call, and a message may come in it. */
+#define LOOK_IN_WAIT_NS (2 * MICROSECOND)
+/* Once a wait has worked this long for no event, the background thread takes the traffic. */
 #define AWAKE_MAX_NS MILLISECOND
 /* The shortest sleep with a timeout, since a shorter one costs more than it gives away. */
 #define NAP_NS (50 * MICROSECOND)

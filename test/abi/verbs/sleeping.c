@@ -571,6 +571,34 @@ Test(sleeping, a_thread_waits_on_when_its_channel_is_destroyed) {
 	end_both();
 }
 
+static uint64_t cpu_time_ns(pthread_t thread)
+{
+	struct timespec used;
+	clockid_t clock;
+
+	succeeds(pthread_getcpuclockid(thread, &clock));
+	succeeds(clock_gettime(clock, &used));
+	return (uint64_t)used.tv_sec * SECOND + (uint64_t)used.tv_nsec;
+}
+
+/* Only while it sleeps can the kernel choose it for a signal that is sent to the process. */
+static void see_a_waiter_fall_asleep(void)
+{
+	pthread_t thread = start_waiter(block_on_channel, sides->end.cq->channel);
+	uint64_t before_ns;
+
+	do {
+		before_ns = cpu_time_ns(thread);
+		usleep(100000);
+	} while (cpu_time_ns(thread) != before_ns);
+	succeeds(pthread_cancel(thread));
+	succeeds(pthread_join(thread, NULL));
+}
+
+Test(sleeping, traffic_that_brings_no_event_does_not_keep_a_thread_awake) {
+	beside_a_stream_of_writes(see_a_waiter_fall_asleep);
+}
+
 static void *wait_on_the_set(void *timeout_ms)
 {
 	waiter_id = gettid();
