@@ -40,6 +40,8 @@ static void move_message(bool sending)
 			memcpy(ip + headers + mtu, &icrc, sizeof(icrc));
 			continue;
 		}
+		prefetch_bytes(buffers + (size_t)next * BUFFER_SIZE + BUFFER_OVERHEAD,
+			       ip_offset + headers + mtu + ICRC_LENGTH);
 		check(icrc_compute(ip, headers + mtu, false) != icrc_stored_at(ip + headers + mtu),
 		      "an ICRC");
 		copy_payload(part, ip + headers, mtu, COPY_PLAIN);

@@ -1,1 +1,1 @@
-checked_sources += files('receiver.c', 'ring.c', 'sender.c')
+checked_sources += files('fetcher.c', 'receiver.c', 'referred.c', 'ring.c', 'sender.c')

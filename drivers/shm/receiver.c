@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "drivers/shm/hello.h"
-#include "drivers/shm/ring.h"
+#include "drivers/shm/reference.h"
 #include "drivers/shm/shm.h"
 #include "stack/base/counters.h"
 #include "stack/base/descriptor.h"
@@ -20,6 +20,7 @@ struct receiver {
 	bool streaming; /* the last look found frames too */
 	bool broken;
 	uint32_t ends[LINK_BURST]; /* the position after each frame of the last receive() */
+	struct fetcher fetcher;
 };
 
 static struct receiver *receiver_of(struct link_rx *link)
@@ -127,6 +128,7 @@ static bool woken(struct link_rx *link)
 static void close_receiver(struct link_rx *link)
 {
 	descriptor_close(link->wake_fd);
+	fetcher_close(&receiver_of(link)->fetcher);
 	ring_unmap(receiver_of(link)->ring);
 	free(receiver_of(link));
 }
@@ -156,10 +158,12 @@ int shm_rx_open(const struct shm_end *end, struct link_rx **link)
 		.peer = end->peer,
 		.wake_fd = end->connection,
 		.next_word = ring_header(ring, 0),
+		.fetcher = &receiver->fetcher.link,
 		.held_ack.word = &ring->held_ack,
 		.recorded = end->capture_id && end->capture_id == hello.capture_id,
 	};
 	receiver->ring = ring;
+	fetcher_open(&receiver->fetcher, ring, end->connection);
 	*link = &receiver->link;
 	return 0;
 }

@@ -31,11 +31,20 @@
 /* From this length on a frame ends on a line, so that a full payload is aligned for its copy. */
 #define RECORD_LONG 1024U
 
+/* Whether the reader can make the single copy of reference.h. */
+enum fetching {
+	FETCHING_REFUSED,
+	FETCHING_UNTRIED,
+	FETCHING_WORKS,
+};
+
 /* Neighbouring lines are fetched in pairs, so the reader's words and the doorbell stand apart. */
 struct ring {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t consumed;  /* the reader's position */
 	CACHE_ALIGNED _Atomic uint64_t held_ack;	     /* see struct link_rx */
 	_Alignas(2 * CACHE_LINE) atomic_uint wants_doorbell; /* enum doorbell */
+	CACHE_ALIGNED atomic_uint fetching;		     /* enum fetching */
+	_Atomic uint64_t token;				     /* see fetcher.c */
 	_Alignas(2 * CACHE_LINE) uint8_t bytes[RING_BYTES + RING_SLACK];
 };
 

@@ -7,14 +7,16 @@
 #include <poll.h>
 #include <stdlib.h>
 
+#include "drivers/shm/copy_choice.h"
 #include "drivers/shm/hello.h"
-#include "drivers/shm/ring.h"
+#include "drivers/shm/reference.h"
 #include "drivers/shm/shm.h"
 #include "drivers/shm/store_choice.h"
 #include "stack/base/clock.h"
 #include "stack/base/counters.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/invariant.h"
+#include "stack/base/log.h"
 #include "stack/mem/copy.h"
 #include "stack/wire/opcode.h"
 
@@ -50,6 +52,7 @@ struct sender {
 	uint32_t cleared; /* a header ahead that is known to be zero */
 
 	uint64_t long_frames_ns; /* when the burst got its first long frame, or 0 */
+	uint32_t referred_bytes; /* that the burst stands for */
 	struct store_choice stores;
 
 	uint32_t consumed_seen;
@@ -58,6 +61,9 @@ struct sender {
 	bool doorbell_rung;
 	bool stalled;
 	bool discarded; /* the newest frame went to `discard` */
+	struct link_referrer referrer;
+	struct copy_choice copies;
+	struct referred referred;
 	uint8_t discard[FRAME_MAX];
 };
 
@@ -77,10 +83,18 @@ static bool fits(const struct sender *sender, uint32_t size)
 	return (int32_t)(sender->limit - sender->position - size) >= 0;
 }
 
-static bool make_room(struct sender *sender, uint32_t size)
+static uint32_t read_consumed(struct sender *sender)
 {
 	/* Pairs with the reader's release. A lie here harms only the reader's own frames. */
-	sender->limit = limit_for(load_acquire(&sender->ring->consumed));
+	uint32_t consumed = load_acquire(&sender->ring->consumed);
+
+	referred_prune(&sender->referred, consumed);
+	return consumed;
+}
+
+static bool make_room(struct sender *sender, uint32_t size)
+{
+	sender->limit = limit_for(read_consumed(sender));
 	sender->discarded = false;
 	if (!fits(sender, size))
 		return false;
@@ -163,6 +177,59 @@ static void cancel(struct link_tx *link)
 	sender->last = sender->before_last;
 }
 
+static COLD void ask_reader_to_try(struct sender *sender)
+{
+	uint8_t *frame =
+		reserve(&sender->link, REFERENCE_FRAME_LENGTH, FRAME_RELIABLE | FRAME_REFERS);
+
+	if (!frame)
+		return;
+	memset(frame, 0, REFERENCE_FRAME_LENGTH);
+	store_relaxed(&reference_in(frame)->address, (uintptr_t)&sender->ring->token);
+	if (!referred_open(&sender->referred))
+		cancel(&sender->link);
+}
+
+static int refer(struct link_tx *link, const uint8_t *bth, const uint8_t *payload, uint32_t length)
+{
+	struct sender *sender = sender_of(link);
+	enum fetching fetching = load_relaxed(&sender->ring->fetching);
+	uint8_t *frame;
+
+	if (unlikely(fetching != FETCHING_WORKS || !sender->referred.aside)) {
+		if (fetching == FETCHING_UNTRIED && !sender->referred.aside)
+			ask_reader_to_try(sender);
+		return -EOPNOTSUPP;
+	}
+	if (!referred_have_room(&sender->referred, length)) {
+		read_consumed(sender);
+		if (!referred_have_room(&sender->referred, length))
+			return -EAGAIN;
+	}
+	frame = reserve(link, REFERENCE_FRAME_LENGTH, FRAME_RELIABLE | FRAME_REFERS);
+	if (!frame)
+		return -EAGAIN;
+	memcpy(frame, bth, sizeof(struct bth));
+	referred_add(&sender->referred, sender->ring, sender->last, payload, length);
+	sender->referred_bytes += length;
+	sender->long_frames_ns = sender->long_frames_ns ?: clock_now_ns();
+	return 0;
+}
+
+static bool references_are_pending(struct link_tx *link)
+{
+	struct sender *sender = sender_of(link);
+
+	read_consumed(sender);
+	return sender->referred.first != sender->referred.end;
+}
+
+static void recall(struct link_tx *link)
+{
+	if (references_are_pending(link))
+		referred_recall(&sender_of(link)->referred, sender_of(link)->ring);
+}
+
 static COLD void ring_doorbell(struct sender *sender)
 {
 	int saved_errno = errno;
@@ -206,20 +273,40 @@ static bool lap_can_end(struct sender *sender)
 	if (likely(offset < SHORT_LAP_BYTES) ||
 	    sender->position - sender->published >= RECORD_LONG * 4)
 		return false;
-	sender->limit = limit_for(load_acquire(&sender->ring->consumed));
+	sender->limit = limit_for(read_consumed(sender));
 	return fits(sender, RING_BYTES - offset + SHORT_LAP_BYTES / 2);
+}
+
+static void choose_copy(struct sender *sender, uint32_t bytes, uint64_t now_ns)
+{
+	const uint32_t *ns_per_mib = sender->copies.ns_per_mib;
+	struct link_tx *link = &sender->link;
+	bool referred = link->wants_references;
+
+	link->wants_references = copy_choice_update(&sender->copies, referred, bytes, now_ns) &&
+				 load_relaxed(&sender->ring->fetching) != FETCHING_REFUSED;
+	if (unlikely(referred != link->wants_references) && sender->referred.aside)
+		log_debug("bulk to process %d: a MiB takes %u ns by the ring, %u by a single copy",
+			  link->peer, ns_per_mib[0], ns_per_mib[1]);
 }
 
 static void finish_long_frames(struct sender *sender)
 {
 	uint32_t bytes = sender->position - sender->published;
-	bool *streaming = &sender->link.wants_streaming;
+	struct link_tx *link = &sender->link;
 
 	copy_fence();
-	if (bytes >= TIMED_BURST_BYTES)
-		*streaming = store_choice_update(&sender->stores, *streaming, bytes,
-						 clock_now_ns() - sender->long_frames_ns);
+	if (bytes + sender->referred_bytes >= TIMED_BURST_BYTES) {
+		uint64_t now_ns = clock_now_ns();
+
+		if (!sender->referred_bytes)
+			link->wants_streaming =
+				store_choice_update(&sender->stores, link->wants_streaming, bytes,
+						    now_ns - sender->long_frames_ns);
+		choose_copy(sender, bytes + sender->referred_bytes, now_ns);
+	}
 	sender->long_frames_ns = 0;
+	sender->referred_bytes = 0;
 }
 
 static void publish(struct sender *sender)
@@ -328,6 +415,7 @@ static uint64_t held_ack(struct link_tx *link)
 static void close_sender(struct link_tx *link)
 {
 	descriptor_close(link->hangup_fd);
+	referred_close(&sender_of(link)->referred);
 	ring_unmap(sender_of(link)->ring);
 	free(sender_of(link));
 }
@@ -359,9 +447,12 @@ int shm_tx_open(const struct shm_end *end, uint32_t flags, struct link_tx **link
 		return error;
 	}
 	sender->reader = (struct link_reader){&sender->link, mark, has_unread, held_ack};
+	sender->referrer =
+		(struct link_referrer){&sender->link, refer, recall, references_are_pending};
 	sender->link = (struct link_tx){
 		.ops = &ops,
 		.reader = &sender->reader,
+		.referrer = &sender->referrer,
 		.window = WINDOW,
 		.takes_bare = !(flags & FRAME_OUTBOUND),
 		.peer = end->peer,

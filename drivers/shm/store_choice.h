@@ -18,21 +18,26 @@ struct store_choice {
 	uint32_t bursts;
 };
 
+/* Preemption only ever adds time, so a cost falls faster than it rises. */
+static inline void cost_learn(uint32_t *ns_per_mib, uint32_t bytes, uint64_t elapsed_ns)
+{
+	uint64_t sample = MIN((elapsed_ns << 20) / bytes, UINT32_MAX / 4);
+
+	if (!*ns_per_mib)
+		*ns_per_mib = sample;
+	else if (sample < *ns_per_mib)
+		*ns_per_mib = (*ns_per_mib + sample) / 2;
+	else
+		*ns_per_mib += (MIN(sample, 2 * (uint64_t)*ns_per_mib) - *ns_per_mib) / 8;
+}
+
 /* Takes the time of a burst, and returns whether the next should stream. */
 static inline bool store_choice_update(struct store_choice *choice, bool streamed, uint32_t bytes,
 				       uint64_t elapsed_ns)
 {
-	uint32_t *cost = &choice->ns_per_mib[streamed];
-	uint64_t sample = MIN((elapsed_ns << 20) / bytes, UINT32_MAX / 4);
 	bool stream;
 
-	/* Preemption only ever adds time, so a cost falls faster than it rises. */
-	if (!*cost)
-		*cost = sample;
-	else if (sample < *cost)
-		*cost = (*cost + sample) / 2;
-	else
-		*cost += (MIN(sample, 2 * (uint64_t)*cost) - *cost) / 8;
+	cost_learn(&choice->ns_per_mib[streamed], bytes, elapsed_ns);
 	/* Streaming also sends the reader to memory, so it must win clearly. */
 	stream = choice->ns_per_mib[1] &&
 		 choice->ns_per_mib[1] + choice->ns_per_mib[1] / 4 < choice->ns_per_mib[0];

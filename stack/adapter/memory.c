@@ -8,6 +8,7 @@
 #include "stack/adapter/unmapping.h"
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
+#include "stack/transport/single_copy.h"
 
 /* Made at first use, and only touched as far as it fills. */
 static struct key_table *keys;
@@ -65,9 +66,12 @@ int region_destroy(struct region *region)
  */
 static void wait_for_accesses(void)
 {
-	for (unsigned int i = 0; i < engines_count(); i++)
-		if (engine_lock_unless_stuck(engines_at(i)))
+	for (unsigned int i = 0; i < engines_count(); i++) {
+		if (engine_lock_unless_stuck(engines_at(i))) {
+			single_copy_recall_all(&engines_at(i)->transport);
 			engine_unlock(engines_at(i));
+		}
+	}
 }
 
 struct page_loss unmapping_begin(struct span expected)

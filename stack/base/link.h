@@ -13,6 +13,8 @@
 #define FRAME_MAX 4224
 /* A shorter payload costs less to copy than to attach. */
 #define LINK_ATTACH_FROM 2048
+/* The most payload that one FRAME_REFERS frame stands for. */
+#define LINK_REFER_MAX (256U * 1024)
 
 /* Only the shm link carries a sender's flags. Without them, a frame is whole Ethernet, less FCS. */
 enum frame_flags {
@@ -22,6 +24,7 @@ enum frame_flags {
 	FRAME_SUMMED = 1 << 3,	 /* the NIC has found its IPv4 header checksum right */
 	FRAME_IN_RUN = 1 << 4,	 /* the sender is posting one request after another */
 	FRAME_RELIABLE = 1 << 5, /* for reserve(): it waits however long the link stays full */
+	FRAME_REFERS = 1 << 6,	 /* a BTH, and where payloads lie: see struct link_referrer */
 	/* The rest are a port's own, and lie past the bits that a ring carries. */
 	FRAME_CONGESTED = 1 << 8, /* the port's receive queue is close to full */
 	FRAME_SPLIT = 1 << 9, /* like a bare one, and its ICRC was right: see link_rx.envelope */
@@ -88,6 +91,34 @@ struct link_batcher {
 				unsigned int count);
 };
 
+/* How a link has the process at its far end fetch payloads from where they lie. */
+struct link_referrer {
+	struct link_tx *link; /* the argument of these calls, also when the link is wrapped */
+	/*
+	 * Queues a frame that stands for full packets which follow one another, the first with this
+	 * BTH. Returns 0; -EAGAIN when the link is full; or -EOPNOTSUPP, if they must be copied.
+	 */
+	int (*refer)(struct link_tx *link, const uint8_t *bth, const uint8_t *payload,
+		     uint32_t length);
+	/* After it, what becomes of that memory changes no packet. It does not wait. */
+	void (*recall)(struct link_tx *link);
+	/* Whether some payloads have yet to be fetched, which this process must live for. */
+	bool (*is_pending)(struct link_tx *link);
+};
+
+/* The far end of that. Each call takes a FRAME_REFERS frame. */
+struct link_fetcher {
+	/* It comes first, and gives the payloads' length: 0 for no packets, -1 for a bad frame. */
+	int32_t (*measure)(struct link_fetcher *fetcher, const struct frame *frame);
+	/* False if either side's memory could not be reached. */
+	bool (*fetch)(struct link_fetcher *fetcher, const struct frame *frame, uint8_t *to,
+		      uint32_t length);
+	/* Fetches into the link's own buffer, after room for a BTH. NULL if the packets are lost.
+	 */
+	uint8_t *(*fetch_aside)(struct link_fetcher *fetcher, const struct frame *frame,
+				uint32_t length);
+};
+
 /*
  * What a sender can learn of the process that reads its link. Frames that it has not read are not
  * lost, so no timeout runs on them.
@@ -107,14 +138,16 @@ struct link_tx {
 	const struct link_attacher *attacher; /* NULL when every payload must be copied in */
 	const struct link_batcher *batcher;   /* NULL when frames are reserved one by one */
 	const struct link_reader *reader;     /* NULL on a port */
+	const struct link_referrer *referrer; /* the same */
 	/* How many unacknowledged packets the way to the receiver holds without loss. */
 	uint32_t window;
 	uint32_t
 		burst; /* packets that are worth gathering for one flush(), if more than a turn's */
 	bool takes_bare;
-	bool wants_streaming; /* payloads should be stored around the cache; flush() fences them */
-	int peer;	      /* the process at the far end of a shm link */
-	int hangup_fd;	      /* polls as hung up once the far end is gone; or -1 */
+	bool wants_streaming;  /* payloads should be stored around the cache; flush() fences them */
+	bool wants_references; /* long messages should go through `referrer` */
+	int peer;	       /* the process at the far end of a shm link */
+	int hangup_fd;	       /* polls as hung up once the far end is gone; or -1 */
 };
 
 /* Which frames the reader of a ring wants to be woken for. */
@@ -167,6 +200,7 @@ struct link_rx {
 	const struct envelope_view *envelope;
 	/* Such a frame as it was on the wire, until the next call. */
 	struct frame (*join)(struct link_rx *link, const struct frame *frame);
+	struct link_fetcher *fetcher; /* NULL on a port */
 
 	struct ack_slot held_ack;
 	/* The engine's. */

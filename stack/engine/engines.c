@@ -5,6 +5,7 @@
 
 #include "stack/base/fork.h"
 #include "stack/host/multicast.h"
+#include "stack/transport/single_copy.h"
 
 struct engine *_Atomic inline_engine;
 
@@ -61,6 +62,7 @@ void engines_quiesce(void)
 
 	if (count && engines[0]->mode != ENGINE_PINNED) {
 		engine_lock(engines[0]);
+		single_copy_recall_all(&engines[0]->transport);
 		engine_unlock(engines[0]);
 		return;
 	}

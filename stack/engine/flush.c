@@ -2,6 +2,7 @@
 #include "stack/engine/flush.h"
 
 #include "stack/engine/engine.h"
+#include "stack/transport/single_copy.h"
 
 /* A peer that opens no window for this long is taken to be stopped or dead. */
 #define STANDSTILL_NS (100 * MILLISECOND)
@@ -43,7 +44,7 @@ static void run_until_sent(struct engine *engine)
 			return;
 		if (((!busy && transport_deadline(transport)) ||
 		     transport->now_ns > start_ns + ANSWERING_MAX_NS) &&
-		    !any_unsent_posts(engine))
+		    !single_copy_is_pending(transport) && !any_unsent_posts(engine))
 			return;
 		idle_rounds = busy ? 0 : idle_rounds + 1;
 		if (idle_rounds > 1)

@@ -5,6 +5,7 @@
 #include "stack/engine/engines.h"
 #include "stack/engine/round.h"
 #include "stack/engine/yield.h"
+#include "stack/transport/single_copy.h"
 
 /* A gap this long between two looks at the clock, with nothing done, means a shared core. */
 #define PREEMPTED_NS (50 * MICROSECOND)
@@ -62,13 +63,15 @@ unsigned int lcore_ask_for_quiescence(struct engine *engine)
 }
 
 /* With the engine held, and before it has looked anything up. */
-static void answer_quiescence(struct lcore *lcore)
+static void answer_quiescence(struct engine *engine)
 {
 	/* Pairs with lcore_ask_for_quiescence(), and the release with the wait below. */
-	unsigned int asked = load_acquire(&lcore->asked);
+	unsigned int asked = load_acquire(&engine->lcore.asked);
 
-	if (unlikely(asked != load_relaxed(&lcore->answered)))
-		store_release(&lcore->answered, asked);
+	if (likely(asked == load_relaxed(&engine->lcore.answered)))
+		return;
+	single_copy_recall_all(&engine->transport);
+	store_release(&engine->lcore.answered, asked);
 }
 
 void lcore_await_quiescence(struct engine *engine, unsigned int question)
@@ -76,6 +79,7 @@ void lcore_await_quiescence(struct engine *engine, unsigned int question)
 	for (unsigned int spins = 0; (int)(load_acquire(&engine->lcore.answered) - question) < 0;
 	     spins++) {
 		if (spins >= QUIESCENCE_SPINS && engine_trylock(engine)) {
+			answer_quiescence(engine);
 			engine_unlock(engine);
 			return;
 		}
@@ -133,7 +137,7 @@ static void run_lcore(void *argument)
 		engine_let_waiters_in(engine);
 		spin_lock(&engine->lock);
 		engine_note_holder(engine);
-		answer_quiescence(lcore);
+		answer_quiescence(engine);
 		follow_clock(engine, busy);
 		lcore_take_doorbells(engine);
 		lcore->steering.in_own_round = true;

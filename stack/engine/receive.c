@@ -10,6 +10,7 @@
 #include "stack/transport/explain.h"
 #include "stack/transport/express.h"
 #include "stack/transport/run.h"
+#include "stack/transport/single_copy.h"
 
 /*
  * Looking at a ring takes its next cache line from the sender, who must then fetch it back. So
@@ -99,6 +100,56 @@ static ALWAYS_INLINE unsigned int receive_bare(struct engine *engine, const stru
 	return try_run(qp, frame->data, NULL, frame, count)
 		       ?: likely(express_receive(qp, frame->data, frame->length)) ||
 				  parse_bare(engine, link, frame);
+}
+
+/* The general path takes them, each with a BTH in place of the end of the one before. */
+static COLD bool receive_one_by_one(struct engine *engine, const struct link_rx *link,
+				    const struct frame *frame, struct qp *qp,
+				    const struct referred_run *run)
+{
+	uint8_t *bytes = link->fetcher->fetch_aside(link->fetcher, frame, run->length);
+	struct packet packet = {.opcode = run->opcode, .qpn = qp->qpn, .psn = run->psn_word};
+
+	if (!bytes) {
+		qp->requester.loss_excused |= run->opcode == OP_READ_RESPONSE_MIDDLE;
+		return drop(engine, COUNTER_FETCH_FAILED);
+	}
+	for (uint32_t at = 0; at < run->length; at += qp->mtu, packet.psn++) {
+		uint32_t length = MIN(run->length - at, qp->mtu);
+
+		packet.ack_request = at + length == run->length && run->psn_word & BTH_ACK_REQUEST;
+		packet_build_bth(&packet, bytes + at);
+		parse_bare(engine, link,
+			   &(struct frame){bytes + at, sizeof(struct bth) + length, FRAME_BARE});
+	}
+	return true;
+}
+
+/* See transport/single_copy.h. */
+static NOINLINE bool receive_referred(struct engine *engine, const struct link_rx *link,
+				      const struct frame *frame)
+{
+	int32_t length = link->fetcher ? link->fetcher->measure(link->fetcher, frame) : -1;
+	struct run_packet packet;
+	struct referred_run run;
+	uint8_t *target;
+	struct qp *qp;
+
+	if (unlikely(length <= 0))
+		return !length || drop(engine, COUNTER_BAD_LENGTH);
+	if (unlikely(!predict_bth(&packet, frame->data, frame->length)))
+		return drop(engine, COUNTER_BAD_OPCODE);
+	qp = engine_find_qp(engine, packet_peek_qpn(frame->data));
+	if (unlikely(!qp || !qp->egress))
+		return drop(engine, qp ? COUNTER_BAD_STATE : COUNTER_BAD_QPN);
+	if (unlikely(!is_from_peer(qp, link) || !qp->mtu))
+		return drop(engine, COUNTER_BAD_SOURCE);
+	run = (struct referred_run){packet.opcode, packet.psn_word, length};
+	target = engine->host.capture_id ? NULL : single_copy_find_target(qp, &run);
+	if (unlikely(!target || !link->fetcher->fetch(link->fetcher, frame, target, length)))
+		return receive_one_by_one(engine, link, frame, qp, &run);
+	single_copy_advance(qp, &run);
+	return true;
 }
 
 /* A guest's frame for the port. The guest could still change it, so the copy is what is checked. */
@@ -270,8 +321,9 @@ static ALWAYS_INLINE unsigned int receive_some(struct engine *engine, struct lin
 {
 	if (frames->flags & FRAME_BARE)
 		return receive_bare(engine, link, frames, count);
-	if (frames->flags & FRAME_SPLIT)
-		return receive_split(engine, link, frames, count);
+	if (frames->flags & (FRAME_SPLIT | FRAME_REFERS))
+		return frames->flags & FRAME_SPLIT ? receive_split(engine, link, frames, count)
+						   : receive_referred(engine, link, frames);
 	return unlikely(engine->host.capture_id) ? receive_captured(engine, link, frames)
 						 : receive_whole(engine, link, frames, count);
 }

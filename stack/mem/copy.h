@@ -15,6 +15,13 @@ enum copy_kind {
 void copy_payload(void *to, const void *from, size_t length, enum copy_kind kind);
 void copy_fence(void);
 
+static ALWAYS_INLINE void prefetch_bytes(const uint8_t *bytes, size_t length)
+{
+#pragma GCC unroll 4
+	for (size_t at = 0; at < length; at += CACHE_LINE)
+		__builtin_prefetch(bytes + at);
+}
+
 /* For a length that is often tiny. */
 static ALWAYS_INLINE void copy_short(uint8_t *to, const uint8_t *from, size_t length)
 {

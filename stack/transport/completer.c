@@ -232,12 +232,12 @@ static ALWAYS_INLINE void store_responses_of(struct response_run rest, enum run_
 	struct run_packet packet;
 
 	for (unsigned int i = 0; i < most && rest.remaining; run->taken = ++i) {
+		run_fetch_next(run, i, kind);
 		if (!run_open(&packet, &run->frames[i], &pattern, kind) ||
 		    !is_read_response(&packet) ||
 		    (packet.psn_word & ~BTH_ACK_REQUEST) != psn_add(requester->unacked_psn, i) ||
 		    packet.length != MIN(rest.remaining, run->qp->mtu))
 			return;
-		run_fetch_next(run, i, kind);
 		copy_payload(rest.target, packet.at, packet.length, COPY_PLAIN);
 		atomic_signal_fence(memory_order_seq_cst);
 		rest.target += packet.length;
@@ -368,30 +368,53 @@ bool completer_take_ack(struct qp *qp, uint32_t psn)
 	return in_order;
 }
 
-void completer_take_responses(struct frame_run *run, uint32_t psn_word)
+/* False unless the PSN is the next of a READ whose memory lies together. */
+static ALWAYS_INLINE bool find_rest_of_read(const struct qp *qp, uint32_t psn_word,
+					    struct response_run *rest)
 {
-	struct qp *qp = run->qp;
 	const struct send_wqe *wqe = oldest(qp);
 	const struct ibv_sge *sge = (const struct ibv_sge *)wqe->data;
-	uint32_t was_unacked = qp->requester.unacked_psn;
-	struct response_run responses = {.run = run};
+	uint32_t unacked_psn = qp->requester.unacked_psn;
 	uint32_t offset;
 
-	if (requester_is_repairing(qp) || was_unacked == qp->requester.high_psn ||
-	    (psn_word ^ was_unacked) & PSN_MASK || wqe->opcode != IBV_WR_RDMA_READ ||
+	if (requester_is_repairing(qp) || unacked_psn == qp->requester.high_psn ||
+	    (psn_word ^ unacked_psn) & PSN_MASK || wqe->opcode != IBV_WR_RDMA_READ ||
 	    wqe->sge_count != 1)
-		return;
-	offset = (was_unacked - wqe->first_psn) * qp->mtu;
-	responses.remaining = wqe->length - offset;
-	if (!key_locate(qp->created.pd, sge->lkey, sge->addr + offset, responses.remaining,
-			IBV_ACCESS_LOCAL_WRITE, &responses.target))
-		return;
-	guarded_call(store_responses, &responses);
-	if (!run->taken)
-		return;
-	pass_responses(qp, wqe, run->taken);
+		return false;
+	offset = (unacked_psn - wqe->first_psn) * qp->mtu;
+	rest->remaining = wqe->length - offset;
+	return key_locate(qp->created.pd, sge->lkey, sge->addr + offset, rest->remaining,
+			  IBV_ACCESS_LOCAL_WRITE, &rest->target);
+}
+
+uint8_t *completer_find_response_target(const struct qp *qp, uint32_t psn_word, uint32_t length)
+{
+	struct response_run rest;
+
+	return find_rest_of_read(qp, psn_word, &rest) && length < rest.remaining &&
+			       length / qp->mtu < qp->requester.high_psn - qp->requester.unacked_psn
+		       ? rest.target
+		       : NULL;
+}
+
+void completer_pass_responses(struct qp *qp, uint32_t packets)
+{
+	uint32_t was_unacked = qp->requester.unacked_psn;
+
+	pass_responses(qp, oldest(qp), packets);
 	settle(qp, was_unacked);
 	qp_check_overrun(qp);
+}
+
+void completer_take_responses(struct frame_run *run, uint32_t psn_word)
+{
+	struct response_run responses = {.run = run};
+
+	if (!find_rest_of_read(run->qp, psn_word, &responses))
+		return;
+	guarded_call(store_responses, &responses);
+	if (run->taken)
+		completer_pass_responses(run->qp, run->taken);
 }
 
 /* To an end that cannot repeat selectively, a report is a NAK like any other. */

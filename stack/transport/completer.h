@@ -18,3 +18,7 @@ COLD void completer_check_drained(struct qp *qp);
 struct frame_run;
 /* The express path for the oldest READ's responses. `psn_word` is from the first one's BTH. */
 void completer_take_responses(struct frame_run *run, uint32_t psn_word);
+/* Where the next `length` bytes go, if they are the middle of the oldest READ; or NULL. */
+uint8_t *completer_find_response_target(const struct qp *qp, uint32_t psn_word, uint32_t length);
+/* So many of its responses have been stored. */
+void completer_pass_responses(struct qp *qp, uint32_t packets);

@@ -28,7 +28,8 @@ static inline void congestion_on_sent(struct qp *qp, uint32_t payload_length)
 /* `bytes` counts the transport headers too. */
 static inline void congestion_on_burst(struct qp *qp, uint32_t packets, uint32_t bytes)
 {
-	qp->dcqcn.credit_bytes -= bytes + packets * (PACKET_OVERHEAD - (uint32_t)sizeof(struct bth));
+	qp->dcqcn.credit_bytes -=
+		bytes + packets * (PACKET_OVERHEAD - (uint32_t)sizeof(struct bth));
 }
 
 void window_grow(struct qp *qp, uint32_t packets);

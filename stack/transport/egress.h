@@ -67,6 +67,7 @@ struct egress {
 	uint64_t full_since_ns; /* since when the link has taken nothing; or 0 */
 	uint64_t retry_ns;	/* when to try a full link again */
 	struct list node;	/* in `active_egresses` while any of that is pending */
+	struct list referring;	/* in the transport's list, once its link has had a reference */
 
 	/* When bulk, and a lone short message, were last sent. See egress_note_lone_message(). */
 	uint64_t bulk_sent_ns;

@@ -230,10 +230,12 @@ static ALWAYS_INLINE void repeat_whole_writes(struct write_run *writes, struct r
 				  .place = {IS_WRITE, true, true},
 				  .memo = &writes->memo};
 	const uint64_t key_and_length = (uint64_t)memo.key << 32 | arrival.length;
+	unsigned int taken = run->taken;
+	uint32_t bytes = run->bytes;
 
 	if (!responder->expected_psn || memo.length < arrival.length || !memo.length)
 		return;
-	for (const struct frame *frame = run->frames + run->taken; frame != end; frame++) {
+	for (const struct frame *frame = run->frames + taken; frame != end; frame++) {
 		uint64_t offset;
 
 		arrival.at = run_repeats(&packet, frame, &pattern, kind);
@@ -245,8 +247,8 @@ static ALWAYS_INLINE void repeat_whole_writes(struct write_run *writes, struct r
 		store_write(memo.memory + offset, arrival);
 		responder->expected_psn++;
 		responder->msn++;
-		run->bytes += packet.whole_length;
-		run->taken++;
+		run->bytes = bytes += packet.whole_length;
+		run->taken = ++taken;
 	}
 }
 
@@ -256,9 +258,10 @@ static ALWAYS_INLINE void take_writes_of(struct write_run *writes, enum run_kind
 	const struct run_pattern pattern = pattern_of(run, kind);
 	struct run_packet packet;
 
-	while (run->taken < run->count &&
-	       run_open(&packet, &run->frames[run->taken], &pattern, kind)) {
+	while (run->taken < run->count) {
 		run_fetch_next(run, run->taken, kind);
+		if (!run_open(&packet, &run->frames[run->taken], &pattern, kind))
+			return;
 		if (!(packet.opcode == OP_WRITE_ONLY	 ? take_write(writes, &packet, true, true)
 		      : packet.opcode == OP_WRITE_MIDDLE ? take_write(writes, &packet, false, false)
 		      : packet.opcode == OP_WRITE_FIRST
@@ -269,7 +272,7 @@ static ALWAYS_INLINE void take_writes_of(struct write_run *writes, enum run_kind
 		writes->psn_words |= packet.psn_word;
 		run->bytes += packet.whole_length;
 		run->taken++;
-		if (packet.opcode == OP_WRITE_ONLY && packet.length < RUN_FETCHED_BYTES)
+		if (packet.opcode == OP_WRITE_ONLY && packet.length < RUN_LONG_BYTES)
 			repeat_whole_writes(writes, packet, pattern, kind);
 	}
 }

@@ -11,6 +11,8 @@
 #include "stack/transport/requester.h"
 #include "stack/transport/zero_copy.h"
 
+#define REQUESTS_AHEAD 2
+
 static ALWAYS_INLINE bool find_payload(const struct qp *qp, struct send_wqe *wqe, uint8_t **payload)
 {
 	const struct ibv_sge *sge = (const struct ibv_sge *)wqe->data;
@@ -269,6 +271,11 @@ static uint32_t plan_requests(const struct qp *qp, struct burst_plan *plan, uint
 			break;
 		if (next + 1 != qp->requester.fresh)
 			wqe->first_psn = psn;
+		/* Under --lcores another core has written it. */
+		if (posted - next > REQUESTS_AHEAD)
+			prefetch_bytes(
+				(uint8_t *)send_queue_at(&qp->send_queue, next + REQUESTS_AHEAD),
+				sizeof(*wqe) + sizeof(struct ibv_sge));
 		wqe->packets = packets_for(qp, wqe->length);
 		plan->message_packets = MAX(plan->message_packets, wqe->packets);
 		psn += plan_message(qp, wqe, psn - wqe->first_psn, plan, most - plan->count);

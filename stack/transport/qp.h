@@ -66,6 +66,7 @@ struct requester {
 	bool overdue;
 	bool timed_out;	    /* since the last progress */
 	bool moved;	    /* to another engine, with packets in flight */
+	bool loss_excused;  /* a single copy may fail, which is no fault of the link's */
 	uint8_t extensions; /* of this timeout */
 	struct timer timer;
 	struct list unchecked; /* in the transport's list of that name, until `first_check_ns` */
@@ -231,6 +232,7 @@ static ALWAYS_INLINE void qp_prefetch_responder(const struct qp *qp)
 {
 	qp_prefetch(qp, 0, offsetof(struct qp, path.next_hop));
 	qp_prefetch(qp, offsetof(struct qp, responder), offsetof(struct qp, dcqcn));
+	__builtin_prefetch(&qp->requester.fresh); /* see worth_holding() in ack.c */
 }
 
 static ALWAYS_INLINE void qp_prefetch_requester(const struct qp *qp)

@@ -91,8 +91,9 @@ void recovery_note_loss(struct qp *qp)
 	enum requester_state state = qp->requester.state;
 
 	if (state == REQUESTER_AWAITS_RESEND_ACK || state == REQUESTER_AWAITS_RNR_TIMER ||
-	    !use_retry(qp))
+	    !(qp->requester.loss_excused || use_retry(qp)))
 		return;
+	qp->requester.loss_excused = false;
 	silence_end(qp, 0);
 	go_back_after_loss(qp);
 	silence_check_soon(qp);

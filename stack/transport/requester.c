@@ -11,6 +11,7 @@
 #include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
 #include "stack/transport/silence.h"
+#include "stack/transport/single_copy.h"
 #include "stack/transport/work.h"
 #include "stack/transport/zero_copy.h"
 
@@ -308,6 +309,7 @@ static NOINLINE enum turn send_burst(struct qp *qp, int32_t budget)
 	for (int32_t steps = 0; has_work(qp); steps++) {
 		int32_t room = (int32_t)(window_end - requester->next_psn);
 		int32_t left = (int32_t)(turn_end - requester->next_psn);
+		enum referral referral;
 		enum step step;
 
 		/* Its own ACKs, or its timeout, will schedule it again. */
@@ -316,7 +318,12 @@ static NOINLINE enum turn send_burst(struct qp *qp, int32_t budget)
 		if (left <= 0 || steps == budget ||
 		    (qp->service == SERVICE_UD && steps && datagram_egress(qp) != qp->egress))
 			return TURN_MORE;
-		if (express_send_burst(qp, MIN(room, left)))
+		referral = single_copy_is_wanted(qp) ? single_copy_request(qp, room)
+						     : REFERRAL_DECLINED;
+		if (unlikely(referral == REFERRAL_LINK_FULL))
+			return TURN_LINK_FULL;
+		if (referral == REFERRAL_SENT ||
+		    (referral == REFERRAL_DECLINED && express_send_burst(qp, MIN(room, left))))
 			continue;
 		step = take_step(qp, eager || MIN(room, left) == 1);
 		if (unlikely(step != STEP_SENT))

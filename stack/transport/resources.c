@@ -12,6 +12,7 @@
 #include "stack/transport/responder.h"
 #include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/single_copy.h"
 
 bool responder_owes_responses(const struct qp *qp)
 {
@@ -305,10 +306,17 @@ static ALWAYS_INLINE int32_t send_oldest_responses(struct qp *qp, int32_t budget
 	struct responder *responder = &qp->responder;
 	unsigned int place = oldest_pending(responder);
 	struct responder_resource *resource = &responder->resources[place];
-	int32_t sent =
-		(int32_t)send_response_burst(qp, resource, budget)
-			?: send_response(qp, resource, !(responder->resources_unsent >> place & 1));
+	uint32_t psn = resource->next_psn;
+	enum referral referral =
+		single_copy_is_wanted(qp) ? single_copy_respond(qp, resource) : REFERRAL_DECLINED;
+	int32_t sent;
 
+	if (unlikely(referral == REFERRAL_SENT || referral == REFERRAL_LINK_FULL))
+		return MIN(psn_diff(resource->next_psn, psn), budget);
+	sent = referral == REFERRAL_DECLINED ? (int32_t)send_response_burst(qp, resource, budget)
+					     : 0;
+	if (!sent)
+		sent = send_response(qp, resource, !(responder->resources_unsent >> place & 1));
 	if (sent && !resource->remaining) {
 		responder->resources_pending &= ~(1U << place);
 		responder->resources_unsent &= ~(1U << place);

@@ -80,7 +80,7 @@ struct run_pattern {
 	uint32_t qpn;
 };
 
-#define RUN_FETCHED_BYTES 1024
+#define RUN_LONG_BYTES 1024
 #define RUN_FLAGS (FRAME_BARE | FRAME_SPLIT | FRAME_OUTBOUND)
 
 static ALWAYS_INLINE struct run_pattern pattern_of(const struct frame_run *run, enum run_kind kind)
@@ -142,15 +142,12 @@ static ALWAYS_INLINE const uint8_t *run_repeats(const struct run_packet *packet,
 }
 
 /*
- * A port's frames lie in the last-level cache or in memory. The processor fetches ahead within one,
- * but cannot know where the next is.
+ * A port's frames lie in the last-level cache or in memory. The processor cannot know where the
+ * next one is, so all of it is asked for before this one's ICRC is computed.
  */
 static ALWAYS_INLINE void run_fetch_next(const struct frame_run *run, unsigned int i,
 					 enum run_kind kind)
 {
-	if (kind == RUN_BARE || i + 1 == run->count ||
-	    run->frames[i + 1].length < RUN_FETCHED_BYTES)
-		return;
-	for (size_t at = CACHE_LINE; at <= RUN_FETCHED_BYTES; at += CACHE_LINE)
-		__builtin_prefetch(run->frames[i + 1].data + at);
+	if (kind != RUN_BARE && i + 1 < run->count && run->frames[i + 1].length >= RUN_LONG_BYTES)
+		prefetch_bytes(run->frames[i + 1].data, MIN(run->frames[i + 1].length, FRAME_MAX));
 }

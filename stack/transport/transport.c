@@ -12,6 +12,7 @@ void transport_init(struct transport *transport, unsigned int index)
 {
 	transport->index = index;
 	list_init(&transport->active_egresses);
+	list_init(&transport->referring);
 	list_init(&transport->held_acks);
 	list_init(&transport->unchecked);
 	transport->first_check_ns = NEVER;

@@ -53,6 +53,7 @@ struct transport {
 	const struct transport_upcalls *owner;
 
 	struct list active_egresses;
+	struct list referring; /* egresses: see single_copy.h */
 	struct list held_acks;
 	uint64_t held_until_ns;
 	struct list unchecked;	 /* see silence_start_watching() */

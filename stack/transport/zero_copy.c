@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/transport/zero_copy.h"
 
+#include "stack/transport/single_copy.h"
 #include "stack/wire/icrc.h"
 
 struct checking {
@@ -48,8 +49,8 @@ bool zero_copy_attach(struct qp *qp, const struct send_wqe *wqe, uint32_t psn, u
 	struct checking checking = {.payload.length = length};
 	bool padded = length % sizeof(uint32_t);
 
-	if (!qp->reliable || padded ||
-	    wqe->flags & IBV_SEND_INLINE || psn_before(psn, qp->requester.high_psn) ||
+	if (!qp->reliable || padded || wqe->flags & IBV_SEND_INLINE ||
+	    psn_before(psn, qp->requester.high_psn) ||
 	    !find_payload(qp, wqe, offset, &checking.payload) ||
 	    (link->attacher->needs_dma && !checking.payload.dma_address))
 		return false;
@@ -69,6 +70,7 @@ void zero_copy_recall(const struct qp *qp)
 {
 	const struct link_attacher *attacher = qp->egress ? qp->egress->link->attacher : NULL;
 
+	single_copy_recall(qp);
 	if (attacher && qp->requester.unacked_psn != qp->requester.high_psn)
 		attacher->recall(attacher->link);
 }

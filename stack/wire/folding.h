@@ -20,7 +20,25 @@
 typedef uint64_t lane128 __attribute__((vector_size(16)));
 
 /* To go n bits forward, the halves are multiplied by x^(n + 32) and x^(n - 32), modulo P. */
-static const lane128 forward_by_words[17] = {{0, 0}, {0x163cd6124, 0x100000000}, {0x0ccaa009e, 0x1db710640}, {0x140d44a2e, 0x163cd6124}, {0x1751997d0, 0x0ccaa009e}, {0x065673b46, 0x140d44a2e}, {0x15a546366, 0x1751997d0}, {0x1dac4fb5c, 0x065673b46}, {0x0f1da05aa, 0x15a546366}, {0x14e01d2d4, 0x1dac4fb5c}, {0x174359406, 0x0f1da05aa}, {0x02a283862, 0x14e01d2d4}, {0x03db1ecdc, 0x174359406}, {0x1b2bdfa4c, 0x02a283862}, {0x1c6e41596, 0x03db1ecdc}, {0x111a288ce, 0x1b2bdfa4c}, {0x154442bd4, 0x1c6e41596},};
+static const lane128 forward_by_words[17] = {
+	{0, 0},
+	{0x163cd6124, 0x100000000},
+	{0x0ccaa009e, 0x1db710640},
+	{0x140d44a2e, 0x163cd6124},
+	{0x1751997d0, 0x0ccaa009e},
+	{0x065673b46, 0x140d44a2e},
+	{0x15a546366, 0x1751997d0},
+	{0x1dac4fb5c, 0x065673b46},
+	{0x0f1da05aa, 0x15a546366},
+	{0x14e01d2d4, 0x1dac4fb5c},
+	{0x174359406, 0x0f1da05aa},
+	{0x02a283862, 0x14e01d2d4},
+	{0x03db1ecdc, 0x174359406},
+	{0x1b2bdfa4c, 0x02a283862},
+	{0x1c6e41596, 0x03db1ecdc},
+	{0x111a288ce, 0x1b2bdfa4c},
+	{0x154442bd4, 0x1c6e41596},
+};
 #define FORWARD(bytes) (forward_by_words[(bytes) / 4])
 #define FORWARD_128 ((lane128){0x1e88ef372, 0x14a7fe880})
 #define FORWARD_192 ((lane128){0x1821d8bc0, 0x12e958ac4})
@@ -37,7 +55,7 @@ static ALWAYS_INLINE lane128 lane_load(const uint8_t *at)
 }
 
 #if defined(__x86_64__)
-#define MULTIPLY(a, half_of_a, b, half_of_b) \
+#define MULTIPLY(a, half_of_a, b, half_of_b)                                                       \
 	((lane128)_mm_clmulepi64_si128((__m128i)(a), (__m128i)(b), (half_of_a) | (half_of_b) << 4))
 #else
 #define MULTIPLY(a, half_of_a, b, half_of_b) ((lane128)vmull_p64((a)[half_of_a], (b)[half_of_b]))

@@ -32,19 +32,20 @@ uint32_t icrc_compute_plainly(const uint8_t *ip, uint32_t length, bool ipv6)
 
 	for (uint32_t i = 0; i < head; i++)
 		masked[i] = ip[i] | icrc_masks[ipv6][ICRC_MASK_LEAD + i];
-	return crc32_gzip_refl(crc32_gzip_refl(ICRC_OF_LRH, masked, head), ip + head, length - head);
+	return crc32_gzip_refl(crc32_gzip_refl(ICRC_OF_LRH, masked, head), ip + head,
+			       length - head);
 }
 
 uint32_t icrc_copy_padded(uint8_t *ip, uint32_t header_length, bool ipv6, const uint8_t *payload,
 			  uint32_t length)
 {
-		memset(ip + header_length + (length & ~3U), 0, 4);
+	memset(ip + header_length + (length & ~3U), 0, 4);
 	memcpy(ip + header_length, payload, length);
 	return icrc_chosen.compute(ip, header_length + align_up(length, 4), ipv6);
 }
 
-static uint32_t copy_plainly(uint8_t *ip, uint32_t header_length, bool ipv6,
-			     const uint8_t *payload, uint32_t length)
+static uint32_t copy_plainly(uint8_t *ip, uint32_t header_length, bool ipv6, const uint8_t *payload,
+			     uint32_t length)
 {
 	memcpy(ip + header_length, payload, length);
 	return icrc_compute_plainly(ip, header_length + length, ipv6);
@@ -55,19 +56,22 @@ static bool runs_anywhere(void)
 	return true;
 }
 
-#define PLAIN {"plain", runs_anywhere, icrc_compute_plainly, copy_plainly, icrc_extend_plainly}
+#define PLAIN                                                                                      \
+	{                                                                                          \
+		"plain", runs_anywhere, icrc_compute_plainly, copy_plainly, icrc_extend_plainly    \
+	}
 
 static const struct icrc_routine plain = PLAIN;
 struct icrc_routine icrc_chosen = PLAIN;
 
 const struct icrc_routine *const icrc_routines[] = {
 #if defined(__x86_64__)
-	&icrc_avx512, &icrc_avx2,
+	&icrc_avx512,	 &icrc_avx2,
 #endif
 #if defined(__x86_64__) || defined(__aarch64__)
 	&icrc_carryless,
 #endif
-	&plain, NULL,
+	&plain,		 NULL,
 };
 
 /* Before any thread of ours can have started. */

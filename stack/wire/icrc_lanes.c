@@ -89,8 +89,8 @@ static ALWAYS_INLINE CARRYLESS uint32_t copy_with(stride_loop *loop, uint8_t *ip
 		memcpy(to, payload, odd);
 	remainder = fold_masked(ip, header_length + odd, ipv6);
 	if (length > odd)
-		remainder =
-			loop(lane_fold(remainder, FORWARD(16)), to + odd, payload + odd, length - odd);
+		remainder = loop(lane_fold(remainder, FORWARD(16)), to + odd, payload + odd,
+				 length - odd);
 	return finish(remainder);
 }
 
@@ -99,8 +99,10 @@ static CARRYLESS uint32_t compute_by_lanes(const uint8_t *ip, uint32_t length, b
 	return compute_with(fold_lanes, ip, length, ipv6);
 }
 
-static CARRYLESS __attribute__((nonnull)) uint32_t copy_by_lanes(uint8_t *ip, uint32_t header_length, bool ipv6,
-					const uint8_t *payload, uint32_t length)
+static CARRYLESS __attribute__((nonnull)) uint32_t copy_by_lanes(uint8_t *ip,
+								 uint32_t header_length, bool ipv6,
+								 const uint8_t *payload,
+								 uint32_t length)
 {
 	return copy_with(fold_lanes, ip, header_length, ipv6, payload, length);
 }
@@ -163,8 +165,9 @@ static AVX2 uint32_t compute_by_pairs(const uint8_t *ip, uint32_t length, bool i
 	return compute_with(fold_pairs, ip, length, ipv6);
 }
 
-static AVX2 __attribute__((nonnull)) uint32_t copy_by_pairs(uint8_t *ip, uint32_t header_length, bool ipv6,
-				   const uint8_t *payload, uint32_t length)
+static AVX2 __attribute__((nonnull)) uint32_t copy_by_pairs(uint8_t *ip, uint32_t header_length,
+							    bool ipv6, const uint8_t *payload,
+							    uint32_t length)
 {
 	return copy_with(fold_pairs, ip, header_length, ipv6, payload, length);
 }

@@ -32,7 +32,9 @@ static int connect_to(struct qp *qp, uint32_t qpn)
 	struct ibv_qp_attr attributes = {
 		.path_mtu = IBV_MTU_4096,
 		.dest_qp_num = qpn,
-		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+		.max_rd_atomic = LIMIT_READS,
+		.max_dest_rd_atomic = LIMIT_READS,
 		.ah_attr.port_num = 1,
 		.port_num = 1,
 		.timeout = 18,
@@ -49,7 +51,7 @@ static int make_objects(struct pair *pair)
 {
 	struct cq_attributes cq = {.depth = 4 * PAIR_DEPTH};
 	struct qp_attributes qp = {.type = IBV_QPT_RC,
-				   .capacity = {PAIR_DEPTH, PAIR_DEPTH, 1, 1, 0}};
+				   .capacity = {PAIR_DEPTH, PAIR_DEPTH, 2, 2, 0}};
 	struct region_layout layout = {
 		.address = pair->memory,
 		.length = sizeof(pair->memory),

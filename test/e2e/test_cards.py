@@ -88,6 +88,27 @@ def test_busy_queue_pairs_follow_their_flows(lab: Lab) -> None:
     assert server.counters["rx_bad_qpn"] == 0
 
 
+@pytest.mark.parametrize("load", ["write", "written", "read-from"])
+def test_an_lcore_makes_no_system_call_and_allocates_nothing(lab: Lab, load: str) -> None:
+    """Only one that has been preempted, as it will be here, yields when idle."""
+    host, trace = model.modelled(lab, ""), lab.folder / "trace"
+    counter = f"LD_PRELOAD={product.BUILD}/test/cost/allocations.so:$LD_PRELOAD"
+    strace = f"strace -f --seccomp-bpf -e trace=!sched_yield -o {trace}"
+    observer = [*strace.split(), "sh", "-c", f'{counter} exec "$@"', "sh"]
+
+    def costs(messages: int) -> tuple[int, int]:
+        errors = model.load(host, "0", f"{load} 1024 16384 {messages} 2", observer).errors
+        calls = trace.read_text()
+        [lcore] = re.findall(r'^(\d+) +prctl\(PR_SET_NAME, "uroce-lcore"', calls, re.MULTILINE)
+        [allocations] = re.findall(r"(\d+) allocations", errors)
+        return len(re.findall(rf"^{lcore} +\w+\(", calls, re.MULTILINE)), int(allocations)
+
+    # The second run has 9,000 more bursts. The kernel's own few frames come when they will.
+    for few, many in zip(costs(100), costs(10_000), strict=True):
+        assert few > 0
+        assert many - few < 50
+
+
 def test_each_lcore_has_a_completion_vector(host: Host) -> None:
     for options, vectors in ("", 1), ("--lcores 0,1", 2):
         listing = host.run("ibv_devinfo -v", options).output

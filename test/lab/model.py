@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Hosts whose port is the model NIC: see test/drivers/ethdev/model/model.h."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from lab import product
@@ -30,9 +31,9 @@ def wired(lab: Lab, server_habits: str = "", client_habits: str = "") -> Pair:
     return Pair("model", server, client)
 
 
-def load(host: Host, lcores: str, arguments: str) -> Process:
+def load(host: Host, lcores: str, arguments: str, observer: Sequence[str] = ()) -> Process:
     """Runs bench_lcore against the model card, which is at the far end of a host with no wire."""
     program = product.BUILD / "bench/lcore/bench_lcore"
     # Whoever sends the kernel's own frames gives the queue pairs a turn, in place of the lcore.
     host.run_plain("sysctl -qw net.ipv6.conf.default.disable_ipv6=1")
-    return host.run([program, *arguments.split()], ["--mtu", "4200", "--lcores", lcores])
+    return host.run([*observer, program, *arguments.split()], ["--mtu", "4200", "--lcores", lcores])

@@ -49,8 +49,10 @@ static void check_computing(bool ipv6, uint32_t least)
 			uint32_t head = least + (length - least) % 128;
 
 			if (icrc_compute(ip, length, ipv6) != expected[length] ||
-			    icrc_extend(expected[head], ip + head, length - head) != expected[length])
-				cr_assert_fail("%s: %u bytes at %td", icrc_chosen.name, length, ip - bytes);
+			    icrc_extend(expected[head], ip + head, length - head) !=
+				    expected[length])
+				cr_assert_fail("%s: %u bytes at %td", icrc_chosen.name, length,
+					       ip - bytes);
 		}
 	}
 }
@@ -68,8 +70,8 @@ static void check_copy(uint8_t *ip, uint32_t headers, bool ipv6, const uint8_t *
 	memcpy(ip, message, headers);
 	if (icrc_copy(ip, headers, ipv6, payload, length) != expected || ip[-1] != UNTOUCHED ||
 	    *end != UNTOUCHED || memcmp(ip, message, headers + length) != 0)
-		cr_assert_fail("%s: %u and %u bytes, from %p to %p", icrc_chosen.name, headers, length,
-			       payload, ip);
+		cr_assert_fail("%s: %u and %u bytes, from %p to %p", icrc_chosen.name, headers,
+			       length, payload, ip);
 }
 
 static void check_copying(bool ipv6, uint32_t least)

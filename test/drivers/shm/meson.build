@@ -1,1 +1,1 @@
-test('shm', executable('test_shm', files('link.c'), dependencies: unit), kwargs: unit_test)
+test('shm', executable('test_shm', files('link.c', 'references.c'), dependencies: unit), kwargs: unit_test)
