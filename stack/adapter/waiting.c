@@ -20,6 +20,7 @@ struct waiter_state {
 	uint64_t awake_ns;
 	unsigned int doorbells; /* among the links of its last sleep, which list them first */
 	bool has_lease;
+	bool has_napped; /* on a silent port, where a wake-up costs twice as much */
 };
 
 static THREAD_LOCAL struct pace pace;
@@ -156,6 +157,7 @@ static unsigned int lie_down(struct waiter_state *state, struct pollfd *links, u
 	if (load_relaxed(&engine->custody.spinners)) {
 		state->has_lease = false;
 	} else if (engine->receivers.silent_ports) {
+		state->has_napped = true;
 		custody_hand_over(engine);
 		state->has_lease = false;
 	} else {
@@ -325,7 +327,7 @@ int adapter_wait(struct waiting *waiting)
 		result = wait_once(&state, &busy);
 	get_up();
 	if (result > 0)
-		pace_note_events(&pace, state.now_ns, (uint32_t)result);
+		pace_note_events(&pace, state.now_ns, (uint32_t)result << state.has_napped);
 	if (state.engine)
 		leave(state.engine, state.has_lease, result > 0 && pace_is_busy(&pace));
 	return result;

@@ -2,6 +2,7 @@
 #include "stack/engine/background.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 
 #include "stack/base/thread.h"
@@ -23,6 +24,8 @@ struct background_state {
 	uint64_t check_ns; /* the time between checks on a polling application */
 	struct pace pace;
 	uint64_t spin_end_ns; /* 0 unless it spins */
+	bool on_silent_port;
+	uint32_t handed_over; /* the engine's count, when it last offered its core */
 };
 
 void background_wake(struct engine *engine)
@@ -111,10 +114,13 @@ static bool goes_on(struct background_state *state, uint64_t now_ns, bool busy, 
 	bool was_spinning = state->spin_end_ns;
 
 	if (busy) {
-		pace_note_events(&state->pace, now_ns, 1);
+		pace_note_events(&state->pace, now_ns, 1 + state->on_silent_port);
 		state->busy_ns = now_ns;
 	} else if (may_spin && !was_spinning) {
 		state->spin_end_ns = pace_spin_until(&state->pace, now_ns);
+		/* There a peer that sleeps is not woken, but finds a frame only after its nap. */
+		if (state->spin_end_ns && state->on_silent_port)
+			state->spin_end_ns = now_ns + BUSY_GAP_NS;
 		return state->spin_end_ns;
 	} else if (may_spin && now_ns < state->spin_end_ns) {
 		return true;
@@ -123,6 +129,20 @@ static bool goes_on(struct background_state *state, uint64_t now_ns, bool busy, 
 		bet_settle(&state->pace.spin, busy);
 	state->spin_end_ns = 0;
 	return busy;
+}
+
+/* A guest that has been handed a frame may be waiting for this very core. */
+static void offer_core(struct background_state *state, uint32_t handed_over, uint64_t now_ns)
+{
+	uint64_t after_ns;
+
+	if (!state->spin_end_ns || handed_over == state->handed_over)
+		return;
+	state->handed_over = handed_over;
+	sched_yield();
+	after_ns = clock_now_ns();
+	if (!pace_note_yield(&state->pace, after_ns, after_ns - now_ns))
+		state->spin_end_ns = now_ns;
 }
 
 /* Runs the engine for as long as that helps. */
@@ -134,6 +154,7 @@ static struct repose serve(struct engine *engine, struct background_state *state
 	bool delivered = false;
 
 	while (!repose.timeout_ns) {
+		uint32_t handed_over;
 		uint32_t completions;
 		uint64_t now_ns;
 		bool busy;
@@ -149,6 +170,7 @@ static struct repose serve(struct engine *engine, struct background_state *state
 			return (struct repose){NEVER, engine->custody.gate_fd};
 		}
 		completions = transport->completions;
+		state->on_silent_port = engine->receivers.silent_ports;
 		custody_take_back(engine);
 		transport->ack_hold_ns =
 			application_rests(&engine->progress) ? 0 : ACK_HOLD_EVENT_NS;
@@ -160,9 +182,11 @@ static struct repose serve(struct engine *engine, struct background_state *state
 			     worked && !delivered && list_empty(&transport->held_acks)) &&
 		    custody_arm_for_background(engine))
 			repose.timeout_ns = plan_sleep(engine, state);
+		handed_over = engine->handed_over;
 		spin_unlock(&engine->lock);
 		if (repose.timeout_ns)
 			break;
+		offer_core(state, handed_over, now_ns);
 		if (load_relaxed(&engine->progress.activity) != state->activity &&
 		    application_polls(engine, state)) {
 			state->spin_end_ns = 0;

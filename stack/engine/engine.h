@@ -35,6 +35,7 @@ struct engine {
 	uint32_t entries;     /* times that it was taken since the clock was read */
 	_Atomic pid_t holder; /* the thread that last took it to do more than look */
 	atomic_uint exact_clock_users;
+	uint32_t handed_over; /* frames, to other engines */
 	struct inline_progress progress;
 	struct custody custody;
 	struct background background;

@@ -192,6 +192,7 @@ static bool hand_over(struct engine *engine, const struct frame *frame, uint32_t
 
 	if (!peer || !peer_is_connected(peer))
 		return drop(engine, COUNTER_BAD_QPN);
+	engine->handed_over++;
 	return backlog_forward(peer, frame) || drop(engine, COUNTER_FORWARD_FULL);
 }
 
