@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Buffers for messages, reused newest first while they are still in the cache. One thread at a
- * time. */
+/* Buffers for messages, reused newest first while they are still in the cache. */
 #pragma once
 
 #include "stack/base/compiler.h"
 
 /* The longest message: a header and 32 KiB. */
-#define CHUNK_HEADER 24
+#define CHUNK_HEADER 20
 #define CHUNK_LARGE (CHUNK_HEADER + 32768)
 #define CHUNK_SMALL 2048
 

@@ -111,6 +111,8 @@ static void on_completion(struct member *member, const struct ibv_wc *completion
 			punish(detour, verdict);
 		if (detour->stream.held != held)
 			detour->news |= EVENTS_IN;
+		/* The read that follows will ask whether more has been written. */
+		__builtin_prefetch(detour->peer_ledger);
 		if (unlikely(detour->stream.heard != heard))
 			detour->news |= POLLMSG;
 	}
@@ -207,6 +209,25 @@ static COLD bool review(struct detour *detour, int fd, const struct tcp_view *vi
 	return true;
 }
 
+/* A process lets go of all its streams as it dies, so one answer serves the others for a moment. */
+static bool peer_lives(const struct detour *detour)
+{
+	static struct sighting {
+		pid_t pid;
+		uint64_t ns;
+	} sightings[64];
+	pid_t pid = detour->credentials.pid;
+	struct sighting *last = &sightings[(size_t)pid % ARRAY_SIZE(sightings)];
+	uint64_t now_ns = clock_now_ns();
+
+	if (last->pid == pid && now_ns < last->ns + PEER_CHECK_NS)
+		return true;
+	if (!tenure_is_held(detour->twin) && pid != getpid())
+		return false;
+	*last = (struct sighting){pid, now_ns};
+	return true;
+}
+
 /*
  * A descriptor can be closed, replaced or written to where no wrapper sees it. One system call
  * shows all of that, since a socket whose bytes go this way stands still.
@@ -214,7 +235,6 @@ static COLD bool review(struct detour *detour, int fd, const struct tcp_view *vi
 bool detour_check(struct detour *detour, int fd)
 {
 	struct tcp_view view;
-	uint64_t now_ns;
 
 	if (unlikely(detour->state == DETOUR_OVER))
 		return true;
@@ -227,11 +247,8 @@ bool detour_check(struct detour *detour, int fd)
 		return false;
 	}
 	/* Our hold on a dead peer's socket keeps back its FIN. */
-	if (detour->twin >= 0 && (now_ns = clock_now_ns()) > detour->checked_ns + PEER_CHECK_NS) {
-		detour->checked_ns = now_ns;
-		if (!tenure_is_held(detour->twin) && detour->credentials.pid != getpid())
-			detour_return(detour, "the other end took it back, or is gone");
-	}
+	if (detour->twin >= 0 && !peer_lives(detour))
+		detour_return(detour, "the other end took it back, or is gone");
 	return true;
 }
 
@@ -365,8 +382,7 @@ const char *detour_open(int fd, enum tcp_role role, enum detour_haste haste, str
 		return obstacle;
 	}
 	*opened = detour;
-	/* A call to this host fails at once, so holding costs a peer without SDP next to nothing.
-	 */
+	/* A call to this host fails at once, so holding costs a plain peer next to nothing. */
 	if (haste == HASTE_WATCHES && detour->near)
 		detour->haste = HASTE_HOLDS;
 	if (haste)

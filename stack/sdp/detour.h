@@ -4,8 +4,13 @@
  * stays the kernel's. Its two ends meet through the CM, each direction then moves at a byte offset
  * of its own, and each goes back at the offset that its reader has reached. A detour is used once.
  *
- * On one host, the ends share their ledgers and hold each other's sockets. Between hosts, each
- * writes back its own bytes, and marks on the TCP connection prove the ends (see wire.h).
+ * A writer keeps each byte until the reader's program has read it, and never keeps more than the
+ * kernel's send buffer would take at once, so going back does not have to wait.
+ *
+ * On one host, the ends share their ledgers and hold each other's sockets, so either alone can
+ * write both directions back. Between hosts, marks on the TCP connection prove the ends (see
+ * wire.h), and each writes back its own bytes. Until then it has SO_LINGER of 0, so that its death
+ * is a reset.
  *
  * Every call needs the hub's lock, and none waits for the peer.
  */
@@ -58,7 +63,8 @@ enum detour_haste {
 	HASTE_NONE,
 	HASTE_WATCHES, /* it is attended until its call fails */
 	HASTE_HOLDS,   /* and holds back what is written meanwhile */
-	HASTE_INSISTS, /* and calls again, since the other end is known to be coming */
+	HASTE_EXPECTS, /* and calls a few more times, since the other end should be coming */
+	HASTE_INSISTS, /* and calls for as long as the connection may wait to be accepted */
 };
 
 /* How far the program is done with what the detour brings. */
@@ -150,7 +156,6 @@ struct detour {
 	bool given;
 	int twin; /* the other end's socket */
 	struct ledger *peer_ledger;
-	uint64_t checked_ns;
 
 	/* For the sweep: how long each of three counts has stood still. */
 	struct stillness {
@@ -176,8 +181,7 @@ static inline bool detour_is_attended(const struct detour *detour)
 					       : detour->state != DETOUR_OVER;
 }
 
-/* Catches up with whatever was done to the socket unseen. False if `fd` is no longer that socket.
- */
+/* Catches up with what was done to the socket unseen. False if `fd` is no longer that socket. */
 bool detour_check(struct detour *detour, int fd);
 
 /* These two return a count or -errno, such as -EAGAIN; or DETOUR_USE_TCP. */

@@ -5,8 +5,7 @@
 #include "stack/base/random.h"
 #include "stack/sdp/detour.h"
 
-/* How long bytes that a peer on this host has written may take, before they are read in its ring.
- */
+/* How long the bytes of a peer on this host may take, before they are read in its ring. */
 #define ARRIVAL_PATIENCE (200 * MICROSECOND)
 
 /* What TCP has, where a mark would be. */
@@ -84,16 +83,39 @@ static enum finding look_for_mark(const struct detour *detour, uint8_t *mark)
 	return tcp_peek_mark(detour->fd, detour->position, mark) ? FOUND_MARK : FOUND_OTHER;
 }
 
+/*
+ * A firewall may clear the urgent flag, which leaves the first mark as a lone byte of data. Asked
+ * to go back, the writer says whether it sent one. Returns whether that answer is still awaited.
+ */
+static bool removes_bare_mark(struct detour *detour, unsigned int nibble)
+{
+	const struct stream *stream = &detour->stream;
+	uint8_t bytes[2];
+
+	if (tcp_consumed(detour->fd) != detour->position || !tcp_unread(detour->fd) ||
+	    NEXT(recv)(detour->fd, bytes, 2, MSG_PEEK | MSG_DONTWAIT) != 1 || *bytes >> 4 != nibble)
+		return false;
+	detour_give_up(detour, "the path clears TCP's urgent flag");
+	if (!stream_heard(stream, NOTICE_LEAVING))
+		return !stream_heard(stream, NOTICE_END) && !detour_is_unanswered(detour);
+	if (stream->theirs[NOTICE_LEAVING].count)
+		detour->discredited = NEXT(recv)(detour->fd, bytes, 1, MSG_DONTWAIT) == 1;
+	return false;
+}
+
 /* Nothing has been consumed yet, so TCP can go on from here whatever the writer does. */
 static void await_proof(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 	unsigned int wanted = detour->leads ? FOLLOWER_MARKS : LEADER_MARKS;
-	uint64_t nibbles = be64toh(stream->ours[NOTICE_REACHED].value);
+	unsigned int nibble =
+		be64toh(stream->ours[NOTICE_REACHED].value) >> 4 * detour->marks_taken & 0xf;
 	uint8_t mark;
 	enum finding finding = look_for_mark(detour, &mark);
 
-	if (finding == FOUND_MARK && mark >> 4 == (nibbles >> 4 * detour->marks_taken & 0xf)) {
+	if (finding == FOUND_OTHER && !detour->marks_taken && removes_bare_mark(detour, nibble))
+		return;
+	if (finding == FOUND_MARK && mark >> 4 == nibble) {
 		tcp_drop_mark(detour->fd);
 		detour->position++;
 		detour->taken_marks = detour->taken_marks << 8 | mark;
@@ -106,8 +128,7 @@ static void await_proof(struct detour *detour)
 	} else if (finding != FOUND_NOTHING || detour_is_unanswered(detour) ||
 		   (stream_heard(stream, NOTICE_LEAVING) &&
 		    detour->marks_taken >= be64toh(stream->theirs[NOTICE_LEAVING].count))) {
-		/* The mark of a writer that has gone back takes the place of one that lay unread.
-		 */
+		/* The mark of a writer that has gone back replaces one that lay unread. */
 		if (detour->marks_taken == wanted - 1 &&
 		    tcp_peek_mark(detour->fd, detour->position + 1, &mark))
 			tcp_drop_mark(detour->fd);
@@ -163,7 +184,7 @@ static void await_last_mark(struct detour *detour)
 		   (closes || (finding == FOUND_NOTHING && writer_knows_place(stream)))) {
 		stream_say(stream, NOTICE_LEFT, 0, 0);
 		detour_transmit(detour);
-		closes &&stream_unread(stream) ? cut(detour) : enter(detour, INPUT_DONE);
+		(closes && stream_unread(stream)) ? cut(detour) : enter(detour, INPUT_DONE);
 	}
 }
 
@@ -183,8 +204,7 @@ static void await_repeat(struct detour *detour)
 		enter(detour, INPUT_DONE);
 }
 
-/* The end is asked for before TCP's bytes are counted, so that one which is seen has none behind.
- */
+/* The end is asked for before TCP's bytes are counted, so that it has none behind it. */
 static void skip(struct detour *detour)
 {
 	bool ended = tcp_events(detour->fd, POLLRDHUP);

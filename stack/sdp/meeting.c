@@ -21,8 +21,8 @@
 /* The pause between calls doubles from this, up to about a minute. */
 #define CALL_PAUSE (10 * MILLISECOND)
 #define CALL_PAUSE_SHIFT_MAX 13
-/* A client that insists listens as soon as it has connected, so a server soon stops waiting. */
-#define SERVER_CALLS 6
+/* An end that is expected listens already, or very soon. */
+#define EXPECTANT_CALLS 6
 /* Enough rounds to empty the link from a process that has just died. */
 #define LAST_ROUNDS 64
 #define REQUESTS_MAX 4
@@ -95,10 +95,9 @@ static void hang_up(struct detour *detour)
 
 static void call_failed(struct detour *detour)
 {
-	bool may_come = detour->role == TCP_ROLE_CLIENT || detour->calls < SERVER_CALLS;
-
 	hang_up(detour);
-	if (!detour->haste || (detour->haste == HASTE_INSISTS && may_come))
+	if (!detour->haste || detour->haste == HASTE_INSISTS ||
+	    (detour->haste == HASTE_EXPECTS && detour->calls < EXPECTANT_CALLS))
 		return;
 	detour->haste = HASTE_NONE;
 	detour_tell(detour, POLLMSG);

@@ -149,7 +149,7 @@ static void end(struct detour *detour, bool whole)
 	unguard(detour);
 	if (!whole)
 		tcp_reset(detour->fd);
-	detour->discredited = detour->leads && !marks_are_echoed(detour);
+	detour->discredited |= detour->leads && !marks_are_echoed(detour);
 	count_shared(COUNTER_SDP_UNPROVEN, detour->discredited);
 	if (detour->leads && !detour->proven)
 		detour_give_up(detour, "the server can no longer prove itself");
@@ -273,8 +273,7 @@ size_t detour_unconsumed(struct detour *detour)
 	return stream->written - stream->released;
 }
 
-/* The peer's own count is looked at only if less than `wanted` seems free: it costs a cache miss.
- */
+/* The peer's own count costs a cache miss, so it is read only if less than `wanted` is free. */
 static size_t room(struct detour *detour, size_t wanted)
 {
 	const struct stream *stream = &detour->stream;

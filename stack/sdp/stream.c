@@ -75,18 +75,20 @@ static enum stream_verdict hear(struct stream *stream, struct chunk **message)
 {
 	const struct bsdh *header = (const struct bsdh *)(*message)->bytes;
 	uint32_t length = (*message)->end;
+	uint32_t unconsumed;
 	bool has_data;
 
 	if (length < sizeof(*header) || be32toh(header->length) != length)
 		return STREAM_MALFORMED;
 	has_data = header->id == SDP_DATA && length > sizeof(*header);
+	unconsumed = (uint32_t)stream->written - be32toh(header->consumed);
 	if (be32toh(header->sequence) != stream->received + has_data ||
 	    stream->sent - be32toh(header->acknowledged) > UINT16_MAX ||
-	    be64toh(header->consumed) > stream->written)
+	    unconsumed > MIN(stream->written, INT32_MAX))
 		return STREAM_MALFORMED;
 	stream->messages_in++;
 	stream->send_limit = be32toh(header->acknowledged) + be16toh(header->buffers);
-	stream->released = MAX(stream->released, be64toh(header->consumed));
+	stream->released = MAX(stream->released, stream->written - unconsumed);
 	(*message)->start = sizeof(*header);
 	if (unlikely(header->id != SDP_DATA))
 		return hear_notice(stream, *message, (unsigned int)header->id - SDP_FIRST_NOTICE);
@@ -197,7 +199,7 @@ bool stream_next(struct stream *stream, struct outgoing *message)
 		.length = htobe32(message->header_length + message->payload_length),
 		.sequence = htobe32(stream->sent),
 		.acknowledged = htobe32(stream->received),
-		.consumed = htobe64(stream->consumed),
+		.consumed = htobe32((uint32_t)stream->consumed),
 	};
 	return true;
 }

@@ -101,7 +101,8 @@ static inline struct bsdh *stream_header(struct stream *stream, uint32_t age)
 /* What the peer takes to be consumed, if it has missed that many of the last messages. */
 static inline uint64_t stream_reported(struct stream *stream, uint32_t missed)
 {
-	return be64toh(stream_header(stream, missed)->consumed);
+	return stream->consumed -
+	       (uint32_t)(stream->consumed - be32toh(stream_header(stream, missed)->consumed));
 }
 
 /* Takes the chunk, whose message is hostile. After a bad verdict, no more may be given. */

@@ -131,7 +131,7 @@ static void look_at(struct detour *detour)
 	/* The private copy keeps the socket open, so a close that was not seen shows only thus. */
 	detour_tell(detour, POLLNVAL);
 	if (detour_check(detour, detour->fd) && detour->state != DETOUR_OVER)
-		judge(detour, settings_get()->sdp == SDP_ONLY || detour->haste == HASTE_INSISTS);
+		judge(detour, settings_get()->sdp == SDP_ONLY || detour->haste >= HASTE_EXPECTS);
 }
 
 static void give_way(int fd)

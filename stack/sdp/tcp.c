@@ -134,6 +134,16 @@ bool tcp_look(int fd, struct tcp_view *view)
 	return true;
 }
 
+static void ask_diag(const struct inet_diag_req_v2 *wanted, uint16_t flags, mnl_cb_t visit,
+		     void *context)
+{
+	struct netlink_request request;
+
+	netlink_begin(&request, SOCK_DIAG_BY_FAMILY, flags, wanted, sizeof(*wanted));
+	request.protocol = NETLINK_SOCK_DIAG;
+	netlink_ask(&request, visit, context);
+}
+
 static int on_socket(const struct nlmsghdr *message, void *found)
 {
 	memcpy(found, mnl_nlmsg_get_payload(message), sizeof(struct inet_diag_msg));
@@ -152,13 +162,10 @@ uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner, bool *queued)
 		       .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
 	};
 	struct inet_diag_msg found = {0};
-	struct netlink_request request;
 
 	memcpy(wanted.id.idiag_src, gid_bytes(remote), gid_byte_count(remote));
 	memcpy(wanted.id.idiag_dst, gid_bytes(&ends->local.address), gid_byte_count(remote));
-	netlink_begin(&request, SOCK_DIAG_BY_FAMILY, 0, &wanted, sizeof(wanted));
-	request.protocol = NETLINK_SOCK_DIAG;
-	netlink_ask(&request, on_socket, &found);
+	ask_diag(&wanted, 0, on_socket, &found);
 	*owner = found.idiag_uid;
 	*queued = found.idiag_state == PHASE_ESTABLISHED && !found.idiag_inode;
 	return found.idiag_state == PHASE_LISTEN ? 0 : found.idiag_inode;
@@ -213,22 +220,16 @@ static int on_closing_socket(const struct nlmsghdr *message, void *total)
 
 uint64_t tcp_orphaned_bytes(void)
 {
-	static const uint8_t families[] = {AF_INET, AF_INET6};
+	struct inet_diag_req_v2 wanted = {
+		.sdiag_family = AF_INET,
+		.sdiag_protocol = IPPROTO_TCP,
+		.idiag_states = 1 << PHASE_FIN_WAIT_1 | 1 << PHASE_CLOSING | 1 << PHASE_LAST_ACK,
+	};
 	uint64_t total = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
-		struct inet_diag_req_v2 wanted = {
-			.sdiag_family = families[i],
-			.sdiag_protocol = IPPROTO_TCP,
-			.idiag_states =
-				1 << PHASE_FIN_WAIT_1 | 1 << PHASE_CLOSING | 1 << PHASE_LAST_ACK,
-		};
-		struct netlink_request request;
-
-		netlink_begin(&request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &wanted, sizeof(wanted));
-		request.protocol = NETLINK_SOCK_DIAG;
-		netlink_ask(&request, on_closing_socket, &total);
-	}
+	ask_diag(&wanted, NLM_F_DUMP, on_closing_socket, &total);
+	wanted.sdiag_family = AF_INET6;
+	ask_diag(&wanted, NLM_F_DUMP, on_closing_socket, &total);
 	return total;
 }
 

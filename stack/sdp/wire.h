@@ -33,7 +33,7 @@ enum notice_kind {
 	NOTICE_KINDS,
 };
 
-/* The annex's base header, and one more field. It starts every message. */
+/* The annex's base header and one more field. With a few bytes and an ACK, it fits a cache line. */
 struct bsdh {
 	uint8_t id;
 	uint8_t flags;
@@ -41,7 +41,7 @@ struct bsdh {
 	__be32 length;	 /* of the whole message */
 	__be32 sequence; /* this and the next count only the messages that carry data */
 	__be32 acknowledged;
-	__be64 consumed; /* bytes that the sender's program has read */
+	__be32 consumed; /* the low bits of how many bytes the sender's program has read */
 } WIRE;
 
 struct notice {
@@ -55,7 +55,8 @@ struct notice {
  *
  * A direction leaves TCP behind marks. The reader chooses the high nibble of each, so it knows that
  * its peer can write to the connection. The writer chooses the low one and awaits its echo, so it
- * knows that its peer can read there. The end that leads sends enough of them to settle both.
+ * knows that its peer can read there. The end that leads sends enough of them to settle both: see
+ * tcp_raise_flag() for which that is.
  */
 #define LEADER_MARKS 8U
 #define FOLLOWER_MARKS 1U

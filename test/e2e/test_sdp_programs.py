@@ -205,7 +205,7 @@ def test_tshark_reads_a_capture_with_the_type_of_service(host: Host) -> None:
     header = ["infiniband_sdp.bsdh.mid", "infiniband_sdp.bsdh.len", "ip.dsfield.dscp"]
     # The dissector takes the empty private data of later CM messages for a Hello of length 0.
     frames = tshark.fields(capture, "infiniband_sdp.bsdh.len > 0", *header)
-    hello_ack, data = "0x01", ("0xff", "39", "26")
+    hello_ack, data = "0x01", ("0xff", "35", "26")
     # Any of them is sent again if its answer is slow.
     assert hello_ack in [kind for kind, _, _ in frames] and frames.count(data) >= 1
     assert {dscp for kind, _, dscp in frames if kind != hello_ack} == {"26"}

@@ -12,7 +12,7 @@ import pytest
 from abi.sockets.scenarios import SCENARIOS
 from lab import product
 from lab.host import Host
-from lab.network import Lab, Pair
+from lab.network import Lab, Pair, add_rules
 from lab.process import Process, wait_until
 
 PROGRAMS = product.SOURCE / "test/abi/sockets"
@@ -35,7 +35,7 @@ def serve_ports(pair: Pair) -> None:
 def drive(pair: Pair, options: str, *arguments: int | Path) -> str:
     """Without options, the ends run on the kernel alone."""
     hosts = {
-        host.folder / f"end{host.namespace.pid}{options}": host
+        host.folder / f"end{host.namespace.pid}-{len(options)}": host
         for host in (pair.server, pair.client)
     }
     for path, host in hosts.items():
@@ -60,6 +60,7 @@ def drive(pair: Pair, options: str, *arguments: int | Path) -> str:
         pytest.param("shm", "--sdp", 4, 1500, marks=pytest.mark.full),
         pytest.param("af_packet", ONLY, 5, 500, marks=pytest.mark.full),
         pytest.param("udp", "--sdp", 7, 500, marks=pytest.mark.full),
+        pytest.param("udp", f"{ONLY} --fault loss=1%", 8, 300, marks=pytest.mark.full),
     ],
 )
 def test_seeded_calls_give_what_the_kernel_gives(
@@ -194,6 +195,22 @@ def test_with_only_no_byte_starts_on_tcp(pair: Pair, options: str) -> None:
     for role in "timed", "nonblocking":
         counters = pair.client.run(python("peers", role, pair.server.address, PORT), ONLY).counters
         assert (counters["sdp_bytes_sent"], counters["sdp_bytes_received"]) == (4, 4)
+
+
+def test_with_only_bytes_start_on_sdp_after_a_fork_or_a_new_option(pair: Pair) -> None:
+    pair.server.start(python("peers", "echo", PORT), "--sdp").wait_for_port(PORT)
+    for event in "parent", "child", "tos":
+        client = pair.client.run(python("peers", "fickle", pair.server.address, PORT, event), ONLY)
+        assert (client.counters["sdp_bytes_sent"], client.counters["sdp_bytes_received"]) == (4, 4)
+
+
+@pytest.mark.parametrize("side", ["server", "client"])
+def test_firewall_that_clears_the_urgent_flag_leaves_the_bytes_right(lab: Lab, side: str) -> None:
+    pair = lab.pair("udp").with_options("--sdp")
+    add_rules(getattr(pair, side), "output", "meta l4proto tcp @th,104,8 set @th,104,8 & 0xdf")
+    chatter = python("peers", "chatter", pair.server.address, PORT)
+    server, client = pair.run(python("peers", "echo", PORT), chatter, PORT)
+    assert server.counters["sdp_unproven"] + client.counters["sdp_unproven"] > 0
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ static void hear(void)
 		.length = htobe32(sizeof(header) + length),
 		.sequence = htobe32(stream.received + (!is_notice && length)),
 		.acknowledged = htobe32(draw_near(stream.sent)),
-		.consumed = htobe64(draw_near(stream.posted)),
+		.consumed = htobe32((uint32_t)draw_near(stream.posted)),
 	};
 
 	damage(&header, sizeof(header));

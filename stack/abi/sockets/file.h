@@ -45,8 +45,9 @@ struct socket {
 	atomic_bool waited;   /* for, through a wrapper */
 	atomic_bool hopeless; /* it is unlikely to move */
 	bool pinned;
-	bool blocked; /* when a call last had to wait */
+	bool waits_briefly; /* the last call that had to wait was allowed to, and was soon done */
 	bool used;
+	bool owed; /* a start on SDP: a client insisted, and no byte has been carried yet */
 	bool sought;
 	bool has_met;
 	bool lay_unread; /* so its reads may be unseen */

@@ -15,8 +15,7 @@
 #include "stack/sdp/tenure.h"
 #include "stack/sdp/unseen.h"
 
-/* A stream is busy after 256 calls, or 1 MiB, within this long. Each return doubles that, thrice.
- */
+/* A stream is busy after 256 calls, or 1 MiB, in this long. Each return doubles that, thrice. */
 #define BUSY_ACTIVITY 256U
 #define BYTES_PER_CALL 4096
 #define BUSY_PERIOD (2 * SECOND)
@@ -74,10 +73,17 @@ static void follow_attendance(struct socket *socket)
 		socket->file.needs &= ~(unsigned int)NEED_SERVICE;
 }
 
+/*
+ * A fork or a new option can end a detour before its first byte. The end that did not cause that
+ * may be in a wait that no change wakes, so it begins anew from here.
+ */
 static void end_detour(struct socket *socket)
 {
 	struct detour *detour = socket->detour;
+	bool stays = !detour->departure && !socket->bequeathed;
 
+	socket->owed &= !socket->activity && (detour->has_met || moving_paused) &&
+			socket->returns < PROMPT_RETURNS;
 	socket->reason = detour->reason;
 	socket->returns += detour->taken;
 	socket->joined = socket->bequeathed = false;
@@ -90,6 +96,8 @@ static void end_detour(struct socket *socket)
 	socket->detour = NULL;
 	follow_attendance(socket);
 	detour_close(detour);
+	if (socket->owed && stays)
+		socket_seek(socket, HASTE_EXPECTS);
 	file_release(&socket->file);
 }
 
@@ -219,12 +227,13 @@ void socket_seek(struct socket *socket, enum detour_haste haste)
 		return;
 	}
 	hindrance = find_hindrance(socket, haste);
+	socket->owed = haste >= HASTE_EXPECTS && !hindrance;
 	if (!hindrance) {
 		socket->sought = true;
 		hindrance = detour_open(socket->file.fd, socket->role, haste, &socket->owner,
 					&socket->detour);
 	}
-	if (hindrance && haste == HASTE_INSISTS && socket->role == TCP_ROLE_SERVER)
+	if (hindrance && haste == HASTE_EXPECTS && socket->role == TCP_ROLE_SERVER)
 		hang_up_on_client(socket, hindrance);
 	socket->hopeless = hindrance;
 	socket->reason = hindrance ?: socket->reason;
@@ -232,14 +241,17 @@ void socket_seek(struct socket *socket, enum detour_haste haste)
 	hub_serve();
 }
 
-static enum detour_haste first_haste(const struct socket *socket)
+static enum detour_haste choose_haste(const struct socket *socket)
 {
 	struct tcp_ends ends;
 
-	if (socket->role == TCP_ROLE_CLIENT)
+	if (socket->owed && !socket->activity)
+		return socket->role == TCP_ROLE_CLIENT && !socket->has_met ? HASTE_INSISTS
+									   : HASTE_EXPECTS;
+	if (socket->used || socket->role == TCP_ROLE_CLIENT)
 		return HASTE_NONE;
 	if (knocks_any() && tcp_read_ends(socket->file.fd, &ends) && knocks_take(&ends))
-		return HASTE_INSISTS;
+		return HASTE_EXPECTS;
 	return is_only() ? HASTE_WATCHES : HASTE_NONE;
 }
 
@@ -266,13 +278,13 @@ static void use_first(struct socket *socket)
 		return;
 	}
 	socket_join(socket);
-	haste = socket->used ? HASTE_NONE : first_haste(socket);
+	haste = choose_haste(socket);
 	if (!socket->counted_from_ns)
 		socket->counted_from_ns = clock_now_ns();
 	if (haste || (socket->used && is_only() && socket->returns <= PROMPT_RETURNS))
 		socket_seek(socket, haste);
 	socket->used = true;
-	if (haste == HASTE_INSISTS)
+	if (haste == HASTE_EXPECTS)
 		await_meeting(socket);
 }
 
@@ -374,9 +386,10 @@ void socket_settle(struct socket *socket, const char *reason)
 
 void socket_decline(struct socket *socket, const char *reason)
 {
-	if (!socket->used && !socket->detour && first_haste(socket) == HASTE_INSISTS)
+	if (!socket->detour && choose_haste(socket) == HASTE_EXPECTS)
 		hang_up_on_client(socket, reason);
 	socket->used = true;
+	socket->owed = false;
 	socket_settle(socket, reason);
 }
 

@@ -103,7 +103,9 @@ int sockets_set_option(int fd, int level, int name, const void *value, socklen_t
 	if (socket->detour && socket->detour->state != DETOUR_SEEKING &&
 	    tos != tcp_tos(fd, &socket->detour->ends))
 		reason = "its type of service changed";
-	if (reason)
+	if (reason && socket->owed)
+		socket_settle(socket, reason);
+	else if (reason)
 		socket_evict(socket, DEPARTURE_NONE, reason);
 	call_end();
 	return result;

@@ -12,6 +12,7 @@
 #include "stack/abi/sockets/call.h"
 #include "stack/abi/sockets/moving.h"
 #include "stack/abi/sockets/signals.h"
+#include "stack/base/cleanup.h"
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
 
@@ -129,8 +130,8 @@ static void learn_how_to_wait(struct progress *transfer)
 	struct timeval timeout = {0};
 
 	transfer->knows = true;
-	transfer->socket->blocked = !(NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK);
-	transfer->blocks = transfer->socket->blocked;
+	transfer->socket->waits_briefly = false;
+	transfer->blocks = !(NEXT(fcntl)(fd, F_GETFL) & O_NONBLOCK);
 	if (transfer->blocks)
 		NEXT(getsockopt)(fd, SOL_SOCKET, name, &timeout, &(socklen_t){sizeof(timeout)});
 	transfer->wait.deadline_ns = 0;
@@ -163,6 +164,7 @@ static int block(struct progress *transfer)
 static int stall(struct progress *transfer)
 {
 	bool wants_all = transfer->direction == DIRECTION_OUT || transfer->flags & MSG_WAITALL;
+	uint64_t since_ns;
 	int error;
 
 	if (transfer->done && !wants_all)
@@ -172,7 +174,7 @@ static int stall(struct progress *transfer)
 		transfer->wait.timeout_ns = FIRST_WAIT;
 		if (transfer->flags & MSG_DONTWAIT)
 			transfer->knows = true;
-		else if (transfer->socket->blocked && !block(transfer))
+		else if (transfer->socket->waits_briefly && !block(transfer))
 			return 0;
 		else
 			learn_how_to_wait(transfer);
@@ -182,7 +184,9 @@ static int stall(struct progress *transfer)
 	}
 	if (!transfer->blocks)
 		return catches_up(transfer) ? 0 : -EAGAIN;
+	since_ns = clock_now_ns();
 	error = block(transfer);
+	transfer->socket->waits_briefly = clock_now_ns() - since_ns < FIRST_WAIT;
 	if (error == -EINTR && transfer->wait.timeout_ns == NEVER && signals_allow_restart())
 		return -ERESTART;
 	return error == -ETIMEDOUT ? -EAGAIN : error;
@@ -195,6 +199,7 @@ static ssize_t transfer_all(struct progress *transfer)
 
 		if (result > 0) {
 			transfer->done += (size_t)result;
+			transfer->socket->owed = false;
 			if (!transfer->buffers.left || transfer->flags & MSG_PEEK)
 				return 0;
 		} else if (result != -EAGAIN || (result = stall(transfer))) {
@@ -221,14 +226,16 @@ static bool measure(struct buffers *buffers, size_t count)
 	return buffers->left;
 }
 
-/* Bytes in memory come first whatever TCP has done, so a read of those checks only its descriptor.
- */
+/* Bytes in memory come first whatever TCP has done, so their read checks only its descriptor. */
 static struct socket *begin(int fd, enum direction direction)
 {
 	struct file *file = call_begin_on(fd);
 	struct socket *socket = file && file->kind == FILE_STREAM ? socket_of(file) : NULL;
 	const struct detour *detour = socket && direction == DIRECTION_IN ? socket->detour : NULL;
 
+	/* A reader on this host has looked at the ledger. The check hides the cache miss. */
+	if (socket && socket->detour && direction == DIRECTION_OUT)
+		prefetch_for_write(socket->detour->ledger);
 	if ((detour && detour->input == INPUT_SDP && !detour->halted &&
 	     stream_unread(&detour->stream) && tcp_identity(fd) == detour->identity) ||
 	    likely(socket && socket_check(socket, fd)))
@@ -267,8 +274,7 @@ static bool is_plain(enum direction direction, int flags)
 	return !(flags & ~(direction == DIRECTION_OUT ? SEND_FLAGS : RECEIVE_FLAGS));
 }
 
-/* Sequentially consistent, with may_move() in moving.c: one of the two sees what the other wrote.
- */
+/* Sequentially consistent, with may_move() in moving.c: one sees what the other wrote. */
 static bool passes(struct file *file, enum direction direction, struct passage *passage)
 {
 	if (load_relaxed(&file->needs))
@@ -356,9 +362,10 @@ static ssize_t send_from_file(int fd, int source, off_t offset, size_t length, b
 {
 	struct iovec part = {malloc(FILE_STEP), 0};
 	struct passage passage = {0};
-	volatile ssize_t result = -ENOMEM;
+	struct _pthread_cleanup_buffer cleanup;
+	ssize_t result = -ENOMEM;
 
-	pthread_cleanup_push(free, part.iov_base);
+	cleanup_push(&cleanup, free, part.iov_base);
 	if (part.iov_base &&
 	    (result = pread(source, part.iov_base, MIN(length, FILE_STEP), offset)) < 0)
 		result = -errno;
@@ -369,7 +376,7 @@ static ssize_t send_from_file(int fd, int source, off_t offset, size_t length, b
 	    (result = sockets_passed(&passage, NEXT(write)(fd, part.iov_base, part.iov_len))) < 0)
 		result = -errno;
 	*whole = result == (ssize_t)part.iov_len;
-	pthread_cleanup_pop(true);
+	cleanup_pop(&cleanup, true);
 	return result;
 }
 

@@ -359,8 +359,6 @@ LASTING = ("splice", "stdio", "urgent", "zero_copy", "system_calls", "ring", "sh
 ENDINGS = ("close", "abort", "raw_close", "unseen_close", "leave")
 # Between hosts, this ends in a reset.
 ENDINGS_ON_ONE_HOST = ("kill", "kill")
-# There, these need nothing that only a stopped peer has.
-ALONE = (*CALLS[:7], *ENDINGS, "dup")
 
 
 class Remote:
@@ -370,7 +368,7 @@ class Remote:
         self.channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.channel.connect(path)
         self.channel.settimeout(2 * PATIENCE)
-        self.dice, self.pid, self.is_open = dice, 0, True
+        self.dice, self.pid, self.is_open, self.has_shared = dice, 0, True, False
 
     def tell(self, command: str, seed: int = 0) -> None:
         self.channel.send(f"{seed} {command}".encode())
@@ -394,6 +392,7 @@ class Remote:
         text = "" if name == "kill" else self.hear()
         if name == "lend":
             self.hear()
+        self.has_shared |= name in HAND_OVERS
         self.is_open = name not in ENDINGS + ENDINGS_ON_ONE_HOST
         if name in ("kill", "leave"):
             await_state(self.pid, "Z")
@@ -460,7 +459,9 @@ class Conversation:
         if not end.is_open:
             return
         actions = [(end, name)]
-        can_stop = name not in CALLS[7:] if self.near else name in ALONE
+        # What a stopped peer on another host must repeat comes late, as if the network were slow.
+        alone = name in CALLS[:7] or (name in ENDINGS and not end.has_shared)
+        can_stop = name not in CALLS[7:] if self.near else alone
         stops = can_stop and other.is_open and twist < 0.25
         if name in HAND_OVERS and other.is_open and twist > 0.6 and name not in ("lend", "spawn"):
             actions += [(other, self.dice.choice(("fork", "execute", "pass_on", "daemon")))]

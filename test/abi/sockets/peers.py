@@ -76,6 +76,26 @@ def timed(address: str, *ports: str) -> None:
             print(error.strerror)
 
 
+def fickle(address: str, port: str, event: str) -> None:
+    """Does something that ends a detour, once the ends have met and before its first byte."""
+    with socket.create_connection((address, int(port))) as sock:
+        time.sleep(0.1)
+        if event == "tos":
+            sock.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 104)
+        elif bool(child := os.fork()) == (event == "child"):
+            sock.close()
+            sys.exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        assert ask(sock) == b"ping"
+
+
+def chatter(address: str, port: str) -> None:
+    """Keeps a stream busy, and checks every byte."""
+    with socket.create_connection((address, int(port))) as sock:
+        for number in range(3000):
+            assert ask(sock, b"%4d" % number) == b"%4d" % number
+        sock.sendall(b"quit")
+
+
 def nonblocking(address: str, port: str) -> None:
     """Connects as an event loop does, from a socket that is already in its epoll set."""
     with socket.socket() as sock, select.epoll() as poller:
@@ -140,7 +160,7 @@ def writer(port: str, ending: str, count: str = "100") -> None:
     for line in range(int(count)):
         text = b"%99d\n" % line
         if ring and ending == "ring" and line % 10 == 9:
-            ring.send(sock.fileno(), text)
+            ring.write(sock.fileno(), text)
         else:
             unseen = ending == "unseen" and line % 10 == 9
             (UNWRAPPED if unseen else LIBC).write(sock.fileno(), text, 100)
@@ -153,7 +173,7 @@ def writer(port: str, ending: str, count: str = "100") -> None:
 
 def read_by(how: str, sock: socket.socket) -> Callable[[], bytes]:
     if how == "ring":
-        return partial(Ring(UNWRAPPED).receive, sock.fileno(), 1 << 16)
+        return partial(Ring(UNWRAPPED).read, sock.fileno(), 1 << 16)
     if how == "cat":
         return partial(subprocess.check_output, "/bin/cat", stdin=sock, env={})
     buffer = ctypes.create_string_buffer(1 << 16)

@@ -8,7 +8,7 @@ import struct
 
 SETUP, ENTER = 425, 426
 GET_EVENTS = 1
-CLOSE, SEND, RECEIVE = 19, 26, 27
+CLOSE, READ, WRITE, SEND, RECEIVE = 19, 22, 23, 26, 27
 ENTRIES_OFFSET = 0x10000000
 
 
@@ -48,6 +48,15 @@ class Ring:
     def send(self, fd: int, data: bytes) -> int:
         buffer = ctypes.create_string_buffer(data)
         return self._run(SEND, fd, ctypes.addressof(buffer), len(data))
+
+    def read(self, fd: int, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        count = self._run(READ, fd, ctypes.addressof(buffer), size)
+        return buffer.raw[:count]
+
+    def write(self, fd: int, data: bytes) -> int:
+        buffer = ctypes.create_string_buffer(data)
+        return self._run(WRITE, fd, ctypes.addressof(buffer), len(data))
 
     def close(self, fd: int) -> None:
         self._run(CLOSE, fd)

@@ -640,6 +640,22 @@ def ring_made_while_bytes_lie_unread() -> None:
 
 
 @scenario
+def ring_reads_and_writes_a_stream_that_has_moved() -> None:
+    for libc in UNWRAPPED, LIBC:
+
+        def echo(libc: ctypes.CDLL, sock: socket.socket) -> None:
+            sock.send(sock.recv(1))
+            ring = Ring(libc)
+            while data := ring.read(sock.fileno(), 9):
+                assert ring.write(sock.fileno(), data[:1]) == 1
+                sock.send(data[1:])
+
+        sock, child = with_peer(partial(echo, libc))
+        ask_echo(sock, BULK[:5000])
+        join(child)
+
+
+@scenario
 def ring_made_past_the_c_library_keeps_streams_on_tcp() -> None:
     ring = Ring(UNWRAPPED)
     with listen() as listener:
