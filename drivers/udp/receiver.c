@@ -21,6 +21,7 @@
 #include "stack/net/address.h"
 
 #define DATAGRAMS_MAX 16
+#define ACKS_PER_WINDOW 4
 /* A read is kept to about this much, which then stays in the cache until it has been used. */
 #define READ_BYTES (128U << 10)
 /* With a stride that is no power of two, short datagrams fall in several sets of the cache. */
@@ -435,6 +436,8 @@ int udp_receiver_open(const struct udp_options *options, struct udp_receiver **r
 		(struct link_rx){.ops = &ops, .wake_fd = fd, .envelope = &made->view, .join = join};
 	made->prober =
 		(struct prober){.fd = fd, .secret = random_secret(), .least_place = UDP_NO_PLACE};
+	made->link.frames_per_ack =
+		udp_window(udp_buffer_bytes(made), options->mtu) / ACKS_PER_WINDOW;
 	made->options = *options;
 	for (unsigned int i = 0; i < DATAGRAMS_MAX; i++)
 		reset_message(made, i);

@@ -29,10 +29,6 @@
 #define ALIGNED_FROM 512
 #define TRAINS_PER_CALL 32
 #define QPN_BLOCK_SHIFT 12
-/* The kernel charges a socket for a packet's whole buffer, and for about this much beside. */
-#define PACKET_OVERHEAD_BYTES 1280
-#define WINDOW_MIN_PACKETS 8
-#define WINDOW_MAX_BYTES (1U << 20)
 /* Packets that wait for a dead neighbour's address can fill a send buffer for seconds. */
 #define CLOGGED_NS (20 * MILLISECOND)
 #define FAILURES_EXCUSED 16
@@ -101,8 +97,8 @@ static ALWAYS_INLINE bool go_the_same_way(const struct envelope_view *first, con
 }
 
 /*
- * A packet that is sent again goes alone. A veth passes a train whole, so a loss there takes all of
- * it, and a packet socket at its far end can read none.
+ * A packet that is sent again goes alone, unless it can ride ahead of a new one. A veth passes a
+ * train whole, so a loss there takes all of it, and a packet socket at its far end can read none.
  */
 static bool is_resent(const uint8_t *bth)
 {
@@ -124,7 +120,7 @@ static unsigned int measure_train(const struct udp_sender *sender, unsigned int 
 	unsigned int count = 1;
 
 	if (!sender->sources.segments || index < sender->alone_until ||
-	    packet_peek_qpn(view->transport) == QPN_GSI || is_resent(view->transport))
+	    packet_peek_qpn(view->transport) == QPN_GSI)
 		return 1;
 	for (; count < most && first[count - 1].length == first->length; count++) {
 		const struct queued_frame *next = &first[count];
@@ -133,10 +129,11 @@ static unsigned int measure_train(const struct udp_sender *sender, unsigned int 
 		if (next->length > first->length ||
 		    next->length < offset + sizeof(struct bth) + ICRC_LENGTH ||
 		    bytes > TRAIN_BYTES_MAX || !go_the_same_way(view, next->data) ||
-		    packet_peek_qpn(next->data + offset) >> QPN_BLOCK_SHIFT != block ||
-		    is_resent(next->data + offset))
+		    packet_peek_qpn(next->data + offset) >> QPN_BLOCK_SHIFT != block)
 			break;
 	}
+	while (count > 1 && is_resent(first[count - 1].data + offset))
+		count--;
 	return count;
 }
 
@@ -448,15 +445,6 @@ static void close_link(struct link_tx *link)
 	free(sender);
 }
 
-/* A socket gives back the room of what has been read only a quarter of its buffer at a time. */
-static uint32_t window_for(uint32_t buffer_bytes, enum ibv_mtu mtu)
-{
-	uint32_t payload = 128U << mtu;
-	uint32_t fitting = buffer_bytes / 4 * 3 / (payload + PACKET_OVERHEAD_BYTES);
-
-	return MAX(MIN(fitting, WINDOW_MAX_BYTES / payload), WINDOW_MIN_PACKETS);
-}
-
 int udp_sender_open(unsigned int source_ports, uint32_t buffer_bytes, enum ibv_mtu mtu,
 		    struct link_tx **link)
 {
@@ -470,7 +458,7 @@ int udp_sender_open(unsigned int source_ports, uint32_t buffer_bytes, enum ibv_m
 	memset(sender, 0, offsetof(struct udp_sender, bytes));
 	sender->link =
 		(struct link_tx){.ops = &ops,
-				 .window = window_for(buffer_bytes, mtu),
+				 .window = udp_window(buffer_bytes, mtu),
 				 .batcher = &sender->batcher,
 				 .burst = MIN(BURST_BYTES / (128U << mtu), BURST_PACKETS_MAX),
 				 .peer = -1,

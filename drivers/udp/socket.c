@@ -6,6 +6,11 @@
 #include "stack/base/descriptor.h"
 #include "stack/net/address.h"
 
+/* The kernel charges a socket for a packet's whole buffer, and for about this much beside. */
+#define PACKET_OVERHEAD_BYTES 1280
+#define WINDOW_MIN_PACKETS 8
+#define WINDOW_MAX_BYTES (1U << 20)
+
 int udp_set(int fd, int level, int name, int value)
 {
 	return setsockopt(fd, level, name, &value, sizeof(value)) ? -errno : 0;
@@ -43,6 +48,15 @@ void udp_set_buffer(int fd, int name, int forcing_name, uint32_t bytes)
 {
 	if (udp_set(fd, SOL_SOCKET, forcing_name, (int)(bytes / 2)))
 		udp_set(fd, SOL_SOCKET, name, (int)(bytes / 2));
+}
+
+/* A socket gives back the room of what has been read only a quarter of its buffer at a time. */
+uint32_t udp_window(uint32_t buffer_bytes, enum ibv_mtu mtu)
+{
+	uint32_t payload = 128U << mtu;
+	uint32_t fitting = buffer_bytes / 4 * 3 / (payload + PACKET_OVERHEAD_BYTES);
+
+	return MAX(MIN(fitting, WINDOW_MAX_BYTES / payload), WINDOW_MIN_PACKETS);
 }
 
 union ibv_gid udp_address_gid(const union udp_address *address)

@@ -28,6 +28,9 @@ int udp_set(int fd, int level, int name, int value);
 /* Asks for a buffer past the system's limit, and failing that for as much as it allows. */
 void udp_set_buffer(int fd, int name, int forcing_name, uint32_t bytes);
 
+/* How many packets may be on their way to a socket with such a buffer. */
+uint32_t udp_window(uint32_t buffer_bytes, enum ibv_mtu mtu);
+
 union ibv_gid udp_address_gid(const union udp_address *address);
 
 /* Gives a GID of the port's interface that has this index, or with index 0, this VLAN ID. */

@@ -26,6 +26,7 @@ struct udp_upcalls {
 
 struct udp_options {
 	uint32_t buffer_bytes; /* to ask for; the kernel may give less */
+	enum ibv_mtu mtu;
 	const struct udp_upcalls *upcalls;
 	void *context;
 };

@@ -18,6 +18,8 @@
  */
 #define LOOKS_SKIPPED_IN_RUN 32
 #define QPS_IN_CACHE 256
+/* A port shortens its bursts of long frames. */
+#define BULK_FRAMES (LINK_BURST / 4)
 
 static bool drop(struct engine *engine, enum counter cause)
 {
@@ -367,19 +369,30 @@ static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 	while (done < count && (taken = receive_some(engine, link, frames + done, count - done)))
 		done += taken;
 	engine->transport.held_ack = NULL;
-	/* A port shortens its bursts of long frames. */
-	engine->transport.input_waits |= count >= LINK_BURST / 4;
+	engine->transport.input_waits |= count >= BULK_FRAMES;
 	if (unlikely(frames[count - 1].flags & FRAME_IN_RUN) && count < LINK_BURST)
 		link->looks_to_skip = LOOKS_SKIPPED_IN_RUN;
 	link->ops->release(link, done);
 	return count;
 }
 
-/* The kernel joins up to two bursts' worth of datagrams, which one ACK should cover. */
+/* An ACK costs such a link as much as a long train does, so one should cover all that waits. */
+static NOINLINE unsigned int take_more(struct engine *engine, struct link_rx *link,
+				       unsigned int total)
+{
+	unsigned int count;
+
+	do
+		total += count = take_burst(engine, link);
+	while (count >= BULK_FRAMES && total < link->frames_per_ack);
+	return total;
+}
+
 unsigned int engine_receive(struct engine *engine, struct link_rx *link)
 {
 	unsigned int count = take_burst(engine, link);
 
-	return unlikely(count == LINK_BURST) && link->envelope ? count + take_burst(engine, link)
-							       : count;
+	return unlikely(count >= BULK_FRAMES) && count < link->frames_per_ack
+		       ? take_more(engine, link, count)
+		       : count;
 }

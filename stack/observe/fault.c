@@ -32,7 +32,10 @@ struct fault_link {
 	uint32_t sent;
 	uint32_t judged;
 	uint32_t reserved;
-	bool loses_next; /* these two are for a link that does nothing but lose */
+	/* These four are for a link that does nothing but lose. */
+	struct link_batcher batcher;
+	unsigned int spared; /* frames that have been drawn to pass */
+	bool loses_after;    /* the one after those has been drawn too */
 	bool lost_last;
 	struct slot held; /* the frame that is being overtaken, while it has copies */
 	struct slot slots[SLOTS];
@@ -153,20 +156,47 @@ static uint64_t fault_flush(struct link_tx *link, uint64_t now_ns)
 	return next_ns;
 }
 
+/* How many of the next `most` frames come before the next one that is lost. */
+static unsigned int count_spared(struct fault_link *fault, unsigned int most)
+{
+	while (fault->spared < most && !fault->loses_after) {
+		fault->loses_after = befalls(fault, fault->settings.loss);
+		fault->spared += !fault->loses_after;
+	}
+	return MIN(fault->spared, most);
+}
+
 /* Loss alone needs no copy of the frame, which would slow the link that is being measured. */
 static uint8_t *lossy_reserve(struct link_tx *link, uint32_t length, uint32_t flags)
 {
 	struct fault_link *fault = fault_of(link);
-	uint8_t *frame = fault->held.data;
+	uint8_t *frame;
 
-	fault->lost_last = fault->loses_next && length <= FRAME_MAX;
-	if (fault->lost_last)
+	fault->lost_last = !count_spared(fault, 1) && length <= FRAME_MAX;
+	if (fault->lost_last) {
 		count(fault->counters, COUNTER_FAULT_LOST);
-	else
-		frame = fault->inner->ops->reserve(fault->inner, length, flags);
-	if (frame)
-		fault->loses_next = befalls(fault, fault->settings.loss);
+		fault->loses_after = false;
+		return fault->held.data;
+	}
+	frame = fault->inner->ops->reserve(fault->inner, length, flags);
+	fault->spared -= frame && fault->spared;
 	return frame;
+}
+
+static unsigned int lossy_reserve_several(struct link_tx *link, const uint32_t *lengths,
+					  uint8_t **frames, unsigned int wanted)
+{
+	struct fault_link *fault = fault_of(link);
+	unsigned int taken = count_spared(fault, wanted);
+
+	if (!taken || fault->inner->batcher->link != fault->inner) {
+		*frames = lossy_reserve(link, *lengths, 0);
+		return *frames != NULL;
+	}
+	fault->lost_last = false;
+	taken = fault->inner->batcher->reserve(fault->inner, lengths, frames, taken);
+	fault->spared -= taken;
+	return taken;
 }
 
 static void lossy_cancel(struct link_tx *link)
@@ -206,6 +236,9 @@ struct link_tx *fault_wrap(struct link_tx *inner, const struct fault_settings *s
 	fault->settings = *settings;
 	fault->counters = counters;
 	fault->random = settings->seed;
-	fault->loses_next = only_loses && befalls(fault, settings->loss);
+	if (only_loses && inner->batcher) {
+		fault->batcher = (struct link_batcher){&fault->link, lossy_reserve_several};
+		fault->link.batcher = &fault->batcher;
+	}
 	return &fault->link;
 }

@@ -94,12 +94,13 @@ static int open_sockets(const struct plan *plan)
 	memset(receivers, 0, sizeof(receivers));
 	memset(senders, 0, sizeof(senders));
 	for (unsigned int i = 0; !error && i < port_engines->count; i++) {
-		struct udp_options options = {plan->socket_buffer_bytes, &upcalls,
+		struct udp_options options = {plan->socket_buffer_bytes,
+					      mtu_from_link(plan->iface.mtu), &upcalls,
 					      port_engines->each[i]};
 
 		error = udp_receiver_open(&options, &receivers[i])
 				?: udp_sender_open(source_ports(), udp_buffer_bytes(receivers[i]),
-						   mtu_from_link(plan->iface.mtu), &senders[i]);
+						   options.mtu, &senders[i]);
 	}
 	return error;
 }
