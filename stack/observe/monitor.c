@@ -19,6 +19,7 @@
 struct monitor_link {
 	struct link_tx link;
 	struct link_tx *inner;
+	struct link_batcher batcher;
 	/* The frame that was reserved last: it is complete only at the next call. */
 	const uint8_t *filling;
 	uint32_t filling_length;
@@ -98,9 +99,22 @@ static uint8_t *monitor_reserve(struct link_tx *link, uint32_t length, uint32_t 
 
 	capture_filled(monitor);
 	frame = monitor->inner->ops->reserve(monitor->inner, length, flags);
-	monitor->filling = frame;
+	monitor->filling = capture_fd < 0 ? NULL : frame;
 	monitor->filling_length = length;
 	return frame;
+}
+
+/* A capture takes frames one by one. */
+static unsigned int monitor_reserve_several(struct link_tx *link, const uint32_t *lengths,
+					    uint8_t **frames, unsigned int count)
+{
+	struct monitor_link *monitor = monitor_of(link);
+	struct link_tx *inner = monitor->inner;
+
+	if (capture_fd < 0 && inner->batcher->link == inner)
+		return inner->batcher->reserve(inner, lengths, frames, count);
+	*frames = monitor_reserve(link, *lengths, 0);
+	return *frames != NULL;
 }
 
 static void monitor_cancel(struct link_tx *link)
@@ -147,6 +161,8 @@ static struct link_tx *monitor_wrap(struct link_tx *inner, struct counters *coun
 	monitor->link = *inner;
 	monitor->link.ops = &ops;
 	monitor->link.takes_bare = false;
+	monitor->batcher = (struct link_batcher){&monitor->link, monitor_reserve_several};
+	monitor->link.batcher = monitor->inner->batcher ? &monitor->batcher : NULL;
 	return &monitor->link;
 }
 
