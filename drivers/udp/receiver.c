@@ -40,7 +40,7 @@ struct datagram_slot {
 };
 
 /* All that the kernel says of a datagram but its length. It is compared, so it has no padding. */
-struct arrival {
+struct udp_arrival {
 	union ibv_gid source;
 	union ibv_gid destination;
 	uint32_t ifindex;
@@ -73,7 +73,7 @@ struct udp_receiver {
 	uint32_t segment;
 	uint32_t place_in_train;
 
-	struct arrival arrival;
+	struct udp_arrival arrival;
 	struct inlet interface;
 	enum counter refusal; /* why such datagrams are dropped, or COUNTERS */
 	struct envelope envelope;
@@ -148,7 +148,7 @@ static int control_number(const struct cmsghdr *item)
 	return number;
 }
 
-static void read_ipv4_control(struct arrival *arrival, const struct cmsghdr *item)
+static void read_ipv4_control(struct udp_arrival *arrival, const struct cmsghdr *item)
 {
 	const struct in_pktinfo *to = (const void *)CMSG_DATA(item);
 
@@ -162,7 +162,7 @@ static void read_ipv4_control(struct arrival *arrival, const struct cmsghdr *ite
 	}
 }
 
-static void read_ipv6_control(struct arrival *arrival, const struct cmsghdr *item)
+static void read_ipv6_control(struct udp_arrival *arrival, const struct cmsghdr *item)
 {
 	const struct in6_pktinfo *to = (const void *)CMSG_DATA(item);
 
@@ -178,15 +178,15 @@ static void read_ipv6_control(struct arrival *arrival, const struct cmsghdr *ite
 }
 
 /* Returns the length of its packets, or 0 if it is only one. */
-static uint32_t read_arrival(struct arrival *arrival, struct msghdr *message)
+static uint32_t read_arrival(struct udp_arrival *arrival, struct msghdr *message)
 {
 	const union udp_address *sender = message->msg_name;
 	uint32_t segment = 0;
 	bool is_ipv4 = false;
 
-	*arrival = (struct arrival){.source = udp_address_gid(sender),
-				    .source_port = be16toh(sender->ipv4.sin_port),
-				    .port_generation = port_generation()};
+	*arrival = (struct udp_arrival){.source = udp_address_gid(sender),
+					.source_port = be16toh(sender->ipv4.sin_port),
+					.port_generation = port_generation()};
 	for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item;
 	     item = CMSG_NXTHDR(message, item)) {
 		is_ipv4 |= item->cmsg_level == IPPROTO_IP;
@@ -204,7 +204,7 @@ static uint32_t read_arrival(struct arrival *arrival, struct msghdr *message)
 	return segment;
 }
 
-static COLD void explain_detour(const struct arrival *arrival)
+static COLD void explain_detour(const struct udp_arrival *arrival)
 {
 	static atomic_bool explained;
 
@@ -215,7 +215,7 @@ static COLD void explain_detour(const struct arrival *arrival)
 }
 
 /* The socket hears every interface, and the rest of the stack trusts what seems to be local. */
-static enum counter judge(const struct arrival *arrival, bool on_port)
+static enum counter judge(const struct udp_arrival *arrival, bool on_port)
 {
 	if (arrival->ifindex == LOOPBACK_IFINDEX || gid_is_loopback(&arrival->source) ||
 	    gid_is_loopback(&arrival->destination) ||
@@ -241,7 +241,7 @@ static void learn_interface(struct inlet *interface, unsigned int ifindex)
 }
 
 /* The kernel has taken off the Ethernet header, so the sender's MAC and priority are lost. */
-static void take_arrival(struct udp_receiver *receiver, const struct arrival *arrival)
+static void take_arrival(struct udp_receiver *receiver, const struct udp_arrival *arrival)
 {
 	struct addressing addressing = {.source = arrival->source,
 					.destination = arrival->destination,
@@ -271,7 +271,7 @@ static bool open_datagram(struct udp_receiver *receiver)
 {
 	struct mmsghdr *message = &receiver->messages[receiver->next];
 	uint8_t *data = message->msg_hdr.msg_iov->iov_base;
-	struct arrival arrival;
+	struct udp_arrival arrival;
 	uint32_t segment = read_arrival(&arrival, &message->msg_hdr) ?: message->msg_len;
 
 	if (arrival.ifindex == LOOPBACK_IFINDEX &&
