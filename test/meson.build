@@ -19,6 +19,6 @@ threaded_test = {'suite': ['unit', 'threads'], 'timeout': 120}
 
 foreach room : ['base', 'wire', 'mem', 'sim', 'net', 'transport', 'drivers/shm', 'drivers/ethdev',
                 'drivers/udp', 'host', 'engine', 'observe', 'uplink', 'adapter', 'cm', 'sdp',
-                'abi/verbs', 'abi/rdmacm', 'abi/sockets', 'cost', 'fuzz', 'endurance']
+                'abi/verbs', 'abi/rdmacm', 'abi/sockets', 'check', 'cost', 'fuzz', 'endurance']
   subdir(room)
 endforeach

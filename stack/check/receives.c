@@ -2,23 +2,9 @@
 #include "stack/check/receives.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
+#include "stack/check/buffers.h"
 #include "stack/check/finding.h"
-#include "stack/mem/intervals.h"
-
-/* A request's first scatter entry has one of these even if it is empty, to be found by its ID. */
-struct receive_buffer {
-	struct list node;
-	struct interval interval;
-	uint64_t wr_id;
-	bool first;
-	struct post_site site;
-};
-
-/* Those of every queue. */
-static struct interval *all_buffers;
-static struct list spare_buffers = LIST_INITIALIZER(spare_buffers);
 
 #define buffer_of(list_node) container_of(list_node, struct receive_buffer, node)
 
@@ -28,29 +14,16 @@ void receives_init(struct receive_records *receives, bool shared)
 	list_init(&receives->buffers);
 }
 
-static void drop_buffer(struct receive_buffer *buffer)
-{
-	if (!span_empty(buffer->interval.span))
-		intervals_remove(&all_buffers, &buffer->interval);
-	list_remove(&buffer->node);
-	list_append(spare_buffers.next, &buffer->node);
-}
-
 static void drop_buffers(struct receive_records *receives)
 {
 	list_for_each(node, &receives->buffers)
-		drop_buffer(buffer_of(node));
+		buffer_release(buffer_of(node));
 }
 
 static void stop_watching(struct receive_records *receives)
 {
 	receives->unwatched = true;
 	drop_buffers(receives);
-}
-
-static void note_overlap(struct interval *interval, void *found)
-{
-	*(struct receive_buffer **)found = container_of(interval, struct receive_buffer, interval);
 }
 
 static COLD void report_overlap(uint64_t wr_id, struct span span,
@@ -80,32 +53,24 @@ static bool is_discarded_grh(const struct ibv_recv_wr *request, int index)
 	return !index && request->num_sge > 1 && request->sg_list->length == sizeof(struct ibv_grh);
 }
 
+/* A request's first entry has a buffer even if it is empty, to be found by its ID. */
 static bool add_buffer(struct receive_records *receives, const struct ibv_recv_wr *request,
 		       int index, const struct post_site *site)
 {
 	struct span span = index < request->num_sge && !is_discarded_grh(request, index)
 				   ? span_of(receives, &request->sg_list[index])
 				   : NO_SPAN;
-	struct receive_buffer *buffer = NULL;
+	struct receive_buffer *other = NULL;
+	struct receive_buffer *buffer = buffer_take(span, &other);
 
-	if (!span_empty(span))
-		intervals_visit(all_buffers, span, note_overlap, &buffer);
-	if (unlikely(buffer)) {
-		report_overlap(request->wr_id, span, buffer);
+	if (unlikely(other))
+		report_overlap(request->wr_id, span, other);
+	if (unlikely(!buffer))
 		return false;
-	}
-	buffer = list_empty(&spare_buffers) ? calloc(1, sizeof(*buffer))
-					    : buffer_of(spare_buffers.next);
-	if (!buffer)
-		return false;
-	list_remove(&buffer->node);
 	list_append(&receives->buffers, &buffer->node);
-	buffer->interval.span = span;
 	buffer->wr_id = request->wr_id;
 	buffer->first = !index;
 	buffer->site = *site;
-	if (!span_empty(span))
-		intervals_add(&all_buffers, &buffer->interval);
 	return true;
 }
 
@@ -130,7 +95,7 @@ static struct list *drop_request(struct receive_records *receives, struct list *
 {
 	do {
 		node = node->next;
-		drop_buffer(buffer_of(node->previous));
+		buffer_release(buffer_of(node->previous));
 	} while (node != &receives->buffers && !buffer_of(node)->first);
 	return node;
 }
@@ -153,12 +118,9 @@ void receives_complete(struct receive_records *receives, uint64_t wr_id)
 
 bool receives_may_fill(const struct receive_records *receives, struct span span)
 {
-	struct receive_buffer *buffer = NULL;
-
 	if (receives->unwatched)
 		return receives->outstanding && !span_empty(span_overlap(receives->reach, span));
-	intervals_visit(all_buffers, span, note_overlap, &buffer);
-	return buffer;
+	return buffers_find(span);
 }
 
 void receives_forget(struct receive_records *receives)

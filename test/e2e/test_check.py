@@ -27,6 +27,7 @@ MISTAKES = {
     "changed_in_batch": "changed",
     "changed_at_an_iova": "changed",
     "overlap": "overlap",
+    "overlap_after_reuse": "overlap",
     "overlap_shared": "overlap",
     "freed": "freed",
     "freed_by_munmap": "freed",

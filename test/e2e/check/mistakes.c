@@ -190,6 +190,21 @@ static void overlap(void)
 	post_receive(far, 99);
 }
 
+static void deliver_to(size_t offset)
+{
+	post_receive(far, offset);
+	must(!post(near, IBV_WR_SEND, sge_at(0, 50), IBV_SEND_SIGNALED, mr));
+	await_completion(cq);
+	await_completion(far_cq);
+}
+
+static void overlap_after_reuse(void)
+{
+	deliver_to(1000);
+	post_receive(far, 1000);
+	post_receive(near, 1050);
+}
+
 static void with_srq(void)
 {
 	end_pair();
@@ -298,6 +313,13 @@ static void right_reuse(void)
 	end_pair();
 	make_pair(2 * DEPTH, true);
 	post_receive(far, 1000);
+}
+
+/* Each buffer covers parts of earlier ones. */
+static void right_sliding(void)
+{
+	for (size_t i = 0; i < 200; i++)
+		deliver_to(1000 + i * 37 % 500);
 }
 
 static void right_reuse_shared(void)
@@ -433,6 +455,7 @@ static const struct {
 	STORY(changed_in_batch),
 	STORY(changed_at_an_iova),
 	STORY(overlap),
+	STORY(overlap_after_reuse),
 	STORY(overlap_shared),
 	STORY(freed),
 	STORY(freed_by_munmap),
@@ -446,6 +469,7 @@ static const struct {
 	STORY(inline_limit),
 	STORY(memlock),
 	STORY(right_reuse),
+	STORY(right_sliding),
 	STORY(right_reuse_shared),
 	STORY(right_answered),
 	STORY(right_answered_in_place),
