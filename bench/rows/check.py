@@ -23,7 +23,8 @@ def measure(bench: Bench) -> Iterator[Row]:
 
         def on_and_off(make: Callable[[Pair], Probe]) -> Row:
             on, off = make(pair.with_options("--check")), replace(make(pair), name="no --check")
-            return Row("shm", *bench.sample_in_turn(on, off))
+            figure, baseline = bench.sample_in_turn(on, off)
+            return Row("shm", figure, baseline)
 
         yield from (replace(on_and_off(make), at_least=0.5) for make in RATES)
         yield replace(on_and_off(lambda ends: probes.latency(ends, "send")), at_most=2)

@@ -38,7 +38,7 @@ static void evict(struct receive_buffer *buffer)
 	move_to(&spares, buffer);
 }
 
-struct search {
+struct clearing {
 	struct receive_buffer *held;
 	struct list in_the_way; /* resting ones */
 };
@@ -62,24 +62,24 @@ struct receive_buffer *buffers_find(struct span span)
 static void note_any(struct interval *interval, void *context)
 {
 	struct receive_buffer *buffer = container_of(interval, struct receive_buffer, interval);
-	struct search *search = context;
+	struct clearing *clearing = context;
 
 	if (buffer->held)
-		search->held = buffer;
+		clearing->held = buffer;
 	else
-		move_to(&search->in_the_way, buffer);
+		move_to(&clearing->in_the_way, buffer);
 }
 
 /* Returns a buffer that is held there, or NULL. */
 static struct receive_buffer *clear(struct span span)
 {
-	struct search search = {0};
+	struct clearing clearing = {0};
 
-	list_init(&search.in_the_way);
-	intervals_visit(tree, span, note_any, &search);
-	list_for_each(node, &search.in_the_way)
+	list_init(&clearing.in_the_way);
+	intervals_visit(tree, span, note_any, &clearing);
+	list_for_each(node, &clearing.in_the_way)
 		evict(buffer_of(node));
-	return search.held;
+	return clearing.held;
 }
 
 static struct receive_buffer *take_new(struct span span, struct receive_buffer **other)

@@ -133,7 +133,7 @@ static void charge(struct checked_region *region, uint64_t start, uint64_t lengt
 	uint64_t total;
 
 	region->pinned_bytes = align_up(start % page + length, page);
-	total = pinned_bytes += region->pinned_bytes;
+	total = atomic_fetch_add(&pinned_bytes, region->pinned_bytes) + region->pinned_bytes;
 	if (!getrlimit(RLIMIT_MEMLOCK, &limit) && total > limit.rlim_cur &&
 	    total - region->pinned_bytes <= limit.rlim_cur)
 		finding_report(

@@ -200,7 +200,10 @@ def test_asan_starts_whatever_its_options(host: Host) -> None:
     host.start([sanitized, "stale_8"], env=options).wait(status=7)
 
 
-@pytest.mark.parametrize("story", ["stale_60000", *(pytest.param(f"stale_{n}", marks=pytest.mark.full) for n in (8, 100))])
+@pytest.mark.parametrize(
+    "story",
+    ["stale_60000", *(pytest.param(f"stale_{n}", marks=pytest.mark.full) for n in (8, 100))],
+)
 def test_a_write_into_freed_memory_is_caught(host: Host, story: str) -> None:
     # The report goes to a file, where the lab does not take it for one of ours.
     command = [program("cc -fsanitize=address"), story]

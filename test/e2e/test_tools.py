@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""With no settings, programs find the device by dlopen(), sysfs and netlink, and read its counters."""
+"""With no settings, programs find the device and its counters: by dlopen(), sysfs and netlink."""
 
 import json
 import re
