@@ -229,7 +229,7 @@ static void write_message(struct msghdr *message, struct train *train, struct io
 		add_control(message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
 }
 
-/* False for a frame that is no RoCEv2, as after --fault corrupt. */
+/* False for a frame that is no RoCEv2. */
 static bool read_train(const struct udp_sender *sender, unsigned int index, struct train *train)
 {
 	const struct queued_frame *frame = &sender->frames[index];

@@ -10,6 +10,7 @@
 #define SEND_BUFFER_BYTES (1U << 20)
 /* From <linux/in6.h>, which clashes with <netinet/in.h>. */
 #define IPV6_FLOWINFO_SEND 33
+#define FIRST_DYNAMIC_PORT 0xc000
 #define VLAN_ID_MASK 0xfff
 #define VLAN_PRIORITY_SHIFT 13
 
@@ -38,11 +39,11 @@ static int make_socket(void)
 
 /*
  * Another process may have the port, as when its own path has the same flow label. If none is free,
- * the first send tries again by itself, and fails.
+ * the first send tries again by itself, and fails. A guest may ask for any port, even a server's.
  */
 static void bind_near(struct source *source, uint16_t port)
 {
-	if (udp_bind(source->fd, &port)) {
+	if (port < FIRST_DYNAMIC_PORT || udp_bind(source->fd, &port)) {
 		port = 0;
 		udp_bind(source->fd, &port);
 	}

@@ -51,6 +51,20 @@ static bool befalls(struct fault_link *fault, double chance)
 	return chance > 0 && random_fraction(&fault->random) < chance;
 }
 
+/* The envelope is spared, or the packet might be routed to a stranger. */
+static void corrupt(struct fault_link *fault, struct slot *slot)
+{
+	struct envelope_view view;
+	enum counter cause;
+	size_t spared = envelope_open(&view, slot->data, slot->length, &cause)
+				? (size_t)(view.transport - view.frame)
+				: SHORTEST_ENVELOPE;
+	uint64_t bit = random_below(&fault->random, (slot->length - spared) * 8);
+
+	count(fault->counters, COUNTER_FAULT_CORRUPTED);
+	slot->data[spared + bit / 8] ^= 1U << bit % 8;
+}
+
 static void judge(struct fault_link *fault, struct slot *slot, uint64_t now_ns)
 {
 	const struct fault_settings *settings = &fault->settings;
@@ -67,13 +81,8 @@ static void judge(struct fault_link *fault, struct slot *slot, uint64_t now_ns)
 		count(fault->counters, COUNTER_FAULT_DUPLICATED);
 		slot->copies = 2;
 	}
-	if (slot->length > SHORTEST_ENVELOPE && befalls(fault, settings->corrupt)) {
-		uint64_t bit = random_below(&fault->random,
-					    (uint64_t)(slot->length - SHORTEST_ENVELOPE) * 8);
-
-		count(fault->counters, COUNTER_FAULT_CORRUPTED);
-		slot->data[SHORTEST_ENVELOPE + bit / 8] ^= 1U << bit % 8;
-	}
+	if (slot->length > SHORTEST_ENVELOPE && befalls(fault, settings->corrupt))
+		corrupt(fault, slot);
 	if (befalls(fault, settings->ecn) && envelope_mark_congested(slot->data, slot->length))
 		count(fault->counters, COUNTER_FAULT_MARKED);
 	if (befalls(fault, settings->reorder))

@@ -142,6 +142,14 @@ def test_marks_cross_the_kernel_both_ways(pair: Pair, options: str) -> None:
         assert side.counters["rp_cnp_handled"] > 0
 
 
+def test_a_corrupted_packet_goes_to_no_other_host(pair: Pair) -> None:
+    add_rules(pair.client, "output", f"udp dport 4791 ip6 daddr != {pair.server.address6} drop")
+    faulty = replace(pair, client=pair.client.with_options("--fault corrupt=5%"))
+    result = perftest.run(faulty, "ib_write_bw -x 2 --ipv6 -s 8 -n 1000")
+    assert result.client.counters["fault_corrupted"] > 20
+    assert result.client.counters["port_tx_discarded"] == 0
+
+
 def test_a_connections_path_is_in_the_kernels_ipv6_headers(pair: Pair) -> None:
     """The tap is on the passive side's frames, which has all of it from the request."""
     passive, active = pair.client, pair.server
