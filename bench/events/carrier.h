@@ -23,6 +23,8 @@ struct carrier {
 	void (*send)(struct connection *connection);
 	/* `fd` is readable. Returns whether a whole message has come. */
 	bool (*receive)(struct connection *connection);
+	/* Precedes any socket; or is NULL. */
+	void (*start)(void);
 };
 
 extern const struct carrier over_rdma;

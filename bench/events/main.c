@@ -170,6 +170,8 @@ int main(int count, char **words)
 	job.reply_bytes = strtoul(words[6], NULL, 10);
 	job.seconds = strtod(words[7], NULL) / 1e3;
 	job.gap_ns = strtol(words[8], NULL, 10) * 1000;
+	if (job.carrier->start)
+		job.carrier->start();
 	control = next_socket(&job);
 	connections = open_connections(&job, set);
 	if (job.serves)

@@ -16,6 +16,14 @@ struct card {
 	uint32_t qpn;
 };
 
+static struct ibv_pd *pd;
+
+/* On a DPDK port, the host has its address only from here on. */
+static void open_device(void)
+{
+	pd = open_domain();
+}
+
 static void post_receive(struct connection *connection)
 {
 	struct ibv_sge sge = {(uintptr_t)connection->buffer + connection->send_bytes,
@@ -49,7 +57,6 @@ static void swap(int socket, void *bytes, size_t length)
 
 static void open_queues(struct connection *connection)
 {
-	static struct ibv_pd *pd;
 	struct ibv_qp_init_attr wanted = {.qp_type = IBV_QPT_RC,
 					  .cap = {2 * SIGNAL_EVERY, RECEIVES, 1, 1}};
 	struct ibv_comp_channel *channel;
@@ -57,7 +64,6 @@ static void open_queues(struct connection *connection)
 	struct card card = {0};
 	int gid_index;
 
-	pd = pd ?: open_domain();
 	channel = need(ibv_create_comp_channel(pd->context), "a channel");
 	connection->fd = channel->fd;
 	check(fcntl(channel->fd, F_SETFL, O_NONBLOCK), "fcntl");
@@ -115,4 +121,4 @@ static bool take_event(struct connection *connection)
 	return received;
 }
 
-const struct carrier over_rdma = {open_queues, post_send, take_event};
+const struct carrier over_rdma = {open_queues, post_send, take_event, open_device};

@@ -28,4 +28,4 @@ static bool receive_part(struct connection *connection)
 	return !connection->received;
 }
 
-const struct carrier over_tcp = {open_stream, send_message, receive_part};
+const struct carrier over_tcp = {open_stream, send_message, receive_part, NULL};

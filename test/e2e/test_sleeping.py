@@ -4,6 +4,7 @@
 import re
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,10 +18,10 @@ EVENTS = product.BUILD / "bench/events/bench_events"
 PORT = 7472
 
 
-def check_model(folder: Path, definition: str) -> str:
+def check_model(folder: Path, definition: str, optimization: str) -> str:
     for command in (
         ["spin", f"-D{definition}", "-a", str(MODEL)],
-        ["cc", "-O1", "-w", "-DSAFETY", "-DNOFAIR", "-o", "pan", "pan.c"],
+        ["cc", optimization, "-w", "-DSAFETY", "-DNOFAIR", "-o", "pan", "pan.c"],
     ):
         subprocess.run(command, cwd=folder, check=True)
     # Threads that sleep for ever are no error in themselves.
@@ -29,7 +30,7 @@ def check_model(folder: Path, definition: str) -> str:
 
 @pytest.mark.parametrize("calls", [2, pytest.param(3, marks=pytest.mark.full)])
 def test_the_model_loses_no_wake_up(tmp_path: Path, calls: int) -> None:
-    report = check_model(tmp_path, f"CALLS={calls}")
+    report = check_model(tmp_path, f"CALLS={calls}", "-O1")
     assert "errors: 0" in report
     assert "not completed" not in report and "too small" not in report
 
@@ -42,7 +43,7 @@ def test_the_model_loses_no_wake_up(tmp_path: Path, calls: int) -> None:
     ],
 )
 def test_the_model_needs_each_step(tmp_path: Path, broken: str) -> None:
-    assert "assertion violated" in check_model(tmp_path, broken)
+    assert "assertion violated" in check_model(tmp_path, broken, "-O0")
 
 
 def background_sleeps(process: Process) -> int:
@@ -83,3 +84,24 @@ def test_no_timer_runs_once_the_messages_have_stopped(pair: Pair) -> None:
         return before == [background_sleeps(end) for end in (server, client)]
 
     assert any(stays_asleep() for _ in range(10))
+
+
+@pytest.mark.parametrize(
+    ("link", "options"),
+    [
+        ("udp", ""),
+        ("shm", "--lcores 0"),
+        pytest.param("af_packet", "", marks=pytest.mark.full),
+        ("memif", ""),
+    ],
+)
+@pytest.mark.parametrize(("connections", "gap_us"), [(5, 0), (1, 3000)])
+def test_sleepers_are_woken_on_other_links_and_by_lcores(
+    pair: Pair, options: str, connections: int, gap_us: int
+) -> None:
+    """Either end fails if a message does not come. A memif port can wake nobody."""
+    job = f"{pair.server.address} {PORT} {connections} 20000 300 {gap_us}"
+    server, client = replace(pair, server=pair.server.with_options(options)).run(
+        f"{EVENTS} rdma server {job}", f"{EVENTS} rdma client {job}", PORT
+    )
+    assert min(server.counters["rcvd_pkts"], client.counters["rcvd_pkts"]) > connections

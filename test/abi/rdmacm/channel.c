@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -107,6 +108,61 @@ Test(channel, a_signal_interrupts_the_wait) {
 	assert_fails(rdma_get_cm_event(passive, &event), EINTR);
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 	establish();
+}
+
+static pthread_t start_sleeper(void *(*wait)(void *argument), void *argument)
+{
+	pthread_t thread;
+	struct timespec used[2] = {{0}, {0}};
+	clockid_t clock;
+
+	assert_done(pthread_create(&thread, NULL, wait, argument));
+	assert_done(pthread_getcpuclockid(thread, &clock));
+	do {
+		used[0] = used[1];
+		usleep(20000);
+		assert_done(clock_gettime(clock, &used[1]));
+	} while (!used[1].tv_nsec || used[0].tv_nsec != used[1].tv_nsec);
+	return thread;
+}
+
+static void *wait_by_route(void *route)
+{
+	struct pollfd entry = {.fd = passive->fd, .events = POLLIN};
+	struct epoll_event watched = {.events = EPOLLIN};
+	int epoll = epoll_create1(0);
+	long ready;
+	fd_set set;
+
+	FD_ZERO(&set);
+	FD_SET(passive->fd, &set);
+	assert_done(epoll_ctl(epoll, EPOLL_CTL_ADD, passive->fd, &watched));
+	if (!strcmp(route, "poll"))
+		ready = poll(&entry, 1, -1);
+	else if (!strcmp(route, "select"))
+		ready = select(passive->fd + 1, &set, NULL, NULL, NULL);
+	else if (!strcmp(route, "epoll"))
+		ready = epoll_wait(epoll, &watched, 1, -1);
+	else
+		ready = syscall(SYS_ppoll, &entry, 1, NULL, NULL, 0);
+	return ready == 1 && readable(passive, 0) ? route : NULL;
+}
+
+Test(channel, a_request_wakes_another_thread_by_any_route) {
+	char *routes[] = {"poll", "select", "epoll", "unwrapped"};
+
+	start_listener(RDMA_PS_TCP);
+	for (size_t i = 0; i < sizeof(routes) / sizeof(*routes); i++) {
+		pthread_t thread = start_sleeper(wait_by_route, routes[i]);
+		void *result;
+
+		resolve_client(RDMA_PS_TCP, port_of(listener));
+		assert_done(rdma_connect(client, &(struct rdma_conn_param){.qp_num = 7 + i}));
+		assert_done(pthread_join(thread, &result));
+		cr_assert_eq(result, routes[i]);
+		take_event(passive, RDMA_CM_EVENT_CONNECT_REQUEST);
+		cr_assert_not(readable(passive, 0));
+	}
 }
 
 static void *wait_for_ever(void *channel)

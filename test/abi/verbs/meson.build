@@ -16,7 +16,8 @@ foreach name, part : {
   'verbs_process': [files('confinement.c', 'faults.c', 'probe.c', 'unmapping.c',
                           'xrc_files.c'), unit_test],
   'verbs_limits': [files('limits.c'), unit_test],
-  'verbs_sleeping': [files('sleeping.c'), threaded_test],
+  'verbs_interruptions': [files('interruptions.c', 'sleeper.c'), unit_test],
+  'verbs_sleeping': [files('sleeper.c', 'sleeping.c'), threaded_test],
   'verbs_threads': [files('threads.c'), threaded_test],
 }
   program = executable('test_' + name, part[0], include_directories: root,

@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Signals that come during a wait for a completion channel. ThreadSanitizer would delay them. */
+#include <poll.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "test/abi/verbs/sleeper.h"
+
+TestSuite(interruptions, .timeout = TEST_SECONDS);
+
+static void set_handler(int number, void (*handler)(int), int flags)
+{
+	succeeds(sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags},
+			   NULL));
+}
+
+/* It repeats, since a loaded machine may deliver the first before the wait has begun. */
+static void ring_every(suseconds_t interval_us)
+{
+	succeeds(setitimer(ITIMER_REAL, &(struct itimerval){{0, interval_us}, {0, interval_us}},
+			   NULL));
+}
+
+static sigjmp_buf outside;
+
+static void jump_out(int number)
+{
+	ring_every(0);
+	siglongjmp(outside, number);
+}
+
+static void compute_in_handler(int number)
+{
+	ring_every(0);
+	await_flag();
+	siglongjmp(outside, number);
+}
+
+static void leave_through(void (*handler)(int))
+{
+	set_handler(SIGALRM, handler, 0);
+	if (sigsetjmp(outside, true))
+		return;
+	ring_every(10000);
+	gives(wait_by(sides, ROUTE_POLL, PATIENCE_MS), -2);
+}
+
+static void leave_by_jump(void)
+{
+	leave_through(jump_out);
+	await_flag();
+}
+
+static void stay_in_handler(void)
+{
+	leave_through(compute_in_handler);
+}
+
+Test(interruptions, a_write_lands_after_a_jump_out_of_a_wait) {
+	write_after(leave_by_jump);
+}
+
+Test(interruptions, a_write_lands_while_a_handler_holds_up_a_wait) {
+	write_after(stay_in_handler);
+}
+
+static atomic_int signals_seen;
+
+static void count_signal(int number)
+{
+	signals_seen += number != 0;
+}
+
+static void interrupt_each_route(void)
+{
+	sigset_t mask;
+
+	set_handler(SIGALRM, count_signal, 0);
+	set_handler(SIGUSR1, count_signal, SA_RESTART);
+	ring_every(5000);
+	gives(get_event(sides, true), EINTR);
+	for (enum route route = ROUTE_POLL; route < ROUTES; route++) {
+		gives(wait_by(sides, route, PATIENCE_MS), -1);
+		gives(errno, EINTR);
+	}
+	ring_every(0);
+	succeeds(sigprocmask(SIG_BLOCK, NULL, &mask));
+	cr_assert(!sigismember(&mask, SIGALRM) && !sigismember(&mask, SIGTERM));
+}
+
+Test(interruptions, a_signal_ends_every_wait) {
+	beside_a_stream_of_writes(interrupt_each_route);
+}
+
+static void wait_under_a_mask(void)
+{
+	sigset_t blocked;
+	sigset_t open;
+
+	set_handler(SIGUSR1, count_signal, 0);
+	sigemptyset(&blocked);
+	sigaddset(&blocked, SIGUSR1);
+	succeeds(sigprocmask(SIG_BLOCK, &blocked, &open));
+	succeeds(raise(SIGUSR1));
+	gives(wait_by(sides, ROUTE_POLL, 5), 0);
+	gives(signals_seen, 0);
+	gives(ppoll(&(struct pollfd){sides->fd, POLLIN, 0}, 1, NULL, &open), -1);
+	gives(signals_seen, 1);
+	succeeds(sigprocmask(SIG_BLOCK, NULL, &open));
+	cr_assert(sigismember(&open, SIGUSR1));
+}
+
+Test(interruptions, a_blocked_signal_comes_only_under_a_mask_that_admits_it) {
+	beside_a_stream_of_writes(wait_under_a_mask);
+}
+
+static void ask_at_the_third(int number)
+{
+	count_signal(number);
+	if (signals_seen == 3)
+		signals_seen += (int)write(control, "", 1);
+}
+
+Test(interruptions, a_blocking_read_is_restarted_if_the_handler_asks_for_that) {
+	start_both(1, 0);
+	if (child) {
+		set_handler(SIGALRM, ask_at_the_third, SA_RESTART);
+		set_handler(SIGUSR1, count_signal, 0);
+		ring_every(5000);
+		succeeds(get_event(sides, true));
+		ring_every(0);
+	} else {
+		gives(read(control, &(char){0}, 1), 1);
+		succeeds(post_send(&sides->end, 0, 8));
+	}
+	end_both();
+}
+
+static void *jump_out_and_exit(void *argument)
+{
+	sigset_t alarm;
+
+	sigemptyset(&alarm);
+	sigaddset(&alarm, SIGALRM);
+	succeeds(pthread_sigmask(SIG_UNBLOCK, &alarm, NULL));
+	leave_through(jump_out);
+	/* This overwrites the frames of the wait. */
+	explicit_bzero((char[16384]){0}, 16384);
+	pthread_exit(argument);
+}
+
+static void exit_a_thread_after_a_jump(void)
+{
+	pthread_t thread;
+	sigset_t alarm;
+	void *result;
+
+	sigemptyset(&alarm);
+	sigaddset(&alarm, SIGALRM);
+	succeeds(pthread_sigmask(SIG_BLOCK, &alarm, NULL));
+	succeeds(pthread_create(&thread, NULL, jump_out_and_exit, sides));
+	succeeds(pthread_join(thread, &result));
+	cr_assert_eq(result, sides);
+	await_flag();
+}
+
+Test(interruptions, a_thread_can_exit_after_a_jump_out_of_a_wait) {
+	write_after(exit_a_thread_after_a_jump);
+}
