@@ -75,8 +75,8 @@ struct source *sources_choose(struct sources *sources, uint16_t wanted_port)
 	for (; source < sources->each + sources->bound; source++)
 		if (source->wanted_port == wanted_port)
 			return source;
-	if (sources->bound == sources->count)
-		return &sources->each[wanted_port % sources->count];
+	if (sources->bound && sources->bound == sources->count)
+		return &sources->each[wanted_port % sources->bound];
 	sources->bound++;
 	source->wanted_port = wanted_port;
 	bind_near(source, wanted_port);
