@@ -33,7 +33,8 @@ def bulk(host: Host, name: str, load: str, mtu: int = 4096, lcores: int = 1, qps
 
 
 def bare(host: Host, direction: str, mtu: int) -> Probe:
-    command = [product.BUILD / "bench/lcore/bench_bare", direction, mtu, BUFFERS[direction]]
+    program = product.BUILD / "bench/lcore/bench_bare"
+    command = [str(word) for word in (program, direction, mtu, BUFFERS[direction])]
     pinned = replace(host, cpus=CPUS[0])
     return Probe("bare loop", "Gb/s", lambda: float(pinned.run_plain(command).output))
 
@@ -50,7 +51,9 @@ def one_lcore(bench: Bench, host: Host) -> Iterator[Row]:
                 bare(host, direction, mtu),
                 *(bulk(host, f"{name}, MTU {mtu}", load, mtu) for load, name in loads.items()),
             )
-            yield from (Row("model", each, baseline, at_least=target, note=NOTE) for each in figures)
+            yield from (
+                Row("model", each, baseline, at_least=target, note=NOTE) for each in figures
+            )
     for load, name in ("write", "64 B WRITE, sending"), ("written", "64 B WRITE, receiving"):
         [figure] = replace(bench, repeats=1).sample_in_turn(instructions(host, name, load))
         yield Row("model", figure, at_most=250, note=NOTE)
@@ -68,7 +71,11 @@ def measure(bench: Bench) -> Iterator[Row]:
             )
             yield Row("model", two, one, at_least=1.9, note=NOTE)
         outrun, matched = bench.sample_in_turn(
-            bulk(replace(model.modelled(lab, "gbps=400"), cpus=CPUS[-1]), "WRITE from a card at 400 Gb/s", "written"),
+            bulk(
+                replace(model.modelled(lab, "gbps=400"), cpus=CPUS[-1]),
+                "WRITE from a card at 400 Gb/s",
+                "written",
+            ),
             bulk(host, "at the lcore's own pace", "written"),
         )
         yield Row("model", outrun, matched, at_least=0.8, note=NOTE)

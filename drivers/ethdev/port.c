@@ -149,7 +149,7 @@ static int set_up_queue(const struct port_queue *queue)
 	return fail(
 		error, "queue %u could not be set up (%s): %s", queue->id, strerror(-error),
 		asked.kind == ETHDEV_AF_XDP
-			? "af_xdp needs CAP_SYS_ADMIN and CAP_IPC_LOCK; or use --driver af_packet"
+			? "af_xdp needs CAP_SYS_ADMIN and CAP_IPC_LOCK, and an interface that takes XDP; or use --driver af_packet"
 			: "see UROCE_LOG=debug");
 }
 

@@ -59,7 +59,9 @@ void engine_flush(struct engine *engine)
 	lcore_take_doorbells(engine);
 	receivers_activate_all(&engine->receivers);
 	transport_release_acks(&engine->transport);
+	engine->transport.in_last_flush = true;
 	run_until_sent(engine);
+	engine->transport.in_last_flush = false;
 	transport_release_acks(&engine->transport);
 	transport_transmit(&engine->transport);
 	engine_unlock(engine);

@@ -20,6 +20,7 @@
 static bool suits(const struct qp *qp, uint64_t message_length)
 {
 	return message_length >= MESSAGE_MIN && qp->service == SERVICE_RC &&
+	       !qp->transport->in_last_flush && !qp->transport->may_end_unseen &&
 	       !congestion_is_pacing(qp) && !egress_bulk_yields(qp->egress, qp->transport->now_ns);
 }
 

@@ -34,6 +34,7 @@ struct transport {
 	bool go_back_n; /* selective repeat is neither offered nor accepted */
 	/* The process may end with no last flush, so nothing for a port waits without need. */
 	bool may_end_unseen;
+	bool in_last_flush; /* the process is about to end */
 	/*
 	 * For how long an ACK may wait for the application's reply, so that both travel together.
 	 * The owner sets it by who is running the engine; 0 sends each at once.

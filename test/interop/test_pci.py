@@ -69,7 +69,8 @@ def reserve_hugepages(guest: Host, count: int) -> None:
 def rig() -> Iterator[tuple[Lab, Segment]]:
     with Lab() as lab:
         devices = [f"{card.device},addr={card.slot:#x}" for card in CARDS]
-        segment = make_segment(lab, devices, "-device intel-iommu")
+        # af_xdp does not take jumbo frames.
+        segment = make_segment(lab, devices, "-device intel-iommu", "af_packet")
         shell(segment.guest, "mkdir /dev/hugepages; mount -t hugetlbfs none /dev/hugepages")
         segment.switch.ip(*(f"link set {port} mtu {JUMBO}" for port in segment.ports))
         bind(segment.guest, VIRTIO)
@@ -223,7 +224,7 @@ def test_af_xdp_takes_every_queue_of_a_card(lab: Lab, lcores: str) -> None:
         Pair("af_xdp", guest, segment.host), "ib_send_bw -q 32 -n 5 -s 1024 -u 18", TIMEOUT
     )
     # Only with two engines does a frame come to one that lacks its queue pair.
-    assert bool(result.server.counters["forwarded_pkts"]) == bool(lcores)
+    assert bool(result.server.counters["qps_moved"]) == bool(lcores)
     statistics = guest.run_plain(f"ethtool -S {INTERFACE}").output
     assert len(re.findall(r"rx\d_xdp_redirects: [1-9]", statistics)) == 2, statistics
 
