@@ -7,9 +7,6 @@
 #include "stack/engine/yield.h"
 #include "stack/transport/single_copy.h"
 
-/* A gap this long between two looks at the clock, with nothing done, means a shared core. */
-#define PREEMPTED_NS (50 * MICROSECOND)
-#define CROWDED_MEMORY_NS (100 * MILLISECOND)
 /* A loop that has not answered by then may be off its core, with the engine free. */
 #define QUIESCENCE_SPINS 256
 

@@ -12,7 +12,8 @@
  *     A thread that spins keeps offering its core, which its peer may need. If another thread takes
  *     that for a time slice, it does not spin at all until such slices have stopped.
  *  4. A program gives no notice when it stops running the engine, so it has it only on a lease. The
- *     background thread takes the engine back when that ends: see custody.h.
+ *     background thread takes the engine back when that ends: see custody.h. A sender on the
+ * default link also rings for frames that lie unread, which is that link's own affair.
  *
  * Nothing here reads a clock.
  */
@@ -58,6 +59,10 @@
 #define LOST_CORE_NS (500 * MICROSECOND)
 /* Long gaps may also be the program's own, so a thread that has stopped spinning tries again. */
 #define CROWDED_MAX_NS (250 * MILLISECOND)
+
+/* A pinned loop yields only for so long after a gap between two idle looks at the clock. */
+#define PREEMPTED_NS (50 * MICROSECOND)
+#define CROWDED_MEMORY_NS (100 * MILLISECOND)
 
 /* Zeroed at first, like the next. */
 struct bet {

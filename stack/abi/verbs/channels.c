@@ -3,14 +3,11 @@
 
 #include <pthread.h>
 #include <string.h>
-#include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "stack/adapter/adapter.h"
 #include "stack/adapter/waiting.h"
-#include "stack/base/descriptor.h"
-#include "stack/base/fork.h"
 #include "stack/base/next.h"
 #include "stack/base/thread.h"
 #include "stack/cm/cm.h"
@@ -18,7 +15,6 @@
 /* Ends a wait whose call must be made after all. It is no errno. */
 #define LEAVE_TO_KERNEL (-4096)
 
-#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 /* Faults cannot wait, and the C library has signals of its own above SIGSYS. */
 #define NEVER_HELD                                                                                 \
 	(SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGILL) |      \
@@ -28,8 +24,11 @@
 atomic_int channels_highest = -1;
 _Atomic uint8_t channel_kinds[CHANNEL_FDS_MAX];
 
-/* Readable to a thread for which any signal is pending. It is never read. */
-static atomic_int pending_signals_fd = -1;
+THREAD_LOCAL _Atomic uint64_t signals_handled;
+
+/* The signals whose handlers show there, and those among them that end a read. */
+static _Atomic uint64_t noted_signals;
+static _Atomic uint64_t interrupting_signals;
 
 /*
  * A handler that ran while this thread is awake would not end the call, and might jump away from a
@@ -54,23 +53,6 @@ struct read_wait {
 	void *channel;
 };
 
-/* With the first channel, so that no wait takes a descriptor that the program had counted on. */
-static int open_pending_signals(void)
-{
-	int unopened = -1;
-	int fd = pending_signals_fd;
-	sigset_t all;
-
-	if (likely(fd >= 0))
-		return fd;
-	sigfillset(&all);
-	fd = descriptor_keep(signalfd(-1, &all, SFD_CLOEXEC));
-	if (fd < 0 || atomic_compare_exchange_strong(&pending_signals_fd, &unopened, fd))
-		return fd;
-	descriptor_close(fd);
-	return unopened;
-}
-
 void channel_set_kind(int fd, enum channel_kind kind)
 {
 	int highest = load_relaxed(&channels_highest);
@@ -78,8 +60,6 @@ void channel_set_kind(int fd, enum channel_kind kind)
 	if (fd < 0 || fd >= CHANNEL_FDS_MAX || channel_kind(fd) == kind)
 		return;
 	store_relaxed(&channel_kinds[fd], kind);
-	if (highest < 0)
-		open_pending_signals();
 	while (highest < fd && !atomic_compare_exchange_weak(&channels_highest, &highest, fd))
 		continue;
 }
@@ -186,15 +166,29 @@ int channels_wait(struct channel_wait *call)
 	return result == LEAVE_TO_KERNEL || result == -ETIMEDOUT ? 0 : result;
 }
 
-/* Whether a pending signal has a handler that ends a read. */
+void channel_note_handler(int number, int flags)
+{
+	noted_signals |= SIGNAL_BIT(number);
+	if (flags & SA_RESTART)
+		interrupting_signals &= ~SIGNAL_BIT(number);
+	else
+		interrupting_signals |= SIGNAL_BIT(number);
+}
+
+/*
+ * A handler that left no note is the C library's, which restarts calls, or was set past our
+ * wrappers. Then any such handler that could have ended a read is taken to have run.
+ */
 static bool read_is_interrupted(const sigset_t *mask)
 {
-	uint64_t pending = 0;
+	uint64_t handled = signals_handled;
 	struct sigaction action;
 
-	NEXT(syscall)(SYS_rt_sigpending, &pending, sizeof(pending));
-	for (pending &= ~kernel_part(mask); pending; pending &= pending - 1)
-		if (!sigaction(__builtin_ctzll(pending) + 1, NULL, &action) &&
+	if (handled)
+		return handled & interrupting_signals;
+	for (uint64_t left = ~(NEVER_HELD | noted_signals | kernel_part(mask)); left;
+	     left &= left - 1)
+		if (!sigaction(__builtin_ctzll(left) + 1, NULL, &action) &&
 		    action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN &&
 		    !(action.sa_flags & SA_RESTART))
 			return true;
@@ -208,28 +202,19 @@ static int look_for_event(struct waiting *waiting, bool thorough UNUSED)
 	return wait->has_event(wait->channel);
 }
 
-/*
- * ppoll() is never restarted, and does not say which signal ended it. But it reports a ready
- * descriptor in preference to a signal, which then stays pending and can be asked about.
- */
+/* ppoll() is never restarted, and does not say which signal ended it. */
 static int sleep_for_event(struct waiting *waiting, struct pollfd *links, unsigned int count,
 			   uint64_t timeout_ns)
 {
 	struct read_wait *wait = container_of(waiting, struct read_wait, guarded.waiting);
-	struct pollfd entries[2 + WAIT_LINKS_MAX];
+	struct pollfd entries[1 + WAIT_LINKS_MAX];
 	int ready;
 
 	entries[0] = (struct pollfd){.fd = wait->fd, .events = POLLIN};
-	entries[1] = (struct pollfd){.fd = open_pending_signals(), .events = POLLIN};
-	if (entries[1].fd < 0)
-		return LEAVE_TO_KERNEL;
-	ready = sleep_unguarded(&wait->guarded, &wait->guarded.mask, entries, 2, links, count,
+	store_relaxed(&signals_handled, 0);
+	ready = sleep_unguarded(&wait->guarded, &wait->guarded.mask, entries, 1, links, count,
 				timeout_ns);
-	if (ready <= 0)
-		return ready == -EINTR ? LEAVE_TO_KERNEL : ready;
-	if (entries[0].revents)
-		return 1;
-	return read_is_interrupted(&wait->guarded.mask) ? -EINTR : LEAVE_TO_KERNEL;
+	return ready == -EINTR && !read_is_interrupted(&wait->guarded.mask) ? 0 : ready;
 }
 
 int channel_await(int fd, enum channel_kind kind, bool (*has_event)(void *channel), void *channel)
@@ -249,14 +234,4 @@ int channel_await(int fd, enum channel_kind kind, bool (*has_event)(void *channe
 	result = adapter_wait(&wait.guarded.waiting);
 	end_guard(&wait.guarded);
 	return result == -EINTR ? result : 0;
-}
-
-static void in_child(void)
-{
-	pending_signals_fd = -1;
-}
-
-CONSTRUCTOR(RANK_ABI) static void follow_forks(void)
-{
-	pthread_atfork(NULL, NULL, in_child);
 }

@@ -9,6 +9,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "stack/base/compiler.h"
 #include "test/abi/verbs/sleeper.h"
 
 TestSuite(interruptions, .timeout = TEST_SECONDS);
@@ -171,4 +172,50 @@ static void exit_a_thread_after_a_jump(void)
 
 Test(interruptions, a_thread_can_exit_after_a_jump_out_of_a_wait) {
 	write_after(exit_a_thread_after_a_jump);
+}
+
+static _Atomic int outcome = -1;
+
+static void *block_beside_main(void *unused)
+{
+	outcome = get_event(sides, true);
+	return unused;
+}
+
+static THREAD_LOCAL int signals_here;
+
+static void count_here(int number)
+{
+	signals_here += number != 0;
+}
+
+/* Linux gives a signal for the process to its main thread, as long as that admits it. */
+static void take_signals_beside_a_reader(void)
+{
+	timer_t timer;
+	pthread_t thread;
+
+	set_handler(SIGALRM, count_here, 0);
+	succeeds(timer_create(CLOCK_MONOTONIC, NULL, &timer));
+	succeeds(pthread_create(&thread, NULL, block_beside_main, NULL));
+	usleep(100000);
+	for (int sent = 1; sent <= 200; sent++) {
+		succeeds(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 500000},
+				       NULL));
+		while (signals_here < sent && outcome < 0)
+			usleep(2000);
+	}
+	/* This sends every thread a signal of the C library's own. */
+	succeeds(setgid(getgid()));
+	usleep(10000);
+	gives(outcome, -1);
+	succeeds(pthread_cancel(thread));
+	succeeds(pthread_join(thread, NULL));
+}
+
+Test(interruptions, a_read_is_not_ended_by_a_signal_for_another_thread) {
+	start_both(1, 0);
+	if (child)
+		take_signals_beside_a_reader();
+	end_both();
 }

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "stack/abi/verbs/channels.h"
 #include "stack/base/fork.h"
 #include "stack/mem/fault_handler.h"
 #include "stack/mem/fault_mask.h"
@@ -22,6 +23,7 @@ static atomic_bool interrupts[NSIG];
 /* A handler runs with another signal mask, which a guarded access in it must find out. */
 static UNINSTRUMENTED void enter_handler(int number, siginfo_t *info, void *context)
 {
+	signals_handled |= SIGNAL_BIT(number);
 	fault_mask_run_handler(handlers[number], number, info, context);
 }
 
@@ -63,6 +65,7 @@ static int change_action(int number, const struct sigaction *action, struct siga
 	if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN &&
 	    action->sa_sigaction != enter_handler && (!owner || owner == getpid())) {
 		handler = atomic_exchange(&handlers[number], action->sa_sigaction);
+		channel_note_handler(number, action->sa_flags);
 		wrapped = *action;
 		wrapped.sa_sigaction = enter_handler;
 		action = &wrapped;
