@@ -4,84 +4,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "stack/check/checksum.h"
 #include "stack/check/finding.h"
-#include "stack/mem/guard.h"
 
 #define FIRST_CAPACITY 16
-#define ODD_FACTOR UINT64_C(0x9e3779b97f4a7c15)
-#define OTHER_FACTOR UINT64_C(0xbf58476d1ce4e5b9)
-#define BLOCK_BYTES (2 * sizeof(word_vector))
-
-typedef uint64_t word_vector __attribute__((vector_size(32), aligned(1), may_alias));
-
-struct summing {
-	const struct send_record *record;
-	uint64_t checksum;
-};
-
-/* Fletcher's sums, which are faster than a CRC here. The last block may overlap the one before. */
-static ALWAYS_INLINE void sum_blocks(struct summing *summing)
-{
-	const word_vector *block = (const word_vector *)summing->record->address;
-	const word_vector *last = (const word_vector *)(summing->record->address +
-							summing->record->length - BLOCK_BYTES);
-	word_vector low = last[0];
-	word_vector high = last[1];
-	word_vector weighted_low = {0};
-	word_vector weighted_high = {0};
-
-	for (; block < last; block += 2) {
-		weighted_low += low;
-		weighted_high += high;
-		low += block[0];
-		high += block[1];
-	}
-	/* Odd factors lose no bit, and large ones keep small changes from cancelling out. */
-	low += (weighted_low << 21) + (weighted_high << 43);
-	summing->checksum = 0;
-	for (size_t i = 0; i < 4; i++)
-		summing->checksum =
-			(summing->checksum + low[i]) * ODD_FACTOR + high[i] * OTHER_FACTOR;
-}
-
-#if defined(__x86_64__)
-static __attribute__((target("avx2"))) void sum_wide(struct summing *summing)
-{
-	sum_blocks(summing);
-}
-#endif
-
-static void sum_long(void *summing)
-{
-#if defined(__x86_64__)
-	if (__builtin_cpu_supports("avx2")) {
-		sum_wide(summing);
-		return;
-	}
-#endif
-	sum_blocks(summing);
-}
-
-/* False if the memory is not there, which the adapter reports. */
-static ALWAYS_INLINE bool sum(const struct send_record *record, uint64_t *checksum)
-{
-	uint64_t words[BLOCK_BYTES / sizeof(uint64_t)] = {0};
-	struct summing summing = {record, 0};
-	uint64_t mixed = 0;
-
-	if (record->length >= BLOCK_BYTES) {
-		bool read = guarded_call(sum_long, &summing);
-
-		*checksum = summing.checksum;
-		return read;
-	}
-	if (!guarded_transfer(TRANSFER_READ, (void *)record->address, words, record->length))
-		return false;
-	for (size_t i = 0; i * sizeof(uint64_t) < record->length; i++)
-		mixed = (mixed ^ mixed >> 32 ^ words[i]) * ODD_FACTOR;
-	*checksum = mixed;
-	return true;
-}
 
 static struct send_record *record_at(const struct send_records *sends, uint32_t index)
 {
@@ -123,7 +49,8 @@ void sends_add(struct send_records *sends, uint64_t wr_id, const struct ibv_sge 
 		record->completes = signalled && i + 1 >= count;
 		record->site = *site;
 		sends->completions += record->completes;
-		if (record->length && !sum(record, &record->checksum))
+		if (record->length &&
+		    !checksum_of(record->address, record->length, &record->checksum))
 			record->length = 0;
 	}
 }
@@ -161,7 +88,8 @@ static void compare_until(struct send_records *sends, uint32_t qpn, uint32_t end
 		const struct send_record *record = record_at(sends, sends->compared);
 		uint64_t checksum;
 
-		if (record->length && !sends->reported && sum(record, &checksum) &&
+		if (record->length && !sends->reported &&
+		    checksum_of(record->address, record->length, &checksum) &&
 		    unlikely(checksum != record->checksum))
 			report_change(sends, record, qpn);
 	}
