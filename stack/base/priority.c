@@ -47,16 +47,15 @@ static void raise_above(pid_t thread, int priority)
 }
 
 /* Since Linux 6.12, a waking thread with a shorter time slice preempts the running one. */
-static void ask_for_prompt_wakeups(void)
+void priority_wake_promptly(bool prompt)
 {
 	struct scheduling scheduling = {0};
 
-	prctl(PR_SET_TIMERSLACK, MICROSECOND);
 	if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) ||
 	    scheduling.priority)
 		return;
 	scheduling.policy = SCHED_OTHER;
-	scheduling.runtime_ns = 100 * MICROSECOND;
+	scheduling.runtime_ns = prompt ? 100 * MICROSECOND : 0;
 	syscall(SYS_sched_setattr, 0, &scheduling, 0);
 }
 
@@ -66,7 +65,8 @@ void priority_enrol(void)
 	int priority;
 
 	sched_setaffinity(0, sizeof(first_cpus), &first_cpus);
-	ask_for_prompt_wakeups();
+	prctl(PR_SET_TIMERSLACK, MICROSECOND);
+	priority_wake_promptly(true);
 	if (place < THREADS_MAX)
 		threads[place] = gettid();
 	priority = highest_priority;

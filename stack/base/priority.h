@@ -6,8 +6,15 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 /* For a new thread of ours that mostly sleeps. */
 void priority_enrol(void);
+/*
+ * Such a thread has a short time slice. A yield gives up only one slice, so to take turns with a
+ * thread of the program's it needs the usual one.
+ */
+void priority_wake_promptly(bool prompt);
 /* A thread of the program has this policy and priority, or is about to. From any thread. */
 void threads_outrank(int policy, int priority);
 void threads_outrank_caller(void);

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 
+#include "stack/base/priority.h"
 #include "stack/base/thread.h"
 #include "stack/engine/round.h"
 
@@ -24,7 +25,9 @@ struct background_state {
 	uint64_t check_ns; /* the time between checks on a polling application */
 	struct pace pace;
 	uint64_t spin_end_ns; /* 0 unless it spins */
-	bool on_silent_port;
+	bool on_silent_port;  /* where a wake-up costs twice as much */
+	bool takes_turns;     /* with guests, since it last slept */
+	uint64_t yield_at_ns;
 	uint32_t handed_over; /* the engine's count, when it last offered its core */
 };
 
@@ -118,9 +121,6 @@ static bool goes_on(struct background_state *state, uint64_t now_ns, bool busy, 
 		state->busy_ns = now_ns;
 	} else if (may_spin && !was_spinning) {
 		state->spin_end_ns = pace_spin_until(&state->pace, now_ns);
-		/* There a peer that sleeps is not woken, but finds a frame only after its nap. */
-		if (state->spin_end_ns && state->on_silent_port)
-			state->spin_end_ns = now_ns + BUSY_GAP_NS;
 		return state->spin_end_ns;
 	} else if (may_spin && now_ns < state->spin_end_ns) {
 		return true;
@@ -136,11 +136,16 @@ static void offer_core(struct background_state *state, uint32_t handed_over, uin
 {
 	uint64_t after_ns;
 
-	if (!state->spin_end_ns || handed_over == state->handed_over)
+	if (!state->spin_end_ns || (handed_over == state->handed_over &&
+				    (!state->takes_turns || now_ns < state->yield_at_ns)))
 		return;
+	if (!state->takes_turns)
+		priority_wake_promptly(false);
+	state->takes_turns = true;
 	state->handed_over = handed_over;
 	sched_yield();
 	after_ns = clock_now_ns();
+	state->yield_at_ns = after_ns + YIELD_IN_WAIT_NS;
 	if (!pace_note_yield(&state->pace, after_ns, after_ns - now_ns))
 		state->spin_end_ns = now_ns;
 }
@@ -250,6 +255,10 @@ static void run_in_background(void *argument)
 		store_relaxed(&engine->background.watches, false);
 		state.check_ns = SHORT_LEASE_NS / 16;
 		repose = serve(engine, &state);
+		if (state.takes_turns && repose.timeout_ns) {
+			priority_wake_promptly(true);
+			state.takes_turns = false;
+		}
 	}
 }
 
