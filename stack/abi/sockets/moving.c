@@ -82,8 +82,8 @@ static void end_detour(struct socket *socket)
 	struct detour *detour = socket->detour;
 	bool stays = !detour->departure && !socket->bequeathed;
 
-	socket->owed &= !socket->activity && (detour->has_met || moving_paused) &&
-			socket->returns < PROMPT_RETURNS;
+	socket->owed = socket->owed && !socket->activity && (detour->has_met || moving_paused) &&
+		       socket->returns < PROMPT_RETURNS && detours_have_room();
 	socket->reason = detour->reason;
 	socket->returns += detour->taken;
 	socket->joined = socket->bequeathed = false;
