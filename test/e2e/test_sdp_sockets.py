@@ -110,7 +110,7 @@ def warm_pair(pair: Pair, ending: str, *how: str) -> tuple[Process, Process]:
 
 @pytest.mark.parametrize("how", ["seen", "unseen", "ring"])
 def test_writer_exits_while_its_reader_is_stopped(pair: Pair, how: str) -> None:
-    """There is more than the reader's kernel takes, so an answer to the closed socket would cut it."""
+    """The reader's kernel cannot take it all, so an answer to the closed socket would cut it."""
     writer, reader = warm_pair(pair, "exit 2500", how)
     reader.send_signal(signal.SIGSTOP)
     (pair.server.folder / "write").touch()
