@@ -58,7 +58,7 @@ static void swap(int socket, void *bytes, size_t length)
 static void open_queues(struct connection *connection)
 {
 	struct ibv_qp_init_attr wanted = {.qp_type = IBV_QPT_RC,
-					  .cap = {2 * SIGNAL_EVERY, RECEIVES, 1, 1}};
+					  .cap = {2 * SIGNAL_EVERY, RECEIVES, 1, 1, 0}};
 	struct ibv_comp_channel *channel;
 	struct ibv_port_attr port;
 	struct card card = {0};

@@ -20,6 +20,7 @@ from lab.network import Lab, Pair
 
 PORT = 7472
 EVENTS = product.BUILD / "bench/events/bench_events"
+ALLREDUCE = product.SOURCE / "bench/events/allreduce.c"
 BUSY_LOOPS = 2
 NGINX = f"""
 daemon off; master_process off; pid pid; events {{}}
@@ -55,7 +56,8 @@ def events(connections: int, reply_bytes: int, gap_us: int = 0, sdp: bool = Fals
         carrier = "rdma" if ours and not sdp else "tcp"
         job = f"{pair.server.address} {PORT} {connections} {reply_bytes} 1000 {gap_us}"
         pair = (pair.with_options("--sdp=only") if sdp else pair) if ours else pair.native()
-        ends = pair.run(f"{EVENTS} {carrier} server {job}", f"{EVENTS} {carrier} client {job}", PORT)
+        program = f"{EVENTS} {carrier}"
+        ends = pair.run(f"{program} server {job}", f"{program} client {job}", PORT)
         server, client = ([float(word) for word in end.output.split()] for end in ends)
         return client[0], server[1] + client[1]
 
@@ -117,7 +119,7 @@ def allreduce(pair: Pair, ours: bool) -> tuple[float, float]:
     program = host.folder / "allreduce"
     if not program.exists():
         subprocess.run(
-            [CONDA / "bin/mpicc", "-O2", product.SOURCE / "bench/events/allreduce.c", "-o", program],
+            [CONDA / "bin/mpicc", "-O2", ALLREDUCE, "-o", program],
             env={"OMPI_CC": "cc", "PATH": "/usr/bin:/bin", "HOME": str(host.folder)},
             check=True,
         )
@@ -176,7 +178,7 @@ def compare(bench: Bench, pair: Pair, workload: Workload, busy: bool) -> Iterato
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    over_udp = replace(ONE_CHANNEL, idle_target=1, busy_target=None)
+    over_udp = replace(ONE_CHANNEL, idle_target=1)
     for link, workloads in ("shm", WORKLOADS + PACED), ("udp", (over_udp,)):
         print(f" on {link}", file=sys.stderr)
         with Lab() as lab:

@@ -139,8 +139,11 @@ static int sleep_on_descriptors(struct waiting *waiting, struct pollfd *links, u
 int channels_wait(struct channel_wait *call)
 {
 	struct descriptors_wait wait = {
-		.guarded.waiting = {cm_progress, look_at_descriptors, sleep_on_descriptors, NEVER,
-				    call->kind == CHANNEL_CM},
+		.guarded.waiting = {.progress = cm_progress,
+				    .look = look_at_descriptors,
+				    .sleep = sleep_on_descriptors,
+				    .deadline_ns = NEVER,
+				    .gives_way = call->kind == CHANNEL_CM},
 		.call = call,
 	};
 	uint64_t *deadline_ns = &wait.guarded.waiting.deadline_ns;
@@ -220,8 +223,11 @@ static int sleep_for_event(struct waiting *waiting, struct pollfd *links, unsign
 int channel_await(int fd, enum channel_kind kind, bool (*has_event)(void *channel), void *channel)
 {
 	struct read_wait wait = {
-		.guarded.waiting = {cm_progress, look_for_event, sleep_for_event, NEVER,
-				    kind == CHANNEL_CM},
+		.guarded.waiting = {.progress = cm_progress,
+				    .look = look_for_event,
+				    .sleep = sleep_for_event,
+				    .deadline_ns = NEVER,
+				    .gives_way = kind == CHANNEL_CM},
 		.fd = fd,
 		.has_event = has_event,
 		.channel = channel,

@@ -191,7 +191,7 @@ static int wait_in_vain(void)
 
 	sem_init(&never, 0, 0);
 	sem_wait(&never);
-	return -errno;
+	return -EINTR;
 }
 
 static int block_for_event(struct channel_events *events)
