@@ -9,7 +9,7 @@
 #define ARRIVAL_PATIENCE (200 * MICROSECOND)
 
 /* What TCP has, where a mark would be. */
-enum arrival {
+enum mark_finding {
 	FOUND_NOTHING,
 	FOUND_MARK,
 	FOUND_OTHER, /* bytes, or the end */
@@ -73,7 +73,7 @@ static bool drain_to(struct detour *detour, uint64_t position)
 	return consumed <= position;
 }
 
-static enum arrival look_for_mark(const struct detour *detour, uint8_t *mark)
+static enum mark_finding look_for_mark(const struct detour *detour, uint8_t *mark)
 {
 	struct tcp_view view;
 
@@ -111,11 +111,11 @@ static void await_proof(struct detour *detour)
 	unsigned int nibble =
 		be64toh(stream->ours[NOTICE_REACHED].value) >> 4 * detour->marks_taken & 0xf;
 	uint8_t mark;
-	enum arrival arrival = look_for_mark(detour, &mark);
+	enum mark_finding finding = look_for_mark(detour, &mark);
 
-	if (arrival == FOUND_OTHER && !detour->marks_taken && removes_bare_mark(detour, nibble))
+	if (finding == FOUND_OTHER && !detour->marks_taken && removes_bare_mark(detour, nibble))
 		return;
-	if (arrival == FOUND_MARK && mark >> 4 == nibble) {
+	if (finding == FOUND_MARK && mark >> 4 == nibble) {
 		tcp_drop_mark(detour->fd);
 		detour->position++;
 		detour->taken_marks = detour->taken_marks << 8 | mark;
@@ -125,7 +125,7 @@ static void await_proof(struct detour *detour)
 			detour->proven = true;
 			enter(detour, INPUT_SDP);
 		}
-	} else if (arrival != FOUND_NOTHING || detour_is_unanswered(detour) ||
+	} else if (finding != FOUND_NOTHING || detour_is_unanswered(detour) ||
 		   (stream_heard(stream, NOTICE_LEAVING) &&
 		    detour->marks_taken >= be64toh(stream->theirs[NOTICE_LEAVING].count))) {
 		/* The mark of a writer that has gone back replaces one that lay unread. */
@@ -166,22 +166,22 @@ static void await_last_mark(struct detour *detour)
 	struct stream *stream = &detour->stream;
 	bool closes = detour->departure == DEPARTURE_CLOSES;
 	uint8_t mark;
-	enum arrival arrival = look_for_mark(detour, &mark);
+	enum mark_finding finding = look_for_mark(detour, &mark);
 
-	if (arrival == FOUND_MARK) {
+	if (finding == FOUND_MARK) {
 		take_last_mark(detour, mark);
-	} else if (arrival == FOUND_OTHER && tcp_consumed(detour->fd) > detour->position) {
+	} else if (finding == FOUND_OTHER && tcp_consumed(detour->fd) > detour->position) {
 		detour->halted = true;
 		detour_give_up(detour, "it was read past the C library");
 		if (detour_is_unanswered(detour))
 			writer_knows_place(stream) ? enter(detour, INPUT_DONE) : cut(detour);
-	} else if (arrival == FOUND_OTHER && detour->halted && detour_is_unanswered(detour)) {
+	} else if (finding == FOUND_OTHER && detour->halted && detour_is_unanswered(detour)) {
 		enter(detour, INPUT_DONE);
-	} else if (arrival == FOUND_OTHER && !detour->linked) {
+	} else if (finding == FOUND_OTHER && !detour->linked) {
 		detour->input_is_cut = true;
 		enter(detour, INPUT_LEFTOVER);
 	} else if (detour->departure && detour_is_unanswered(detour) &&
-		   (closes || (arrival == FOUND_NOTHING && writer_knows_place(stream)))) {
+		   (closes || (finding == FOUND_NOTHING && writer_knows_place(stream)))) {
 		stream_say(stream, NOTICE_LEFT, 0, 0);
 		detour_transmit(detour);
 		(closes && stream_unread(stream)) ? cut(detour) : enter(detour, INPUT_DONE);
