@@ -38,7 +38,7 @@ static bool read_remote(struct fetcher *fetcher, void *to, uint64_t from, uint32
 	errno = saved_errno;
 	if (likely(token == fetcher->token))
 		return got == (ssize_t)(sizeof(token) + length);
-	if (got > (ssize_t)sizeof(token))
+	if (length && got > (ssize_t)sizeof(token))
 		memset(to, 0, got - sizeof(token));
 	refuse_for_good(fetcher);
 	return false;
