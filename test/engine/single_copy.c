@@ -80,6 +80,7 @@ static void post(enum ibv_wr_opcode opcode, size_t index, bool split)
 		.wr.rdma = {at, read ? from.lkey : key},
 	};
 
+	prefer_single_copy();
 	if (opcode == IBV_WR_SEND)
 		cr_assert_eq(qp_post_receive(pair->qps[1], &receive, &(struct ibv_recv_wr *){0}),
 			     0);
@@ -142,7 +143,6 @@ Test(single_copy, reaches_a_target_in_two_pieces) {
 
 Test(single_copy, is_not_for_what_a_ring_would_hold) {
 	for (size_t i = 0; i < MESSAGES; i++) {
-		prefer_single_copy();
 		post(IBV_WR_RDMA_WRITE, i, false);
 		cr_assert_eq(complete(i, i + 1), IBV_WC_SUCCESS);
 	}
