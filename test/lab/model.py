@@ -10,6 +10,8 @@ from lab.network import ADDRESSES, Lab, Pair
 from lab.process import Process, new_folder
 
 DRIVER = product.BUILD / "test/drivers/ethdev/librte_net_model.so"
+# Stepping an lcore is slow in a virtual machine.
+LOAD_SECONDS = 120
 
 
 def modelled(lab: Lab, habits: str, end: int = 0) -> Host:
@@ -36,4 +38,5 @@ def load(host: Host, lcores: str, arguments: str, observer: Sequence[str] = ()) 
     program = product.BUILD / "bench/lcore/bench_lcore"
     # Whoever sends the kernel's own frames gives the queue pairs a turn, in place of the lcore.
     host.run_plain("sysctl -qw net.ipv6.conf.default.disable_ipv6=1")
-    return host.run([*observer, program, *arguments.split()], ["--mtu", "4200", "--lcores", lcores])
+    command = [*observer, str(program), *arguments.split()]
+    return host.run(command, ["--mtu", "4200", "--lcores", lcores], LOAD_SECONDS)
