@@ -1,11 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/check/checksum.h"
 
-#include "stack/mem/guard.h"
-
-#define ODD_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 #define OTHER_FACTOR UINT64_C(0xbf58476d1ce4e5b9)
-#define SHORT_BYTES 64
 /* Below this, folding eight lanes costs more than they save. */
 #define WIDEST_FROM_BYTES 4096
 
@@ -42,7 +38,7 @@ struct summing {
 		}                                                                                  \
 		low += (weighted_low << 21) + (weighted_high << 43);                               \
 		for (size_t i = 0; i < sizeof(lanes) / sizeof(uint64_t); i++)                      \
-			folded = (folded + low[i]) * ODD_FACTOR + high[i] * OTHER_FACTOR;          \
+			folded = (folded + low[i]) * CHECKSUM_FACTOR + high[i] * OTHER_FACTOR;     \
 		summing->checksum = folded;                                                        \
 	}
 
@@ -63,22 +59,11 @@ static bool sum_long(struct summing *summing)
 	return guarded_call(sum_plain, summing);
 }
 
-bool checksum_of(uintptr_t address, uint32_t length, uint64_t *checksum)
+bool checksum_of_long(uintptr_t address, uint32_t length, uint64_t *checksum)
 {
-	uint64_t words[SHORT_BYTES / sizeof(uint64_t)] = {0};
 	struct summing summing = {address, length, 0};
-	uint64_t mixed = 0;
+	bool read = sum_long(&summing);
 
-	if (length >= SHORT_BYTES) {
-		bool read = sum_long(&summing);
-
-		*checksum = summing.checksum;
-		return read;
-	}
-	if (!guarded_transfer(TRANSFER_READ, (void *)address, words, length))
-		return false;
-	for (size_t i = 0; i * sizeof(uint64_t) < length; i++)
-		mixed = (mixed ^ mixed >> 32 ^ words[i]) * ODD_FACTOR;
-	*checksum = mixed;
-	return true;
+	*checksum = summing.checksum;
+	return read;
 }

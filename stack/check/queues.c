@@ -69,10 +69,8 @@ static bool called_by_framework(void)
 	return trace_is_of_framework(&now);
 }
 
-static void judge_inline(struct checked_qp *qp, uint64_t bytes)
+static COLD void report_inline(struct checked_qp *qp, uint64_t bytes)
 {
-	if (likely(bytes <= COMMON_INLINE_BYTES) || qp->inline_reported)
-		return;
 	qp->inline_reported = true;
 	if (!called_by_framework())
 		finding_report((struct finding){.kind = CHECK_INLINE},
@@ -80,6 +78,12 @@ static void judge_inline(struct checked_qp *qp, uint64_t bytes)
 			       " bytes of inline data are asked for: few cards but NVIDIA's "
 			       "take more than 256, and some take only 96",
 			       bytes);
+}
+
+static void judge_inline(struct checked_qp *qp, uint64_t bytes)
+{
+	if (unlikely(bytes > COMMON_INLINE_BYTES) && !qp->inline_reported)
+		report_inline(qp, bytes);
 }
 
 static void judge_queue(struct checked_cq *cq, uint32_t depth, const char *what)

@@ -23,7 +23,7 @@ struct region_memo {
 };
 
 extern _Atomic uint64_t regions_era;
-void region_memo_renew(struct region_memo *memo, uint32_t key);
+void region_memo_renew(struct region_memo *memo, uint32_t key) NOINLINE;
 
 /* Where an entry's bytes are; or 0, for a page list, a null region, or a wrong key or range. */
 static inline uintptr_t region_locate(struct region_memo *memo, const struct ibv_sge *sge)

@@ -41,17 +41,16 @@ void sends_add(struct send_records *sends, uint64_t wr_id, const struct ibv_sge 
 			return;
 		}
 		struct send_record *record = record_at(sends, sends->tail++);
+		uintptr_t address = count ? region_locate(&sends->memo, &sges[i]) : 0;
+		bool summed = address && checksum_of(address, sges[i].length, &record->checksum);
 
 		record->wr_id = wr_id;
 		record->request = request;
-		record->address = count ? region_locate(&sends->memo, &sges[i]) : 0;
-		record->length = record->address ? sges[i].length : 0;
+		record->address = address;
+		record->length = summed ? sges[i].length : 0;
 		record->completes = signalled && i + 1 >= count;
 		record->site = *site;
 		sends->completions += record->completes;
-		if (record->length &&
-		    !checksum_of(record->address, record->length, &record->checksum))
-			record->length = 0;
 	}
 }
 
@@ -84,15 +83,17 @@ static COLD void report_change(struct send_records *sends, const struct send_rec
 
 static void compare_until(struct send_records *sends, uint32_t qpn, uint32_t end)
 {
-	for (; (int32_t)(end - sends->compared) > 0; sends->compared++) {
-		const struct send_record *record = record_at(sends, sends->compared);
+	uint32_t index = sends->compared;
+
+	for (; (int32_t)(end - index) > 0; index++) {
+		const struct send_record *record = record_at(sends, index);
 		uint64_t checksum;
 
-		if (record->length && !sends->reported &&
-		    checksum_of(record->address, record->length, &checksum) &&
-		    unlikely(checksum != record->checksum))
+		if (record->length && checksum_of(record->address, record->length, &checksum) &&
+		    unlikely(checksum != record->checksum) && !sends->reported)
 			report_change(sends, record, qpn);
 	}
+	sends->compared = index;
 }
 
 /* Two threads that poll may bring completions out of order, so it need not be the next. */

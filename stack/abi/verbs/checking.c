@@ -35,8 +35,8 @@ static unsigned int flags_of(const struct verbs_qp *qp, const struct ibv_send_wr
 	return request->send_flags | (qp->signal_all ? IBV_SEND_SIGNALED : 0);
 }
 
-static void record_sends(struct verbs_qp *qp, const struct ibv_send_wr *request,
-			 const struct post_site *site)
+static __attribute__((flatten)) void
+record_sends(struct verbs_qp *qp, const struct ibv_send_wr *request, const struct post_site *site)
 {
 	/* The post will refuse what is beyond the queue's limits, and a list may even be a loop. */
 	for (uint32_t room = qp->capacity.max_send_wr; request && room;
