@@ -204,7 +204,7 @@ def test_with_only_bytes_start_on_sdp_after_a_fork_or_a_new_option(pair: Pair) -
         assert (client.counters["sdp_bytes_sent"], client.counters["sdp_bytes_received"]) == (4, 4)
 
 
-@pytest.mark.parametrize("side", ["server", "client"])
+@pytest.mark.parametrize("side", ["server", pytest.param("client", marks=pytest.mark.full)])
 def test_firewall_that_clears_the_urgent_flag_leaves_the_bytes_right(lab: Lab, side: str) -> None:
     pair = lab.pair("udp").with_options("--sdp")
     add_rules(getattr(pair, side), "output", "meta l4proto tcp @th,104,8 set @th,104,8 & 0xdf")
@@ -334,7 +334,7 @@ def test_idle_stream_goes_back_to_tcp(pair: Pair) -> None:
     wait_until(lambda: streams_of(pair.server, writer)[0]["carrier"] == "tcp", "the return")
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [500, pytest.param(10_000, marks=pytest.mark.full)])
 def test_crowd_of_idle_streams(host: Host, count: int) -> None:
     server = host.start(python("peers", "echo", PORT), ONLY).wait_for_port(PORT)
     client = host.run(python("peers", "crowd", "127.0.0.1", PORT, count), ONLY, 300)

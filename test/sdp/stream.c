@@ -178,6 +178,24 @@ Test(stream, the_reader_can_name_the_last_report_that_was_heard) {
 	}
 }
 
+Test(stream, reports_go_on_past_four_gibibytes) {
+	struct stream *writer = &ends[0].stream;
+	struct stream *reader = &ends[1].stream;
+
+	open_ends(STREAM_RING);
+	reader->theirs[NOTICE_MOVE].count = 0;
+	writer->written = writer->posted = writer->released = UINT32_MAX - 150;
+	reader->arrived = reader->held = reader->consumed = writer->written;
+	for (int i = 0; i < 3; i++) {
+		write_some(&ends[0], 100);
+		settle();
+		read_some(&ends[1], 90);
+		cr_assert_eq(stream_reported(reader, 0), writer->released);
+		settle();
+		cr_assert_eq(writer->released, reader->consumed);
+	}
+}
+
 Test(stream, the_end_follows_every_byte) {
 	open_ends(STREAM_RING);
 	for (int i = 0; i < 20; i++)
