@@ -68,7 +68,9 @@ bool trace_is_of_framework(const struct trace *trace)
 	return false;
 }
 
-static symbolizer *load_symbolizer(void)
+static symbolizer *_Atomic symbolize;
+
+static void load_symbolizer(void)
 {
 	char *path = installation_find(SYMBOLS_MODULE);
 	void *module = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
@@ -76,7 +78,15 @@ static symbolizer *load_symbolizer(void)
 	if (path && !module)
 		log_error("backtraces will have no names: %s", dlerror());
 	free(path);
-	return module ? (symbolizer *)dlsym(module, SYMBOLS_ENTRY) : NULL;
+	symbolize = module ? (symbolizer *)dlsym(module, SYMBOLS_ENTRY) : NULL;
+}
+
+void trace_prepare(void)
+{
+	static atomic_flag begun = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&begun))
+		load_symbolizer();
 }
 
 static void print_place(struct source_place place, void *context)
@@ -93,13 +103,9 @@ static void print_place(struct source_place place, void *context)
 
 void trace_print(const struct trace *trace)
 {
-	static symbolizer *symbolize;
-	static bool loaded;
 	struct printed_frame frame = {0};
 	Dl_info own;
 
-	symbolize = loaded ? symbolize : load_symbolizer();
-	loaded = true;
 	dladdr((void *)trace_print, &own);
 	for (size_t i = 0; i < TRACE_FRAMES && trace->frames[i]; i++) {
 		/* A return address is past its call, and may be of the next line. */

@@ -17,6 +17,9 @@ struct post_site {
 	void *frames[POST_FRAMES];
 };
 
+/* Loads what names the frames. At exit, dlopen() would run other libraries' constructors again. */
+void trace_prepare(void);
+
 /* It allocates nothing, except the first time. */
 void trace_take(struct trace *trace);
 struct trace trace_of_site(const struct post_site *site);

@@ -63,8 +63,11 @@ def findings(*processes: Process) -> list[str]:
     return re.findall(r"^uroce: check \[([\w-]+)\] in ", said, re.MULTILINE)
 
 
-@pytest.mark.sanitized
-@pytest.mark.parametrize("story", MISTAKES)
+# A sanitized build runs behind a preloaded allocator, whose free() it does not see.
+@pytest.mark.parametrize(
+    "story",
+    [pytest.param(name, marks=[pytest.mark.sanitized] * (name != "freed")) for name in MISTAKES],
+)
 def test_a_mistake_is_reported_once_with_its_place(host: Host, story: str) -> None:
     process = host.run([*LIMITED, program(), story], "--check")
     assert findings(process) == [MISTAKES[story]]
@@ -191,6 +194,12 @@ def test_a_right_program_is_clean(pair: Pair, tool: str) -> None:
     start = [program("cc -fsanitize=address")] if tool == "asan" else [*VALGRIND, program()]
     process = pair.server.run([*start, *stories], timeout=120)
     assert (process.output, process.errors) == ("done\n", "")
+
+
+@pytest.mark.parametrize("story", ["freed", "leak_at_exit"])
+def test_a_program_with_asan_can_be_checked_too(host: Host, story: str) -> None:
+    process = host.start([program("cc -fsanitize=address"), story], "--check=fail")
+    assert findings(process.wait(status=66)) == [MISTAKES[story]]
 
 
 def test_asan_starts_whatever_its_options(host: Host) -> None:

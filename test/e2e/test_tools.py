@@ -64,6 +64,9 @@ def test_glob_scandir_and_a_program_s_own_runpath(host: Host) -> None:
     host.run_plain("cc -shared -x c /dev/null -o own/libown.so")
     host.run_plain(["cc", SOURCES / "search_paths.c", "-o", "search", "-Wl,-rpath,$ORIGIN/own"])
     arguments = ["/sys/class/infiniband/*/ports/*/[gp][ik][de]*", f"{PORT}/gid_attrs", "libown.so"]
+    if product.sanitizer_environment():
+        # ASan's own dlopen() loses its caller's RUNPATH.
+        arguments[-1] = "own/libown.so"
     assert host.run(["./search", *arguments]).output.split() == [
         *(f"{PORT}/{name}/" for name in ("gid_attrs", "gids", "pkeys")),
         *("ndevs", "types"),

@@ -216,6 +216,7 @@ void checking_install(struct verbs_context *verbs)
 {
 	if (!checking_is_on())
 		return;
+	trace_prepare();
 	STAND_BEFORE(&verbs->context.ops, post_send);
 	STAND_BEFORE(&verbs->context.ops, post_recv);
 	STAND_BEFORE(&verbs->context.ops, post_srq_recv);
