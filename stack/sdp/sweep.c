@@ -121,7 +121,8 @@ static void look_at(struct detour *detour)
 	bool unconsumed = detour_unconsumed(detour);
 
 	watch(&detour->reading, stream->consumed - detour->ahead, has_unread(detour));
-	watch(&detour->writing, stream->released + detour->output,
+	/* The time for which the other end had not come does not count against the proof. */
+	watch(&detour->writing, stream->released + detour->output + detour->state,
 	      unconsumed || detour->output == OUTPUT_PROVING);
 	watch(&detour->sending, stream->messages_out - stream->in_flight, stream->in_flight);
 	detour->leaving = leaves ? detour->leaving + 1 : 0;

@@ -214,13 +214,21 @@ def test_firewall_that_clears_the_urgent_flag_leaves_the_bytes_right(lab: Lab, s
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [(0, 3.5), pytest.param(14, 0, marks=pytest.mark.full)]
+    ("before", "after"), [(0, 2.6), pytest.param(14, 0, marks=pytest.mark.full)]
 )
 def test_with_only_bytes_wait_for_a_slow_server(pair: Pair, before: float, after: float) -> None:
-    server = python("peers", "dawdler", PORT, str(before), str(after))
-    pair.server.start(server, "--sdp").wait_for_port(PORT)
-    counters = pair.client.run(python("peers", "timed", pair.server.address, PORT), ONLY).counters
-    assert (counters["sdp_bytes_sent"], counters["sdp_bytes_returned"]) == (4, 0)
+    """There are several, so that some are still proving themselves when their client next looks."""
+    ports = range(PORT, PORT + 8)
+    servers = [
+        pair.server.start(python("peers", "dawdler", port, str(before), str(after)), "--sdp")
+        for port in ports
+    ]
+    for server, port in zip(servers, ports, strict=True):
+        server.wait_for_port(port)
+    ask = python("peers", "timed", pair.server.address)
+    for client in [pair.client.start([*ask, port], ONLY) for port in ports]:
+        counters = client.wait().counters
+        assert (counters["sdp_bytes_sent"], counters["sdp_bytes_returned"]) == (4, 0)
 
 
 def test_with_only_a_server_that_reads_unseen_still_gets_the_bytes(lab: Lab) -> None:
