@@ -109,6 +109,6 @@ bool drivers_include(const char *name)
 /* The EAL has no option for this. The mount stays in the thread's own namespace. */
 bool drivers_hide(void)
 {
-	return !unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) &&
+	return !unshare(CLONE_NEWNS) && !mount("none", "/", "none", MS_REC | MS_SLAVE, NULL) &&
 	       !mount("tmpfs", RTE_EAL_PMD_PATH, "tmpfs", MS_RDONLY, NULL);
 }
