@@ -230,12 +230,10 @@ static ALWAYS_INLINE void repeat_whole_writes(struct write_run *writes, struct r
 				  .place = {IS_WRITE, true, true},
 				  .memo = &writes->memo};
 	const uint64_t key_and_length = (uint64_t)memo.key << 32 | arrival.length;
-	unsigned int taken = run->taken;
-	uint32_t bytes = run->bytes;
 
 	if (!responder->expected_psn || memo.length < arrival.length || !memo.length)
 		return;
-	for (const struct frame *frame = run->frames + taken; frame != end; frame++) {
+	for (const struct frame *frame = run->frames + run->taken; frame != end; frame++) {
 		uint64_t offset;
 
 		arrival.at = run_repeats(&packet, frame, &pattern, kind);
@@ -247,8 +245,8 @@ static ALWAYS_INLINE void repeat_whole_writes(struct write_run *writes, struct r
 		store_write(memo.memory + offset, arrival);
 		responder->expected_psn++;
 		responder->msn++;
-		run->bytes = bytes += packet.whole_length;
-		run->taken = ++taken;
+		run->bytes += packet.whole_length;
+		run->taken++;
 	}
 }
 
