@@ -27,16 +27,28 @@ install_packages() {
 		"${APT_GET[@]}" install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Debian has no client for conda-forge, so this takes micromamba from its makers.
+install_micromamba() {
+	local program=$UROCE_BUILD/conda/bin/micromamba platform
+	local releases=https://github.com/mamba-org/micromamba-releases/releases/latest/download
+	PATH=$PATH:${program%/*}
+	command -v micromamba >/dev/null && return
+	platform=linux-$(uname -m)
+	install_packages <(printf '%s\n' ca-certificates curl) || return
+	echo "Installing $program" >&2
+	curl --fail --silent --show-error --location --proto =https --create-dirs \
+		--output "$program.part" "$releases/micromamba-${platform/x86_/}" &&
+		chmod +x "$program.part" && mv "$program.part" "$program" && return
+	echo "micromamba could not be downloaded: put it on PATH, and run this again" >&2
+	return 1
+}
+
 # install_from_conda NAME PACKAGE...: makes $UROCE_BUILD/conda/NAME, for what Debian lacks.
 install_from_conda() {
 	local folder=$UROCE_BUILD/conda/$1
 	shift
 	[[ -e $folder/installed && $(<"$folder/installed") == "$*" ]] && return
-	if ! command -v micromamba >/dev/null; then
-		echo "$* must come from conda-forge, and Debian has no client for that:" \
-			"put conda-forge's micromamba on PATH, and run this again" >&2
-		return 1
-	fi
+	install_micromamba || return
 	echo "Installing $* from conda-forge" >&2
 	rm -rf "$folder"
 	micromamba create --yes --quiet --prefix "$folder" --override-channels -c conda-forge "$@" >&2 &&
