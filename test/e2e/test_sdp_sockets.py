@@ -2,6 +2,7 @@
 """Sockets on SDP behave as they do on the kernel's TCP, and go back to it."""
 
 import json
+import resource
 import signal
 import sys
 import time
@@ -347,4 +348,6 @@ def test_crowd_of_idle_streams(host: Host, count: int) -> None:
     server = host.start(python("peers", "echo", PORT), ONLY).wait_for_port(PORT)
     client = host.run(python("peers", "crowd", "127.0.0.1", PORT, count), ONLY, 300)
     assert max(map(float, client.output.split())) < 64
-    assert server.wait().counters["sdp_accepted"] == count + 1
+    # Each takes three descriptors, out of three quarters of the limit. The rest may stay on TCP.
+    room = resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 4
+    assert min(count + 1, room) <= server.wait().counters["sdp_accepted"] <= count + 1
