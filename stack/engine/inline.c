@@ -7,6 +7,8 @@
 #define POSTS_SENT_AT_ONCE 8
 #define POSTS_PER_BURST 16
 #define SHORT_POST_BYTES 512
+/* Enough to fill a ring with the shortest packets. No window ends a UC post to a fast reader. */
+#define TRANSMISSIONS_PER_POST 512
 
 static uint32_t ack_hold_ns(const struct engine *engine)
 {
@@ -54,6 +56,31 @@ static ALWAYS_INLINE bool in_run_of_posts(struct engine *engine, const struct qp
 	       send_queue_at(&qp->send_queue, posted - 1)->length <= SHORT_POST_BYTES;
 }
 
+static bool posts_stay_on_host(const struct qp *qp)
+{
+	const struct send_queue *queue = &qp->send_queue;
+
+	if (!queue->datagram)
+		return qp->path.local;
+	return send_wqe_path(queue, send_queue_at(queue, load_acquire(&queue->posted) - 1))->local;
+}
+
+/* A transmission gives only a few turns, and the program may end before there is another. */
+static NOINLINE void send_what_fits(struct transport *transport, const struct qp *qp)
+{
+	const struct requester *requester = &qp->requester;
+
+	if (!posts_stay_on_host(qp) && !transport->may_end_unseen)
+		return;
+	for (unsigned int calls = 0; calls < TRANSMISSIONS_PER_POST; calls++) {
+		uint32_t psn = requester->next_psn;
+
+		transport_transmit(transport);
+		if (requester->next_psn == psn || !list_linked(&requester->node))
+			return;
+	}
+}
+
 /*
  * On a port each burst costs a system call or a PCIe write, so a run of short posts is sent several
  * at a time. The rest leave at the next poll, when the first ACKs wake the background thread, or in
@@ -70,19 +97,14 @@ static ALWAYS_INLINE void send_posts(struct engine *engine, struct qp *qp)
 	}
 	engine->transport.frame_hints = in_run ? FRAME_IN_RUN : 0;
 	if (!express_post(qp)) {
+		uint32_t psn = qp->requester.next_psn;
+
 		qp_notice_posts(qp);
 		transport_transmit(&engine->transport);
+		if (list_linked(&qp->requester.node) && qp->requester.next_psn != psn)
+			send_what_fits(&engine->transport, qp);
 	}
 	engine->transport.frame_hints = 0;
-}
-
-static bool posts_stay_on_host(const struct qp *qp)
-{
-	const struct send_queue *queue = &qp->send_queue;
-
-	if (!queue->datagram)
-		return qp->path.local;
-	return send_wqe_path(queue, send_queue_at(queue, load_acquire(&queue->posted) - 1))->local;
 }
 
 /* An lcore might not run before the program is stopped or killed, so it is left only the port. */

@@ -19,9 +19,11 @@
 #ifdef OWN_EXIT
 /* Within the window, more than ROUNDS, and no whole number of bursts. */
 #define POSTS 53
+#define LAST_ACT POSTS_MANY
 #else
 /* More than a guest's window, and no whole number of bursts. */
 #define POSTS 207
+#define LAST_ACT POSTS_LONG
 #endif
 
 static void execute(const char *how)
@@ -94,26 +96,57 @@ static void send_until_it_ends(struct side *side, const char *how)
 		fail("a SEND that was taken before %s ended with status %d", how, status);
 }
 
-static void try_ending(const char *host, const char *how, bool posting)
+/* It takes many of the scheduler's turns, and fits the default link's ring. */
+static void pass_long_message(struct side *side, const char *how)
+{
+	static char bytes[768 << 10];
+	struct ibv_mr *mr = ibv_reg_mr(side->qp->pd, bytes, sizeof(bytes), IBV_ACCESS_LOCAL_WRITE);
+	struct ibv_sge sge = {(uintptr_t)bytes, sizeof(bytes), mr ? mr->lkey : 0};
+	struct ibv_send_wr request = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
+	struct ibv_recv_wr receive = {.sg_list = &sge, .num_sge = 1};
+
+	insist(mr && !ibv_post_recv(side->qp, &receive, &(struct ibv_recv_wr *){NULL}));
+	side_meet(side);
+	if (!side->child)
+		insist(!ibv_post_send(side->qp, &request, &(struct ibv_send_wr *){NULL}));
+	else if (side_await(side, true, DEADLINE_SECONDS / 6.0))
+		fail("the long post before %s has not arrived", how);
+}
+
+static void pass_short_messages(struct side *side, const char *how)
+{
+	for (int i = 0; i < POSTS; i++)
+		if (!side->child)
+			side_post(side, IBV_WR_SEND);
+		else if (side_await(side, true, DEADLINE_SECONDS / 6.0))
+			fail("only %d of the posts before %s arrived", i, how);
+}
+
+enum last_act {
+	TAKES,
+	POSTS_MANY,
+	POSTS_LONG,
+};
+
+static void try_ending(const char *host, const char *how, enum last_act act)
 {
 	struct side side;
 
 	side_fork(&side, host);
 	side_open(&side);
 	insist(!side_connect(&side));
-	side_post_receives(&side, POSTS);
-	side_meet(&side);
-	for (int i = 0; posting && i < POSTS; i++)
-		if (!side.child)
-			side_post(&side, IBV_WR_SEND);
-		else if (side_await(&side, true, DEADLINE_SECONDS / 6.0))
-			fail("only %d of the posts before %s arrived", i, how);
-	if (!side.child && posting)
-		end(how);
+	if (act == POSTS_LONG) {
+		pass_long_message(&side, how);
+	} else {
+		side_post_receives(&side, POSTS);
+		side_meet(&side);
+	}
+	if (act == POSTS_MANY)
+		pass_short_messages(&side, how);
+	if (act == TAKES)
+		(side.child ? send_until_it_ends : take_and_end)(&side, how);
 	if (!side.child)
-		take_and_end(&side, how);
-	if (!posting)
-		send_until_it_ends(&side, how);
+		end(how);
 	kill(side.child, SIGKILL);
 	insist(waitpid(side.child, NULL, 0) > 0);
 }
@@ -122,14 +155,16 @@ static void try_ending(const char *host, const char *how, bool posting)
 int main(int count, char **arguments)
 {
 	insist(count > 2);
-	for (int i = 4; i < 2 * count; i++) {
-		int status;
+	for (int i = 2; i < count; i++) {
+		for (enum last_act act = TAKES; act <= LAST_ACT; act++) {
+			int status;
 
-		if (!fork()) {
-			try_ending(arguments[1], arguments[i / 2], i % 2);
-			return EXIT_SUCCESS;
+			if (!fork()) {
+				try_ending(arguments[1], arguments[i], act);
+				return EXIT_SUCCESS;
+			}
+			insist(wait(&status) > 0 && !status);
 		}
-		insist(wait(&status) > 0 && !status);
 	}
 	return EXIT_SUCCESS;
 }
