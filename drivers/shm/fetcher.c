@@ -33,10 +33,12 @@ static bool read_remote(struct fetcher *fetcher, void *to, uint64_t from, uint32
 	const struct iovec remote[] = {{(void *)(uintptr_t)fetcher->token_address, sizeof(token)},
 				       {(void *)(uintptr_t)from, length}};
 	int saved_errno = errno;
-	ssize_t got = process_vm_readv(fetcher->process, local, 2, remote, 2, 0);
+	/* A seccomp filter may punish the call with death, and can be installed at any time. */
+	bool filtered = prctl(PR_GET_SECCOMP);
+	ssize_t got = filtered ? 0 : process_vm_readv(fetcher->process, local, 2, remote, 2, 0);
 
 	errno = saved_errno;
-	if (likely(token == fetcher->token))
+	if (likely(!filtered && token == fetcher->token))
 		return got == (ssize_t)(sizeof(token) + length);
 	if (length && got > (ssize_t)sizeof(token))
 		memset(to, 0, got - sizeof(token));
@@ -44,13 +46,13 @@ static bool read_remote(struct fetcher *fetcher, void *to, uint64_t from, uint32
 	return false;
 }
 
-/* Root could read any user's memory for it. A seccomp filter may punish the call with death. */
+/* Root could read any user's memory for it. */
 static bool may_try(struct fetcher *fetcher)
 {
 	struct ucred writer;
 
-	if (prctl(PR_GET_SECCOMP) || getsockopt(fetcher->connection, SOL_SOCKET, SO_PEERCRED,
-						&writer, &(socklen_t){sizeof(writer)}))
+	if (getsockopt(fetcher->connection, SOL_SOCKET, SO_PEERCRED, &writer,
+		       &(socklen_t){sizeof(writer)}))
 		return false;
 	fetcher->process = writer.pid;
 	return writer.uid == geteuid();

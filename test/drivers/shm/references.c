@@ -119,7 +119,8 @@ Test(references, of_a_wrong_size_are_refused) {
 	cr_assert_eq(rx->fetcher->measure(rx->fetcher, &frame), -1);
 }
 
-Test(references, are_not_tried_under_a_seccomp_filter) {
+static void forbid_fetching_on_pain_of_death(void)
+{
 	struct sock_filter code[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
@@ -131,9 +132,21 @@ Test(references, are_not_tried_under_a_seccomp_filter) {
 	cr_assert_eq(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
 			   &(struct sock_fprog){ARRAY_SIZE(code), code}),
 		     0);
+}
+
+Test(references, are_not_tried_under_a_seccomp_filter) {
+	forbid_fetching_on_pain_of_death();
 	ask();
 	cr_assert_eq(refer(), -EOPNOTSUPP);
 	cr_assert_eq(rx->ops->receive(rx, &frame, 1), 0);
+}
+
+Test(references, end_when_a_seccomp_filter_comes_later) {
+	ask();
+	cr_assert_eq(refer(), 0);
+	forbid_fetching_on_pain_of_death();
+	cr_assert_not(fetches(1));
+	cr_assert_eq(refer(), -EOPNOTSUPP);
 }
 
 /* The share of 8 GiB that goes by reference, when a burst takes so long by each way. */
