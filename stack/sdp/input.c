@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The direction that this end reads: how it leaves TCP, and how it goes back. */
 #include "stack/base/clock.h"
+#include "stack/base/log.h"
 #include "stack/base/next.h"
 #include "stack/base/random.h"
+#include "stack/net/address.h"
 #include "stack/sdp/detour.h"
 
 /* How long the bytes of a peer on this host may take, before they are read in its ring. */
@@ -85,11 +87,14 @@ static enum mark_finding look_for_mark(const struct detour *detour, uint8_t *mar
 
 /*
  * A firewall may clear the urgent flag, which leaves the first mark as a lone byte of data. Asked
- * to go back, the writer says whether it sent one. Returns whether that answer is still awaited.
+ * to go back, the writer says whether it sent that. Unless it is proven, a third party could say so
+ * of the program's own byte, and then neither keeping nor dropping it is safe. Returns whether the
+ * answer is still awaited, or has ended the stream.
  */
-static bool removes_bare_mark(struct detour *detour, unsigned int nibble)
+static bool meets_bare_mark(struct detour *detour, unsigned int nibble)
 {
 	const struct stream *stream = &detour->stream;
+	const struct notice *leaving = &stream->theirs[NOTICE_LEAVING];
 	uint8_t bytes[2];
 
 	if (tcp_consumed(detour->fd) != detour->position || !tcp_unread(detour->fd) ||
@@ -98,9 +103,18 @@ static bool removes_bare_mark(struct detour *detour, unsigned int nibble)
 	detour_give_up(detour, "the path clears TCP's urgent flag");
 	if (!stream_heard(stream, NOTICE_LEAVING))
 		return !stream_heard(stream, NOTICE_END) && !detour_is_unanswered(detour);
-	if (stream->theirs[NOTICE_LEAVING].count)
-		detour->discredited = NEXT(recv)(detour->fd, bytes, 1, MSG_DONTWAIT) == 1;
-	return false;
+	if (!leaving->count || be64toh(leaving->value) != *bytes)
+		return false;
+	detour->discredited = true;
+	if (detour->proven) {
+		NEXT(recv)(detour->fd, bytes, 1, MSG_DONTWAIT);
+		return false;
+	}
+	log_error(
+		"SDP: the stream from %s port %u is reset, since a firewall on its path clears TCP's urgent flag: let the flag pass, or leave this server out of --sdp-ports",
+		gid_text(&detour->ends.remote.address).text, detour->ends.remote.port);
+	cut(detour);
+	return true;
 }
 
 /* Nothing has been consumed yet, so TCP can go on from here whatever the writer does. */
@@ -113,7 +127,7 @@ static void await_proof(struct detour *detour)
 	uint8_t mark;
 	enum mark_finding finding = look_for_mark(detour, &mark);
 
-	if (finding == FOUND_OTHER && !detour->marks_taken && removes_bare_mark(detour, nibble))
+	if (finding == FOUND_OTHER && !detour->marks_taken && meets_bare_mark(detour, nibble))
 		return;
 	if (finding == FOUND_MARK && mark >> 4 == nibble) {
 		tcp_drop_mark(detour->fd);

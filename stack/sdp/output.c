@@ -207,7 +207,7 @@ static void return_far(struct detour *detour)
 	} else if (detour_is_unanswered(detour)) {
 		return_unanswered(detour);
 	} else {
-		stream_say(stream, NOTICE_LEAVING, 0, detour->marks_sent);
+		stream_say(stream, NOTICE_LEAVING, detour->sent_marks, detour->marks_sent);
 	}
 }
 

@@ -25,7 +25,7 @@ enum notice_kind {
 	NOTICE_REACHED, /* TCP has been read up to there; `value` has a nibble for each mark */
 	NOTICE_ECHO,	/* `value` has the `count` marks that have come */
 	NOTICE_RETURN,	/* go back to TCP */
-	NOTICE_LEAVING, /* what this end writes is about to go back, behind `count` marks */
+	NOTICE_LEAVING, /* what this end writes is about to go back, behind marks as in ECHO */
 	NOTICE_HALT,	/* so this end consumes no more, and TCP can go on with no mark */
 	NOTICE_RESUME,	/* it has */
 	NOTICE_END,	/* the bytes end at `value`, and TCP has what follows */

@@ -205,13 +205,25 @@ def test_with_only_bytes_start_on_sdp_after_a_fork_or_a_new_option(pair: Pair) -
         assert (client.counters["sdp_bytes_sent"], client.counters["sdp_bytes_received"]) == (4, 4)
 
 
-@pytest.mark.parametrize("side", ["server", pytest.param("client", marks=pytest.mark.full)])
-def test_firewall_that_clears_the_urgent_flag_leaves_the_bytes_right(lab: Lab, side: str) -> None:
+CLEAR_URGENT_FLAG = "meta l4proto tcp @th,104,8 set @th,104,8 & 0xdf"
+
+
+def test_firewall_that_clears_the_clients_urgent_flag_leaves_the_bytes_right(lab: Lab) -> None:
     pair = lab.pair("udp").with_options("--sdp")
-    add_rules(getattr(pair, side), "output", "meta l4proto tcp @th,104,8 set @th,104,8 & 0xdf")
+    add_rules(pair.client, "output", CLEAR_URGENT_FLAG)
     chatter = python("peers", "chatter", pair.server.address, PORT)
     server, client = pair.run(python("peers", "echo", PORT), chatter, PORT)
     assert server.counters["sdp_unproven"] + client.counters["sdp_unproven"] > 0
+
+
+def test_a_byte_that_may_be_the_servers_mark_gives_an_error_and_the_cause(lab: Lab) -> None:
+    """The server is unproven, so on its word the client may neither keep the byte nor drop it."""
+    pair = lab.pair("udp").with_options("--sdp")
+    add_rules(pair.server, "output", CLEAR_URGENT_FLAG)
+    pair.server.start(python("peers", "echo", PORT)).wait_for_port(PORT)
+    client = pair.client.start(python("peers", "chatter", pair.server.address, PORT)).wait(status=1)
+    assert "ConnectionResetError" in client.errors
+    assert "clears TCP's urgent flag" in client.errors
 
 
 @pytest.mark.parametrize(
