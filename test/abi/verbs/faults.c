@@ -377,7 +377,7 @@ Test(faults, also_when_one_returns_to_its_link) {
 	char stack[1 << 18];
 	ucontext_t inner;
 
-	for (int outer_blocks = 0; outer_blocks < 2; outer_blocks++) {
+	for (volatile int outer_blocks = 0; outer_blocks < 2; outer_blocks++) {
 		change_mask(outer_blocks ? SIG_UNBLOCK : SIG_BLOCK);
 		succeeds(getcontext(&inner));
 		inner.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof(stack)};
