@@ -80,6 +80,8 @@ alias_target('product', product)
 if not get_option('tests').disabled()
   subdir('apps/examples')
   subdir('bench')
-  executable('ceiling', ceiling_sources, dependencies: stack)
+  # It makes no engine, so GCC takes the fork handler's loop over them for an overflow.
+  executable('ceiling', ceiling_sources, dependencies: stack,
+             link_args: cc.get_supported_arguments('-Wno-stringop-overflow'))
   subdir('test')
 endif
