@@ -185,7 +185,7 @@ static void await_last_mark(struct detour *detour)
 	if (finding == FOUND_MARK) {
 		take_last_mark(detour, mark);
 	} else if (finding == FOUND_OTHER && tcp_consumed(detour->fd) > detour->position) {
-		detour->halted = true;
+		detour->halted = detour->mark_was_missed = true;
 		detour_give_up(detour, "it was read past the C library");
 		if (detour_is_unanswered(detour))
 			writer_knows_place(stream) ? enter(detour, INPUT_DONE) : cut(detour);

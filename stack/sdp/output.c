@@ -164,6 +164,14 @@ static bool write_back(struct detour *detour)
 	return ledger_return(detour->ledger, detour->fd);
 }
 
+/* The peer may have closed, and its kernel would answer a mark with a reset, ahead of its bytes. */
+static bool mark_should_wait(const struct detour *detour)
+{
+	return detour->mark_was_missed && detour->stream.released == detour->stream.written &&
+	       !detour->departure && detour->leaving <= LEAVING_SWEEPS &&
+	       !tcp_events(detour->fd, POLLRDHUP);
+}
+
 /* The queue pair ends first, so that the reader knows of all that we have heard. */
 static void return_unanswered(struct detour *detour)
 {
@@ -178,6 +186,8 @@ static void return_unanswered(struct detour *detour)
 	meeting_end(detour);
 	needs_mark = has_sent_every_mark(detour) && !detour->peer_has_left &&
 		     !stream_heard(stream, NOTICE_LEFT);
+	if (needs_mark && mark_should_wait(detour))
+		return;
 	mark = (stream->messages_in & MARK_COUNT) | (detour->input == INPUT_DONE ? MARK_LEFT : 0);
 	end(detour, (!needs_mark || send_mark(detour, mark)) && write_back(detour));
 }

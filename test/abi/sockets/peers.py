@@ -203,7 +203,8 @@ def reader(address: str, port: str, how: str = "seen", most: str = "1000000") ->
             data += part
     except OSError as error:
         ending = errno.errorcode[error.errno]
-    assert data == b"".join(b"%99d\n" % line for line in range(len(data) // 100))
+    lines = b"".join(b"%99d\n" % line for line in range(len(data) // 100))
+    assert data == lines, (data[:110], len(data), ending)
     print(len(data) // 100, ending)
 
 
