@@ -5,6 +5,8 @@
 /* These would turn the names that are defined here into others. */
 #undef _FILE_OFFSET_BITS
 #undef _FORTIFY_SOURCE
+/* A NULL is the kernel's to refuse, so the compiler must not be told that none can come. */
+#define __nonnull(parameters)
 
 #include "stack/abi/sockets/sockets.h"
 #include "stack/base/next.h"
