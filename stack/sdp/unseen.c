@@ -84,5 +84,6 @@ bool unseen_wait_is_possible(void)
 		found = may_wait(tasks.gl_pathv[i]);
 	globfree(&tasks);
 	looked_ns = clock_now_ns();
-	return possible = found;
+	possible = found;
+	return found;
 }

@@ -124,9 +124,8 @@ def test_a_connectx_is_shared_with_the_kernel(lab: Lab) -> None:
         pretend = f"""mount -t tmpfs tmpfs /sys/bus; mkdir -p /sys/bus/pci/devices/{card}; cd $_
             echo 0x020000 >class; ln -s mlx5_core driver; mkdir -p net/{INTERFACE}"""
         host.run_plain(["bash", "-ec", pretend])
-        eal = (
-            f"--eal=--no-huge -m 128 -d {model.DRIVER} --vdev net_model,end={end},wire={wire_path}"
-        )
+        driver = model.install(host)
+        eal = f"--eal=--no-huge -m 128 -d {driver} --vdev net_model,end={end},wire={wire_path}"
         holders.append(traffic.serve(replace(host, options=("--pci", card, eal))))
     guests = Pair("model", replace(pair.server, options=()), replace(pair.client, options=()))
     pingpong.run(guests, "ibv_rc_pingpong -c -n 100")

@@ -231,9 +231,11 @@ def test_listeners_on_one_port_of_two_addresses_get_their_own_requests(pair: Pai
     host = pair.server
     others = [bystander(host) for _ in range(3)]
     addresses = host.address, host.address6
-    listeners = [host.start(f"rping -s -C 1 -a {address}") for address in addresses]
-    for listener in listeners:
-        services.wait_for_listener(host, listener)
+    listeners = []
+    # The one that ends first must have the last socket, or another's would move.
+    for address in addresses:
+        listeners.append(host.start(f"rping -s -C 1 -a {address}"))
+        services.wait_for_listener(host, listeners[-1])
     for address in reversed(addresses):
         pair.client.run(f"rping -c -C 1 -a {address}")
     assert [listener.wait().counters["forwarded_pkts"] for listener in listeners] == [0, 0]

@@ -162,7 +162,8 @@ static void visit_holder(void)
 
 static void observe(void)
 {
-	struct observation_request request = {hello_offer(), OBSERVE_STATE + draw(2), 1 + draw(8)};
+	struct observation_request request = {
+		hello_offer(), OBSERVE_STATE + draw(2), {1 + draw(8)}};
 	struct ucred owner;
 	int connection = host_connect(observer, &owner);
 

@@ -14,11 +14,17 @@ DRIVER = product.BUILD / "test/drivers/ethdev/librte_net_model.so"
 LOAD_SECONDS = 120
 
 
-def modelled(lab: Lab, habits: str, end: int = 0) -> Host:
-    """Each host has a folder of DPDK drivers to itself, where the model is installed."""
+def install(host: Host) -> Path:
+    """Each host has a folder of DPDK drivers to itself. DPDK loads none from below /tmp."""
     [drivers] = Path("/usr/lib").glob("*/dpdk/pmds-*")
+    installed = drivers / f"{DRIVER.name}.0.0"
+    host.run_plain(["cp", DRIVER, installed])
+    return installed
+
+
+def modelled(lab: Lab, habits: str, end: int = 0) -> Host:
     host = lab.host(*ADDRESSES[end])
-    host.run_plain(["cp", DRIVER, drivers / f"{DRIVER.name}.0.0"])
+    install(host)
     device = ",".join(filter(None, ["net_model", f"end={end}", habits]))
     return host.with_options(["--vdev", device, "--ip", f"{host.address}/24"])
 
