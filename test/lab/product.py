@@ -3,6 +3,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from functools import cache
@@ -48,11 +49,12 @@ def sanitizer_environment() -> dict[str, str]:
     if not runtime:
         return {}
     path = subprocess.check_output(["cc", f"-print-file-name={runtime}"], text=True).strip()
+    known = shutil.copy(Path(__file__).with_name("tsan.supp"), _installed().name)
     return {
         "LD_PRELOAD": path,
         # The stock programs leak, and the unit tests look for our own leaks.
         "ASAN_OPTIONS": "detect_leaks=0",
         # TSan would set its handlers through our sigaction(), before it can run instrumented code.
-        "TSAN_OPTIONS": "handle_segv=0:handle_sigbus=0:handle_sigfpe=0",
+        "TSAN_OPTIONS": f"handle_segv=0:handle_sigbus=0:handle_sigfpe=0:suppressions={known}",
         "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
     }

@@ -20,7 +20,15 @@ static bool is_ipv4(const uint8_t *frame)
 
 uint32_t model_rss_hash(const uint8_t *frame)
 {
-	return is_ipv4(frame) ? rte_hash_crc(frame + HASHED_AT, HASHED_BYTES, 0) >> 8 : 0;
+	uint64_t first;
+	uint32_t last;
+
+	_Static_assert(sizeof(first) + sizeof(last) == HASHED_BYTES, "both addresses and ports");
+	if (!is_ipv4(frame))
+		return 0;
+	memcpy(&first, frame + HASHED_AT, sizeof(first));
+	memcpy(&last, frame + HASHED_AT + sizeof(first), sizeof(last));
+	return rte_hash_crc_4byte(last, rte_hash_crc_8byte(first, 0)) >> 8;
 }
 
 bool model_frame_is_roce(const uint8_t *frame)
