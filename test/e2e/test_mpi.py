@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """MPI jobs with no flags: on one host, and on two that are joined by something like ssh."""
 
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,9 @@ pytest_plugins = ["lab.packaging"]
 pytestmark = pytest.mark.usefixtures("packaged")
 
 SOURCES = Path(__file__).parent / "verbs"
+# mpirun races with the exec of its own remote shell. In MPI_Finalize, a rank of Open MPI 4 may
+# flush to a queue pair that its peer has destroyed.
+RACES = re.compile(r"setpgid|WRITE \w+ of 0 bytes, .* IBV_WC_RETRY_EXC_ERR")
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,7 @@ each_job = pytest.mark.parametrize(
 
 def assert_agreed(job: Process, ranks: int) -> None:
     """Nothing else is printed: no warning either."""
-    # mpirun races with the exec of its own remote shell, and says when it has lost.
-    said = sorted(line for line in (job.output + job.errors).splitlines() if "setpgid" not in line)
+    said = sorted(line for line in (job.output + job.errors).splitlines() if not RACES.search(line))
     assert said == [f"rank {rank} of {ranks} agrees" for rank in range(ranks)]
 
 

@@ -158,6 +158,10 @@ static uint64_t missed(void)
 	return near->missed;
 }
 
+/* ThreadSanitizer cannot see a buffer pass between two lcores through the far end's process. */
+void AnnotateBenignRaceSized(const char *source, int line, void *start, size_t size,
+			     const char *name);
+
 const struct cable *cable_to_wire(const char *path)
 {
 	static const struct cable cable = {adopt, set_running, send_all, waiting, take, missed};
@@ -167,6 +171,9 @@ const struct cable *cable_to_wire(const char *path)
 		err(EXIT_FAILURE, "%s", path);
 	file = mmap(NULL, sizeof(*file), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	close(fd);
+#ifdef __SANITIZE_THREAD__
+	AnnotateBenignRaceSized(__FILE__, __LINE__, file, sizeof(*file), "the wire");
+#endif
 	near = &file->ends[model.habits.end];
 	far = &file->ends[!model.habits.end];
 	return &cable;
