@@ -13,6 +13,7 @@
 
 #include "drivers/udp/identification.h"
 #include "drivers/udp/refusals.h"
+#include "drivers/udp/socket.h"
 #include "drivers/udp/sources.h"
 #include "drivers/udp/udp.h"
 #include "stack/base/clock.h"
@@ -175,17 +176,6 @@ static void reseal(struct udp_sender *sender, unsigned int index, const struct t
 	}
 }
 
-static ALWAYS_INLINE void add_control(struct msghdr *message, int level, int type,
-				      const void *value, size_t size)
-{
-	struct cmsghdr *item = (void *)((char *)message->msg_control + message->msg_controllen);
-
-	*item = (struct cmsghdr){
-		.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
-	memcpy(CMSG_DATA(item), value, size);
-	message->msg_controllen += CMSG_SPACE(size);
-}
-
 static void address_ipv4(struct msghdr *message, struct train *train, unsigned int ifindex)
 {
 	struct sockaddr_in *to = &train->destination.ipv4;
@@ -195,7 +185,7 @@ static void address_ipv4(struct msghdr *message, struct train *train, unsigned i
 	memcpy(&to->sin_addr, gid_bytes(&train->addressing.destination), sizeof(to->sin_addr));
 	memcpy(&from.ipi_spec_dst, gid_bytes(&train->addressing.source), sizeof(from.ipi_spec_dst));
 	message->msg_namelen = sizeof(*to);
-	add_control(message, IPPROTO_IP, IP_PKTINFO, &from, sizeof(from));
+	udp_add_control(message, IPPROTO_IP, IP_PKTINFO, &from, sizeof(from));
 }
 
 static void address_ipv6(struct msghdr *message, struct train *train, unsigned int ifindex)
@@ -209,7 +199,7 @@ static void address_ipv6(struct msghdr *message, struct train *train, unsigned i
 	memcpy(&to->sin6_addr, &train->addressing.destination, sizeof(to->sin6_addr));
 	memcpy(&from.ipi6_addr, &train->addressing.source, sizeof(from.ipi6_addr));
 	message->msg_namelen = sizeof(*to);
-	add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, &from, sizeof(from));
+	udp_add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, &from, sizeof(from));
 }
 
 static void write_message(struct msghdr *message, struct train *train, struct iovec *packets,
@@ -226,7 +216,7 @@ static void write_message(struct msghdr *message, struct train *train, struct io
 	else
 		address_ipv6(message, train, ifindex);
 	if (train->count > 1)
-		add_control(message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
+		udp_add_control(message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof(segment));
 }
 
 /* False for a frame that is no RoCEv2. */

@@ -2,6 +2,7 @@
 /* What the link's sockets have in common, and the interfaces that they use. */
 #pragma once
 
+#include <string.h>
 #include <sys/socket.h>
 
 #include "stack/net/port.h"
@@ -35,3 +36,14 @@ union ibv_gid udp_address_gid(const union udp_address *address);
 
 /* Gives a GID of the port's interface that has this index, or with index 0, this VLAN ID. */
 bool udp_find_interface(unsigned int ifindex, uint16_t vlan, struct gid_entry *entry);
+
+static ALWAYS_INLINE void udp_add_control(struct msghdr *message, int level, int type,
+					  const void *value, size_t size)
+{
+	struct cmsghdr *item = (void *)((char *)message->msg_control + message->msg_controllen);
+
+	*item = (struct cmsghdr){
+		.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
+	memcpy(CMSG_DATA(item), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}

@@ -20,7 +20,7 @@
 
 /* A probe that is steered nowhere may still be hashed to us, so there are several. */
 #define PROBES_BY_QPN 4
-/* They go to several addresses, which hash apart. Each costs the host an entry in conntrack. */
+/* Only their source enters that hash, so it varies. Each costs the host an entry in conntrack. */
 #define PROBE_ADDRESSES 128
 
 #define BLOCK_BITS 12
@@ -218,19 +218,21 @@ int udp_steer(const struct udp_receiver *receiver, const struct udp_steering *st
 /* Every address of 127.0.0.0/8 is this host's. */
 static int send_probe(const struct prober *prober, struct probe probe)
 {
-	struct sockaddr_in to = {
-		.sin_family = AF_INET,
-		.sin_port = htobe16(ROCE_UDP_PORT),
-		.sin_addr.s_addr = htobe32(
-			INADDR_LOOPBACK +
-			(probe.kind == PROBE_BY_QPN ? random_secret() % PROBE_ADDRESSES : 0)),
-	};
+	uint32_t source = probe.kind == PROBE_BY_QPN ? random_secret() % PROBE_ADDRESSES : 0;
+	struct sockaddr_in to = {.sin_family = AF_INET,
+				 .sin_port = htobe16(ROCE_UDP_PORT),
+				 .sin_addr.s_addr = htobe32(INADDR_LOOPBACK)};
+	struct in_pktinfo from = {.ipi_spec_dst.s_addr = htobe32(INADDR_LOOPBACK + source)};
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(from))] = {0};
+	struct msghdr message = {.msg_name = &to,
+				 .msg_namelen = sizeof(to),
+				 .msg_iov = &(struct iovec){&probe, sizeof(probe)},
+				 .msg_iovlen = 1,
+				 .msg_control = control};
 
 	probe.secret = prober->secret;
-	return NEXT(sendto)(prober->fd, &probe, sizeof(probe), 0, (struct sockaddr *)&to,
-			    sizeof(to)) < 0
-		       ? -errno
-		       : 0;
+	udp_add_control(&message, IPPROTO_IP, IP_PKTINFO, &from, sizeof(from));
+	return NEXT(sendmsg)(prober->fd, &message, 0) < 0 ? -errno : 0;
 }
 
 int udp_seek_place(struct udp_receiver *receiver, uint32_t places)

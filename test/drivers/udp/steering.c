@@ -172,3 +172,20 @@ Test(steering, the_last_socket_finds_that_it_has_taken_a_closed_ones_place) {
 	hear_probes(3);
 	cr_assert_eq(udp_found_place(receivers[3]), 1);
 }
+
+/* The kernel then picks by a hash, which leaves out the destination for a socket on any address. */
+Test(steering, no_socket_keeps_passing_its_test_while_it_is_steered_nowhere) {
+	for (unsigned int place = 0; place < SOCKETS; place++) {
+		struct link_rx *link = link_at(place);
+		unsigned int passes = 0;
+		struct frame frame;
+
+		for (int round = 0; round < 16; round++) {
+			cr_assert(!udp_test_steering(receivers[place], BLOCK(SOCKETS) << 12));
+			while (udp_has_unread(receivers[place]))
+				cr_assert_eq(link->ops->receive(link, &frame, 1), 0);
+			passes += udp_steering_passed(receivers[place]);
+		}
+		cr_assert_lt(passes, 16, "at place %u", place);
+	}
+}
