@@ -135,6 +135,8 @@ struct detour {
 	unsigned int marks_taken;
 	uint64_t sent_marks;
 	uint64_t taken_marks;
+	struct notice key; /* to our pledge */
+	uint64_t pledge;   /* the peer's, while it is worth checking */
 
 	/* The meeting. */
 	struct cm_id *listener;

@@ -85,35 +85,55 @@ static enum mark_finding look_for_mark(const struct detour *detour, uint8_t *mar
 	return tcp_peek_mark(detour->fd, detour->position, mark) ? FOUND_MARK : FOUND_OTHER;
 }
 
-/*
- * A firewall may clear the urgent flag, which leaves the first mark as a lone byte of data. Asked
- * to go back, the writer says whether it sent that. Unless it is proven, a third party could say so
- * of the program's own byte, and then neither keeping nor dropping it is safe. Returns whether the
- * answer is still awaited, or has ended the stream.
- */
-static bool meets_bare_mark(struct detour *detour, unsigned int nibble)
+/* The high half that this end chose for that mark. */
+static unsigned int nibble_of(const struct detour *detour, unsigned int mark)
 {
-	const struct stream *stream = &detour->stream;
-	const struct notice *leaving = &stream->theirs[NOTICE_LEAVING];
-	uint8_t bytes[2];
+	return be64toh(detour->stream.ours[NOTICE_REACHED].value) >> 4 * mark & 0xf;
+}
 
-	if (tcp_consumed(detour->fd) != detour->position || !tcp_unread(detour->fd) ||
-	    NEXT(recv)(detour->fd, bytes, 2, MSG_PEEK | MSG_DONTWAIT) != 1 || *bytes >> 4 != nibble)
+static bool begins_with_marks(const struct detour *detour, const uint8_t *bytes, ssize_t count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		if (bytes[i] >> 4 != nibble_of(detour, i))
+			return false;
+	return count > 0;
+}
+
+/* See pledge_of(). Returns whether the writer is still awaited, or the stream has been ended. */
+static bool meets_bare_marks(struct detour *detour, unsigned int wanted)
+{
+	struct stream *stream = &detour->stream;
+	const struct notice *leaving = &stream->theirs[NOTICE_LEAVING];
+	uint8_t bytes[LEADER_MARKS];
+	bool has_pledged = detour->key.value;
+	ssize_t count = tcp_consumed(detour->fd) == detour->position && tcp_unread(detour->fd)
+				? NEXT(recv)(detour->fd, bytes, wanted, MSG_PEEK | MSG_DONTWAIT)
+				: 0;
+
+	if (!begins_with_marks(detour, bytes, MIN(count, 1)) || (count > 1 && !has_pledged))
 		return false;
-	detour_give_up(detour, "the path clears TCP's urgent flag");
+	if (!detour->reason) {
+		detour->key = (struct notice){random_secret(), random_secret()};
+		stream_say(stream, NOTICE_RETURN, pledge_of(*bytes, &detour->key), 0);
+		detour_give_up(detour, "the path clears TCP's urgent flag");
+	}
 	if (!stream_heard(stream, NOTICE_LEAVING))
 		return !stream_heard(stream, NOTICE_END) && !detour_is_unanswered(detour);
 	if (!leaving->count || be64toh(leaving->value) != *bytes)
 		return false;
 	detour->discredited = true;
-	if (detour->proven) {
-		NEXT(recv)(detour->fd, bytes, 1, MSG_DONTWAIT);
+	stream_say(stream, NOTICE_KEY, be64toh(detour->key.value), be64toh(detour->key.count));
+	if (count == wanted && begins_with_marks(detour, bytes, count)) {
+		NEXT(recv)(detour->fd, bytes, wanted, MSG_DONTWAIT);
 		return false;
 	}
-	log_error(
-		"SDP: the stream from %s port %u is reset, since a firewall on its path clears TCP's urgent flag: let the flag pass, or leave this server out of --sdp-ports",
-		gid_text(&detour->ends.remote.address).text, detour->ends.remote.port);
-	cut(detour);
+	/* Without the other marks, neither keeping the byte nor dropping it is safe. */
+	if (detour_is_unanswered(detour)) {
+		log_error(
+			"SDP: the stream from %s port %u is reset, since a firewall seems to clear TCP's urgent flag: let the flag pass, or leave this server out of --sdp-ports",
+			gid_text(&detour->ends.remote.address).text, detour->ends.remote.port);
+		cut(detour);
+	}
 	return true;
 }
 
@@ -122,14 +142,12 @@ static void await_proof(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 	unsigned int wanted = detour->leads ? FOLLOWER_MARKS : LEADER_MARKS;
-	unsigned int nibble =
-		be64toh(stream->ours[NOTICE_REACHED].value) >> 4 * detour->marks_taken & 0xf;
 	uint8_t mark;
 	enum mark_finding finding = look_for_mark(detour, &mark);
 
-	if (finding == FOUND_OTHER && !detour->marks_taken && meets_bare_mark(detour, nibble))
+	if (finding == FOUND_OTHER && !detour->marks_taken && meets_bare_marks(detour, wanted))
 		return;
-	if (finding == FOUND_MARK && mark >> 4 == nibble) {
+	if (finding == FOUND_MARK && mark >> 4 == nibble_of(detour, detour->marks_taken)) {
 		tcp_drop_mark(detour->fd);
 		detour->position++;
 		detour->taken_marks = detour->taken_marks << 8 | mark;

@@ -184,8 +184,10 @@ static void return_unanswered(struct detour *detour)
 	    tcp_unacknowledged(detour->fd))
 		return;
 	meeting_end(detour);
+	/* A reader that halts with a mark not echoed is back on TCP already. */
 	needs_mark = has_sent_every_mark(detour) && !detour->peer_has_left &&
-		     !stream_heard(stream, NOTICE_LEFT);
+		     !stream_heard(stream, NOTICE_LEFT) &&
+		     (marks_are_echoed(detour) || !stream_heard(stream, NOTICE_HALT));
 	if (needs_mark && mark_should_wait(detour))
 		return;
 	mark = (stream->messages_in & MARK_COUNT) | (detour->input == INPUT_DONE ? MARK_LEFT : 0);
@@ -198,6 +200,26 @@ static void say_last(struct detour *detour, enum notice_kind kind)
 	detour->stream.flowing = kind == NOTICE_END;
 	detour->output = OUTPUT_ENDING;
 	detour_tell(detour, EVENTS_OUT);
+}
+
+/* See pledge_of(). */
+static void say_leaving(struct detour *detour)
+{
+	struct stream *stream = &detour->stream;
+	uint64_t nibbles = be64toh(stream->theirs[NOTICE_REACHED].value);
+	uint8_t others[LEADER_MARKS - 1];
+
+	if (!(stream->said & 1U << NOTICE_LEAVING) && detour->leads && detour->marks_sent == 1)
+		detour->pledge = be64toh(stream->theirs[NOTICE_RETURN].value);
+	stream_say(stream, NOTICE_LEAVING, detour->sent_marks, detour->marks_sent);
+	if (!detour->pledge || !stream_heard(stream, NOTICE_KEY) ||
+	    detour->pledge != pledge_of(detour->sent_marks, &stream->theirs[NOTICE_KEY]))
+		return;
+	detour->pledge = 0;
+	for (size_t i = 0; i < sizeof(others); i++)
+		others[i] = (uint8_t)(nibbles >> 4 * (i + 1) << 4);
+	if (tcp_push(detour->fd, others, sizeof(others)))
+		detour->ledger->queued += sizeof(others);
 }
 
 static void return_far(struct detour *detour)
@@ -217,7 +239,7 @@ static void return_far(struct detour *detour)
 	} else if (detour_is_unanswered(detour)) {
 		return_unanswered(detour);
 	} else {
-		stream_say(stream, NOTICE_LEAVING, detour->sent_marks, detour->marks_sent);
+		say_leaving(detour);
 	}
 }
 

@@ -24,12 +24,13 @@ enum notice_kind {
 	NOTICE_MOVE,	/* after `value` bytes of TCP, what this end writes comes here */
 	NOTICE_REACHED, /* TCP has been read up to there; `value` has a nibble for each mark */
 	NOTICE_ECHO,	/* `value` has the `count` marks that have come */
-	NOTICE_RETURN,	/* go back to TCP */
+	NOTICE_RETURN,	/* go back to TCP; `value` may pledge a bare mark */
 	NOTICE_LEAVING, /* what this end writes is about to go back, behind marks as in ECHO */
 	NOTICE_HALT,	/* so this end consumes no more, and TCP can go on with no mark */
 	NOTICE_RESUME,	/* it has */
 	NOTICE_END,	/* the bytes end at `value`, and TCP has what follows */
 	NOTICE_LEFT,	/* this end no longer looks for a mark */
+	NOTICE_KEY,	/* to that pledge */
 	NOTICE_KINDS,
 };
 
@@ -60,6 +61,13 @@ struct notice {
  */
 #define LEADER_MARKS 8U
 #define FOLLOWER_MARKS 1U
+/*
+ * A firewall that clears the urgent flag leaves the first mark bare: a lone byte of data. A third
+ * party could call the program's own byte that, or ask for more. So the reader pledges the byte
+ * without showing it, the writer names it in NOTICE_LEAVING, and only then comes the key. If that
+ * fits, the leader sends its other marks bare too, and the reader drops them once it has all.
+ */
+uint64_t pledge_of(uint64_t block, const struct notice *key);
 /*
  * If the reader does not answer as a direction goes back, one more mark counts the messages that
  * the writer has heard. TCP repeats from what the last of those reported as consumed.

@@ -205,25 +205,16 @@ def test_with_only_bytes_start_on_sdp_after_a_fork_or_a_new_option(pair: Pair) -
         assert (client.counters["sdp_bytes_sent"], client.counters["sdp_bytes_received"]) == (4, 4)
 
 
-CLEAR_URGENT_FLAG = "meta l4proto tcp @th,104,8 set @th,104,8 & 0xdf"
-
-
-def test_firewall_that_clears_the_clients_urgent_flag_leaves_the_bytes_right(lab: Lab) -> None:
-    pair = lab.pair("udp").with_options("--sdp")
-    add_rules(pair.client, "output", CLEAR_URGENT_FLAG)
+@pytest.mark.parametrize("option", ["--sdp", ONLY])
+@pytest.mark.parametrize("side", ["server", "client"])
+def test_firewall_that_clears_the_urgent_flag_leaves_the_bytes_right(
+    lab: Lab, side: str, option: str
+) -> None:
+    pair = lab.pair("udp").with_options(option)
+    add_rules(getattr(pair, side), "output", "meta l4proto tcp @th,104,8 set @th,104,8 & 0xdf")
     chatter = python("peers", "chatter", pair.server.address, PORT)
     server, client = pair.run(python("peers", "echo", PORT), chatter, PORT)
     assert server.counters["sdp_unproven"] + client.counters["sdp_unproven"] > 0
-
-
-def test_a_byte_that_may_be_the_servers_mark_gives_an_error_and_the_cause(lab: Lab) -> None:
-    """The server is unproven, so on its word the client may neither keep the byte nor drop it."""
-    pair = lab.pair("udp").with_options("--sdp")
-    add_rules(pair.server, "output", CLEAR_URGENT_FLAG)
-    pair.server.start(python("peers", "echo", PORT)).wait_for_port(PORT)
-    client = pair.client.start(python("peers", "chatter", pair.server.address, PORT)).wait(status=1)
-    assert "ConnectionResetError" in client.errors
-    assert "clears TCP's urgent flag" in client.errors
 
 
 @pytest.mark.parametrize(
@@ -313,10 +304,12 @@ def test_sending_past_the_window_is_counted(host: Host) -> None:
     assert server.wait().counters["sdp_credit_overruns"] == 1
 
 
-def impersonate(pair: Pair, client: Process, server: Process) -> dict[str, int]:
+def impersonate(
+    pair: Pair, client: Process, server: Process, role: str = "impostor"
+) -> dict[str, int]:
     """The third party has the client's user and address, and knows both ports."""
     port = server.wait_for_output(r"^\d+$")[0]
-    claim = [ROGUE, "impostor", pair.server.address, PORT, pair.client.address, port]
+    claim = [ROGUE, role, pair.server.address, PORT, pair.client.address, port]
     assert pair.client.run_plain(claim).output == "0\n"
     (pair.server.folder / "enough").touch()
     counters = server.wait().counters
@@ -332,13 +325,15 @@ def test_third_party_cannot_touch_the_stream_of_a_plain_client(pair: Pair) -> No
     assert impersonate(pair, client, server)["sdp_unproven"] == (pair.link == "shm")
 
 
-def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab) -> None:
+@pytest.mark.parametrize("role", ["impostor", "pledger"])
+def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab, role: str) -> None:
     """The client's hop limit invites a mark. It reads unseen, so that it does not call first."""
     pair = lab.pair("af_packet")
     serve_ports(pair)
     server = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
     witness = python("peers", "witness", pair.server.address, PORT, "unseen")
-    assert impersonate(pair, pair.client.start(witness, "--sdp"), server)["sdp_unproven"] == 1
+    client = pair.client.start(witness, "--sdp")
+    assert impersonate(pair, client, server, role)["sdp_unproven"] == 1
 
 
 def test_idle_stream_learns_that_its_peer_was_killed(pair: Pair) -> None:

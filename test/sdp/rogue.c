@@ -4,6 +4,7 @@
  *
  *   rogue malformed|oversized|overrun ADDRESS PORT   as a stream's true end, sends a bad message
  *   rogue impostor ADDRESS PORT OWN_ADDRESS OWN_PORT claims to be the end of another's stream
+ *   rogue pledger ...                                the same, and that its mark came bare
  *
  * It prints how many bytes it got by SDP.
  */
@@ -98,7 +99,7 @@ static void offend(const char *offence)
 }
 
 /* Its own connection, to a listener of its own, only serves to make a detour. */
-static void impose(const struct endpoint *server, const struct endpoint *claimed)
+static void impose(const struct endpoint *server, const struct endpoint *claimed, bool pledges)
 {
 	union cm_address decoy = {.any.sa_family = AF_INET6};
 	int listener = socket(AF_INET6, SOCK_STREAM, 0);
@@ -120,7 +121,12 @@ static void impose(const struct endpoint *server, const struct endpoint *claimed
 	detour_transmit(detour);
 	for (int waited = 0; waited < MARK_MS; waited++)
 		let_others_run();
-	stream_say(&detour->stream, NOTICE_ECHO, 0, 1);
+	if (pledges) {
+		stream_say(&detour->stream, NOTICE_RETURN, pledge_of(0xff, &(struct notice){0}), 0);
+		stream_say(&detour->stream, NOTICE_KEY, 0, 0);
+	} else {
+		stream_say(&detour->stream, NOTICE_ECHO, 0, 1);
+	}
 	detour_transmit(detour);
 	while (detour->linked)
 		let_others_run();
@@ -137,7 +143,7 @@ int main(int count, char **arguments)
 	hub_lock();
 	if (count == 6) {
 		claimed = parse(arguments + 4);
-		impose(&server, &claimed);
+		impose(&server, &claimed, !strcmp(arguments[1], "pledger"));
 	} else {
 		open_detour(&server);
 		offend(arguments[1]);
