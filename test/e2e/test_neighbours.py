@@ -23,7 +23,7 @@ def test_flushes_and_a_changed_mac_do_not_break_a_connection(pair):
     _, client = traffic.start_stream(pair)
     pair.server.ip(f"link set {INTERFACE} address {NEW_MAC}")
     for _ in range(2):
-        pair.client.ip("neigh flush all")
+        pair.client.ip(f"neigh del {pair.server.address} dev {INTERFACE}")
         client.wait_for(lambda: NEW_MAC in pair.client.run_plain("ip neigh").output, "the new MAC")
         traffic.wait_for_count(pair.client, client, "neighbour_changes")
         traffic.wait_for_flow(pair.client, client)
