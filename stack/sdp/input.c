@@ -85,16 +85,10 @@ static enum mark_finding look_for_mark(const struct detour *detour, uint8_t *mar
 	return tcp_peek_mark(detour->fd, detour->position, mark) ? FOUND_MARK : FOUND_OTHER;
 }
 
-/* The high half that this end chose for that mark. */
-static unsigned int nibble_of(const struct detour *detour, unsigned int mark)
-{
-	return be64toh(detour->stream.ours[NOTICE_REACHED].value) >> 4 * mark & 0xf;
-}
-
 static bool begins_with_marks(const struct detour *detour, const uint8_t *bytes, ssize_t count)
 {
 	for (unsigned int i = 0; i < count; i++)
-		if (bytes[i] >> 4 != nibble_of(detour, i))
+		if (bytes[i] >> 4 != nibble_for_mark(&detour->stream.ours[NOTICE_REACHED], i))
 			return false;
 	return count > 0;
 }
@@ -147,7 +141,8 @@ static void await_proof(struct detour *detour)
 
 	if (finding == FOUND_OTHER && !detour->marks_taken && meets_bare_marks(detour, wanted))
 		return;
-	if (finding == FOUND_MARK && mark >> 4 == nibble_of(detour, detour->marks_taken)) {
+	if (finding == FOUND_MARK &&
+	    mark >> 4 == nibble_for_mark(&stream->ours[NOTICE_REACHED], detour->marks_taken)) {
 		tcp_drop_mark(detour->fd);
 		detour->position++;
 		detour->taken_marks = detour->taken_marks << 8 | mark;

@@ -120,7 +120,7 @@ static bool marks_are_echoed(const struct detour *detour)
 static void prove(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
-	uint64_t nibbles = be64toh(stream->theirs[NOTICE_REACHED].value);
+	const struct notice *reached = &stream->theirs[NOTICE_REACHED];
 	uint8_t mark;
 
 	if (!stream_heard(stream, NOTICE_REACHED) || !(detour->leads || detour->proven) ||
@@ -134,7 +134,8 @@ static void prove(struct detour *detour)
 		detour->proven = stream->flowing = true;
 		hub_touch(&detour->member);
 	} else {
-		mark = (uint8_t)(nibbles >> 4 * detour->marks_sent << 4 | (random_secret() & 0xf));
+		mark = (uint8_t)(nibble_for_mark(reached, detour->marks_sent) << 4 |
+				 (random_secret() & 0xf));
 		if (output_is_overtaken(detour) || !send_mark(detour, mark)) {
 			detour_give_up(detour, "it was written to past the C library");
 			return;
@@ -206,7 +207,7 @@ static void say_last(struct detour *detour, enum notice_kind kind)
 static void say_leaving(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
-	uint64_t nibbles = be64toh(stream->theirs[NOTICE_REACHED].value);
+	const struct notice *reached = &stream->theirs[NOTICE_REACHED];
 	uint8_t others[LEADER_MARKS - 1];
 
 	if (!(stream->said & 1U << NOTICE_LEAVING) && detour->leads && detour->marks_sent == 1)
@@ -217,7 +218,7 @@ static void say_leaving(struct detour *detour)
 		return;
 	detour->pledge = 0;
 	for (size_t i = 0; i < sizeof(others); i++)
-		others[i] = (uint8_t)(nibbles >> 4 * (i + 1) << 4);
+		others[i] = (uint8_t)(nibble_for_mark(reached, i + 1) << 4);
 	if (tcp_push(detour->fd, others, sizeof(others)))
 		detour->ledger->queued += sizeof(others);
 }

@@ -61,6 +61,13 @@ struct notice {
  */
 #define LEADER_MARKS 8U
 #define FOLLOWER_MARKS 1U
+
+/* The high nibble that a reader has chosen for that mark. */
+static inline unsigned int nibble_for_mark(const struct notice *reached, unsigned int mark)
+{
+	return be64toh(reached->value) >> 4 * mark & 0xf;
+}
+
 /*
  * A firewall that clears the urgent flag leaves the first mark bare: a lone byte of data. A third
  * party could call the program's own byte that, or ask for more. So the reader pledges the byte
