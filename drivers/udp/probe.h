@@ -3,9 +3,8 @@
 #pragma once
 
 #include "drivers/udp/udp.h"
+#include "stack/net/netdev.h"
 #include "stack/wire/headers.h"
-
-#define LOOPBACK_IFINDEX 1
 
 /* In the place of an opcode. */
 enum probe_kind {

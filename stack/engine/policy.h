@@ -12,8 +12,8 @@
  *     A thread that spins keeps offering its core, which its peer may need. If another thread takes
  *     that for a time slice, it does not spin at all until such slices have stopped.
  *  4. A program gives no notice when it stops running the engine, so it has it only on a lease. The
- *     background thread takes the engine back when that ends: see custody.h. A sender on the
- * default link also rings for frames that lie unread, which is that link's own affair.
+ *     background thread takes the engine back when that ends: see custody.h. On the default
+ *     link a sender also rings for frames that lie unread, which is that link's own affair.
  *
  * Nothing here reads a clock.
  */

@@ -4,6 +4,8 @@
 
 #include "stack/net/port.h"
 
+#define LOOPBACK_IFINDEX 1
+
 struct netdev {
 	unsigned int ifindex;
 	char name[IF_NAMESIZE];

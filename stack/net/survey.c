@@ -7,8 +7,6 @@
 #include "stack/net/address.h"
 #include "stack/net/netdev.h"
 
-#define LOOPBACK_IFINDEX 1
-
 struct survey_walk {
 	struct survey *survey;
 	struct netdev base;

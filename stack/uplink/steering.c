@@ -13,7 +13,6 @@
 #include "stack/net/netdev.h"
 #include "stack/uplink/uplink.h"
 
-#define LOOPBACK_IFINDEX 1
 /* Well within the shortest run of retries. In a crowd, a busy socket is tested less often too. */
 #define TEST_BUSY_NS (20 * MILLISECOND)
 #define TEST_IDLE_NS (100 * MILLISECOND)
