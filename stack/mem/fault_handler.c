@@ -8,8 +8,8 @@
 
 /* The flags in which the kernel's action differs from the program's. */
 #define OWN_FLAGS (SA_SIGINFO | SA_RESETHAND)
-/* With no handler to run, the signal needs no room on the stack and interrupts little. */
-#define FLAGS_WITHOUT_HANDLER (SA_SIGINFO | SA_ONSTACK | SA_RESTART)
+/* With no handler to run, the signal interrupts little. An alternate stack may be too small. */
+#define FLAGS_WITHOUT_HANDLER (SA_SIGINFO | SA_RESTART)
 
 /*
  * The last handler that the program gave. Whether it is in force follows from which of the entries

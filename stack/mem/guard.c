@@ -2,10 +2,7 @@
 #include "stack/mem/guard.h"
 
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "stack/base/next.h"
 #include "stack/mem/copy.h"
 
 #define OPTIONAL __attribute__((weak, visibility("hidden")))
@@ -35,15 +32,29 @@ static bool resume_inline_copy(ucontext_t *context UNUSED)
  * The compiler's own setjmp saves three words, which is cheap enough for every copy. It assumes
  * that only a call can jump back, so each guarded access is in a function that is never inlined.
  */
+static NOINLINE void jump_back(void)
+{
+	__builtin_longjmp(guard_state.resume, 1);
+}
+
+/* The handler must return, for the kernel to restore the mask, the FPU's modes and the like. */
 bool guard_recover(ucontext_t *context)
 {
+	mcontext_t *machine = &context->uc_mcontext;
+
 	if (resume_inline_copy(context))
 		return true;
 	if (!guard_state.active)
 		return false;
 	guard_state.active = false;
-	NEXT(syscall)(SYS_rt_sigprocmask, SIG_SETMASK, &context->uc_sigmask, NULL, _NSIG / 8);
-	__builtin_longjmp(guard_state.resume, 1);
+#if defined(__x86_64__)
+	/* Aligned as at a function's entry. */
+	machine->gregs[REG_RSP] = (machine->gregs[REG_RSP] & -16) - 8;
+	machine->gregs[REG_RIP] = (greg_t)jump_back;
+#else
+	machine->pc = (uintptr_t)jump_back;
+#endif
+	return true;
 }
 
 static ALWAYS_INLINE void set_active(bool active)

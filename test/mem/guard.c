@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Short copies take another path than long ones, so every length is tried at the edge of a page. */
 #include <criterion/criterion.h>
+#include <fenv.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,6 +10,8 @@
 #include "stack/mem/guard.h"
 
 #define LENGTH_MAX 130
+/* SS_AUTODISARM, with which the kernel takes the stack away until a handler returns. */
+#define AUTODISARM INT32_MIN
 
 /* The first byte that cannot be touched. */
 static uint8_t *map_edge(void)
@@ -44,4 +48,14 @@ Test(guard, a_transfer_moves_just_its_bytes_or_reports_the_fault) {
 	for (enum transfer_kind transfer = 0; transfer <= TRANSFER_WRITE_LAST; transfer++)
 		for (size_t length = 0; length <= LENGTH_MAX; length++)
 			check_transfer(transfer, edge, length);
+}
+
+Test(guard, a_fault_leaves_the_thread_as_it_was) {
+	static uint8_t buffer[1 << 16];
+	stack_t stack = {.ss_sp = buffer, .ss_flags = AUTODISARM, .ss_size = sizeof(buffer)};
+
+	cr_assert(!sigaltstack(&stack, NULL) && !fesetround(FE_UPWARD));
+	cr_assert_not(guarded_transfer(TRANSFER_READ, map_edge(), buffer, LENGTH_MAX));
+	cr_assert_eq(fegetround(), FE_UPWARD);
+	cr_assert(!sigaltstack(NULL, &stack) && stack.ss_sp == buffer);
 }
