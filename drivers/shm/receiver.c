@@ -38,6 +38,28 @@ static COLD void break_link(struct receiver *receiver)
 	shutdown(receiver->link.wake_fd, SHUT_RDWR);
 }
 
+static void move_to(struct receiver *receiver, uint32_t position)
+{
+	receiver->position = position;
+	receiver->link.next_word = ring_header(receiver->ring, position);
+	/* Pairs with the acquire in make_room(). */
+	store_release(&receiver->ring->consumed, position);
+}
+
+static COLD bool skip(struct receiver *receiver, uint32_t header)
+{
+	uint32_t offset = (header >> RECORD_FLAGS_SHIFT) * CACHE_LINE;
+	uint32_t here = receiver->position % RING_BYTES;
+
+	if ((header & RECORD_LENGTH_MASK) != RECORD_SKIPS || offset <= here ||
+	    offset >= RING_BYTES) {
+		break_link(receiver);
+		return false;
+	}
+	move_to(receiver, receiver->position + offset - here);
+	return true;
+}
+
 /* Only a header says where the next one is, so the prefetch guesses that the frames are equally
  * long. */
 static NOINLINE uint32_t take_long(struct ring *ring, uint32_t position, uint32_t header,
@@ -78,8 +100,10 @@ static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned
 		} else if (length <= FRAME_MAX) {
 			position = record_next(position, take_long(ring, position, header, frame));
 		} else {
-			break_link(receiver);
-			break;
+			if (count || !skip(receiver, header))
+				break;
+			position = receiver->position;
+			continue;
 		}
 		INVARIANT(frame->data >= ring->bytes &&
 			  frame->data + length <= ring->bytes + sizeof(ring->bytes));
@@ -99,14 +123,8 @@ static unsigned int receive(struct link_rx *link, struct frame *frames, unsigned
 
 static void release(struct link_rx *link, unsigned int count)
 {
-	struct receiver *receiver = receiver_of(link);
-
-	if (!count)
-		return;
-	receiver->position = receiver->ends[count - 1];
-	link->next_word = ring_header(receiver->ring, receiver->position);
-	/* Pairs with the acquire in make_room(). */
-	store_release(&receiver->ring->consumed, receiver->position);
+	if (count)
+		move_to(receiver_of(link), receiver_of(link)->ends[count - 1]);
 }
 
 static void arm(struct link_rx *link, enum doorbell wanted)

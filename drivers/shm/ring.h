@@ -28,6 +28,11 @@
 /* A burst's first header says how many more lines it has, so that they are fetched together. */
 #define RECORD_LINES_SHIFT 25
 #define RECORD_LINES_MAX 48U
+/*
+ * In place of a length: the next burst is further on in this lap, at the line that the upper half
+ * names. A writer that has ended a lap early passes over what is unread of that lap like this.
+ */
+#define RECORD_SKIPS RECORD_LENGTH_MASK
 /* From this length on a frame ends on a line, so that a full payload is aligned for its copy. */
 #define RECORD_LONG 1024U
 

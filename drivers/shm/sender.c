@@ -50,6 +50,10 @@ struct sender {
 	uint32_t last;	       /* the newest record */
 	uint32_t before_last;
 	uint32_t cleared; /* a header ahead that is known to be zero */
+	/* While the reader is in a lap that was ended early: the next, and the offset of that end.
+	 */
+	uint32_t lap;
+	uint32_t unused_from;
 
 	uint64_t long_frames_ns; /* when the burst got its first long frame, or 0 */
 	uint32_t referred_bytes; /* that the burst stands for */
@@ -92,10 +96,40 @@ static uint32_t read_consumed(struct sender *sender)
 	return consumed;
 }
 
+static void publish(struct sender *sender);
+
+static COLD void skip_unread_lap(struct sender *sender)
+{
+	uint32_t header = RECORD_SKIPS | sender->unused_from / CACHE_LINE << RECORD_FLAGS_SHIFT;
+
+	if (sender->position != sender->published)
+		publish(sender);
+	store_relaxed(ring_header(sender->ring, sender->unused_from), 0);
+	/* Pairs with the reader's acquire. */
+	store_release(ring_header(sender->ring, sender->position), header);
+	sender->position = sender->published = sender->cleared = sender->lap + sender->unused_from;
+}
+
+static void find_limit(struct sender *sender)
+{
+	uint32_t consumed = read_consumed(sender);
+
+	if ((int32_t)(consumed - sender->lap) >= 0)
+		sender->unused_from = 0;
+	sender->limit = limit_for(sender->unused_from && sender->position - sender->lap >=
+								 sender->unused_from
+					  ? sender->lap
+					  : consumed);
+}
+
 static bool make_room(struct sender *sender, uint32_t size)
 {
-	sender->limit = limit_for(read_consumed(sender));
+	find_limit(sender);
 	sender->discarded = false;
+	if (!fits(sender, size) && sender->position - sender->lap < sender->unused_from) {
+		skip_unread_lap(sender);
+		find_limit(sender);
+	}
 	if (!fits(sender, size))
 		return false;
 	sender->stalled = false;
@@ -273,8 +307,12 @@ static bool lap_can_end(struct sender *sender)
 	if (likely(offset < SHORT_LAP_BYTES) ||
 	    sender->position - sender->published >= RECORD_LONG * 4)
 		return false;
-	sender->limit = limit_for(read_consumed(sender));
-	return fits(sender, RING_BYTES - offset + SHORT_LAP_BYTES / 2);
+	find_limit(sender);
+	if (!fits(sender, RING_BYTES - offset + SHORT_LAP_BYTES / 2))
+		return false;
+	sender->lap = sender->position + RING_BYTES - offset;
+	sender->unused_from = align_up(offset, CACHE_LINE) % RING_BYTES;
+	return true;
 }
 
 static void choose_copy(struct sender *sender, uint32_t bytes, uint64_t now_ns)

@@ -7,6 +7,8 @@
 #include "stack/engine/receive.h"
 
 #define IDLE_PER_LOOK 4
+/* More than a ring holds, at one cache line each. */
+#define LAST_BURSTS 32768
 
 void receivers_init(struct receivers *receivers)
 {
@@ -55,7 +57,8 @@ int receivers_add(struct engine *engine, struct link_rx *link)
 /* What the far end sent before it went is still delivered. The bound is for a ring with no end. */
 static void remove_receiver(struct engine *engine, struct link_rx *link)
 {
-	for (unsigned int bursts = 0; bursts < 1024 && engine_receive(engine, link); bursts++)
+	for (unsigned int bursts = 0; bursts < LAST_BURSTS && engine_receive(engine, link);
+	     bursts++)
 		transport_transmit(&engine->transport);
 	ack_slot_free(&link->held_ack);
 	epoll_ctl(engine->receivers.doorbells_fd, EPOLL_CTL_DEL, link->wake_fd, NULL);

@@ -54,13 +54,28 @@ bool congestion_on_timer(struct qp *qp);
 
 /* Questions. */
 
+/*
+ * A ring loses nothing, and what is in it outlasts its writer, so the ring alone limits new
+ * packets. Responses and resends must stay within SELECTIVE_SPAN.
+ */
+static inline bool congestion_is_left_to_link(const struct qp *qp)
+{
+	const struct requester *requester = &qp->requester;
+
+	return qp->egress->link->takes_bare && !qp->selective_agreed && !requester->reads_count &&
+	       requester->window == WINDOW_MAX && requester->next_psn == requester->high_psn;
+}
+
 /* How many more packets the queue pair's own window allows. */
 static inline int32_t congestion_window_room(const struct qp *qp)
 {
 	const struct requester *requester = &qp->requester;
+	int32_t room = (int32_t)MIN(requester->window + requester->passed, WINDOW_MAX) -
+		       (int32_t)(requester->next_psn - requester->unacked_psn);
 
-	return (int32_t)MIN(requester->window + requester->passed, WINDOW_MAX) -
-	       (int32_t)(requester->next_psn - requester->unacked_psn);
+	return unlikely(room < READ_PART_PACKETS) && congestion_is_left_to_link(qp)
+		       ? READ_PART_PACKETS
+		       : room;
 }
 
 static inline bool congestion_is_pacing(const struct qp *qp)

@@ -11,8 +11,8 @@
 #define MESSAGE_MIN (32U * 1024)
 #define RUN_PACKETS_MAX 64U
 /*
- * What a ring holds outlasts its writer, and a reference does not. So only a queue pair that has
- * more posted than that, and could not count on it anyway, may refer.
+ * What a ring holds outlasts its writer, and a reference does not. So a run may be referred to only
+ * if more than that is posted behind it: once a program can count on the ring, it has been fetched.
  */
 #define BACKLOG_MIN (1U << 20)
 #define REQUESTS_LOOKED_AT (BACKLOG_MIN / MESSAGE_MIN)
@@ -24,15 +24,16 @@ static bool suits(const struct qp *qp, uint64_t message_length)
 	       !congestion_is_pacing(qp) && !egress_bulk_yields(qp->egress, qp->transport->now_ns);
 }
 
-static bool has_backlog(const struct qp *qp)
+static bool has_backlog(const struct qp *qp, uint32_t index)
 {
 	/* Pairs with the release in send_queue_commit(). */
-	uint32_t count = load_acquire(&qp->send_queue.posted) - qp->requester.done;
+	uint32_t count = load_acquire(&qp->send_queue.posted) - qp->requester.next;
+	uint64_t wanted = (uint64_t)(index + RUN_PACKETS_MAX) * qp->mtu + BACKLOG_MIN;
 	uint64_t bytes = 0;
 
-	for (uint32_t i = 0; i < MIN(count, 2 * REQUESTS_LOOKED_AT) && bytes <= BACKLOG_MIN; i++)
-		bytes += send_queue_at(&qp->send_queue, qp->requester.done + i)->length;
-	return bytes > BACKLOG_MIN;
+	for (uint32_t i = 0; i < MIN(count, 2 * REQUESTS_LOOKED_AT) && bytes <= wanted; i++)
+		bytes += send_queue_at(&qp->send_queue, qp->requester.next + i)->length;
+	return bytes > wanted;
 }
 
 static enum referral refer(struct qp *qp, const struct packet *first, const uint8_t *payload,
@@ -66,7 +67,8 @@ enum referral single_copy_request(struct qp *qp, int32_t room)
 	uint32_t packets;
 
 	if (!suits(qp, wqe->length) || wqe->opcode > IBV_WR_SEND_WITH_IMM || wqe->sge_count != 1 ||
-	    wqe->status || requester->next_psn != requester->high_psn || !has_backlog(qp))
+	    wqe->status || requester->next_psn != requester->high_psn ||
+	    !has_backlog(qp, requester->next == requester->fresh ? 0 : index))
 		return REFERRAL_DECLINED;
 	if (requester->next == requester->fresh || !index || index + 1 == wqe->packets)
 		return REFERRAL_AFTER_ONE;

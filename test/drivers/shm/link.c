@@ -113,6 +113,35 @@ Test(link, frames_arrive_whole_and_in_order_through_laps_cancels_and_a_full_ring
 	cr_assert_eq(shared_counters.value[COUNTER_DOORBELLS], 0);
 }
 
+Test(link, a_reader_may_stop_anywhere_and_leave_the_whole_ring_to_the_writer) {
+	const uint32_t lines_in_short_lap = SHORT_LAP_BYTES / CACHE_LINE;
+	struct frame frame;
+
+	for (uint32_t warm = lines_in_short_lap - 1100; warm < lines_in_short_lap + 200;
+	     warm += 61) {
+		uint32_t written = 0;
+		uint32_t read = 0;
+		uint8_t *bytes;
+
+		open_both();
+		for (; (bytes = tx->ops->reserve(tx, sizeof(written), FRAME_RELIABLE)); written++) {
+			memcpy(bytes, &written, sizeof(written));
+			tx->ops->flush(tx, 0);
+			if (written < warm)
+				rx->ops->release(rx, rx->ops->receive(rx, &frame, 1));
+		}
+		cr_assert_geq(written - warm, RING_BYTES / CACHE_LINE - 8, "after %u", warm);
+		for (read = warm; rx->ops->receive(rx, &frame, 1); read++) {
+			if (memcmp(frame.data, &read, sizeof(read)) != 0)
+				cr_assert_fail("frame %u is wrong", read);
+			rx->ops->release(rx, 1);
+		}
+		cr_assert_eq(read, written);
+		tx->ops->close(tx);
+		rx->ops->close(rx);
+	}
+}
+
 Test(link, the_doorbell_rings_when_asked_for_or_when_frames_lie_unread, .init = open_both) {
 	uint64_t check_ns;
 
