@@ -2,17 +2,22 @@
 #include "stack/base/last_thread.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "stack/base/clock.h"
 #include "stack/base/compiler.h"
+#include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
 #include "stack/base/thread.h"
 
 #define LOOK_MIN_NS MILLISECOND
 #define LOOK_MAX_NS (250 * MILLISECOND)
+#define FIELDS_FROM_NAME_TO_THREADS 18
 
 enum {
 	MAIN_HAS_ENDED = 1 << 0,
@@ -22,54 +27,83 @@ enum {
 static atomic_uint conditions;
 static atomic_int bare_status = -1;
 static pthread_key_t main_thread_key;
+static atomic_int status_fd = -1;
+static atomic_uint our_starts;
+static atomic_uint our_ends;
+static atomic_uint dpdk_threads;
 
-/* DPDK's control threads exist only for the port. Their names changed in 23.11. */
-static bool is_our_name(const char *name)
+/* Their names changed in 23.11. */
+static bool is_dpdks(const char *task)
 {
-	static const char *const prefixes[] = {THREAD_NAME_PREFIX, "eal-intr-", "rte_mp_",
-					       "telemetry",	   "dpdk-intr", "dpdk-mp-",
-					       "dpdk-telemet"};
+	static const char *const prefixes[] = {"eal-intr-", "rte_mp_",	"telemetry",
+					       "dpdk-intr", "dpdk-mp-", "dpdk-telemet"};
+	char name[THREAD_NAME_SIZE] = "";
 
+	thread_state((pid_t)strtol(task, NULL, 10), name);
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
 		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
 			return true;
 	return false;
 }
 
-/* The main thread stays listed, as a zombie. A thread that cannot be read counts as the program's.
- */
-static bool is_the_programs(const char *task)
-{
-	char name[THREAD_NAME_SIZE] = "";
-
-	return thread_state((pid_t)strtol(task, NULL, 10), name) != 'Z' && !is_our_name(name);
-}
-
-static bool program_has_threads(void)
+void last_thread_count_dpdks(void)
 {
 	DIR *tasks = opendir("/proc/self/task");
 	const struct dirent *task;
-	bool found = false;
+	unsigned int count = 0;
 
 	if (!tasks)
-		return true;
-	while (!found && (task = readdir(tasks)))
-		found = task->d_name[0] != '.' && is_the_programs(task->d_name);
+		return;
+	while ((task = readdir(tasks)))
+		count += task->d_name[0] != '.' && is_dpdks(task->d_name);
 	closedir(tasks);
-	return found;
+	dpdk_threads = count;
 }
 
-/* A thread that starts another and ends could slip through one listing, so it takes two. */
+/* The program may yet leave /proc behind, or run out of descriptors. */
+static void open_status(void)
+{
+	int fd = status_fd >= 0
+			 ? -1
+			 : descriptor_keep((int)syscall(SYS_openat, AT_FDCWD, "/proc/self/stat",
+							O_RDONLY | O_CLOEXEC));
+
+	if (fd >= 0 && !atomic_compare_exchange_strong(&status_fd, &(int){-1}, fd))
+		descriptor_close(fd);
+}
+
+/* The name may hold any character. */
+static unsigned long count_threads(void)
+{
+	char text[1024] = "";
+	const char *field;
+
+	open_status();
+	field = pread(status_fd, text, sizeof(text) - 1, 0) > 0 ? strrchr(text, ')') : NULL;
+	for (unsigned int i = 0; field && i < FIELDS_FROM_NAME_TO_THREADS; i++)
+		field = strchr(field + 1, ' ');
+	return field ? strtoul(field, NULL, 10) : ULONG_MAX;
+}
+
+/* The main thread stays counted, as a zombie. Ours are counted only while they surely run. */
+static bool program_has_threads(void)
+{
+	unsigned int started = our_starts;
+	unsigned long all = count_threads();
+
+	return all > 1 + started - MIN(our_ends, started) + dpdk_threads;
+}
+
 static void await_last_thread(void *argument UNUSED)
 {
-	uint64_t pause_ns = LOOK_MIN_NS;
-
-	for (unsigned int empty_looks = 0; empty_looks < 2;) {
-		struct timespec pause = timespec_from_ns(empty_looks ? LOOK_MIN_NS : pause_ns);
+	for (uint64_t pause_ns = LOOK_MIN_NS;; pause_ns = MIN(2 * pause_ns, LOOK_MAX_NS)) {
+		struct timespec pause = timespec_from_ns(pause_ns);
 
 		nanosleep(&pause, NULL);
-		empty_looks = program_has_threads() ? 0 : empty_looks + 1;
-		pause_ns = MIN(2 * pause_ns, LOOK_MAX_NS);
+		if (dpdk_threads)
+			last_thread_count_dpdks();
+		if (!program_has_threads())
+			break;
 	}
 	thread_disown();
 	if (bare_status >= 0)
@@ -77,16 +111,26 @@ static void await_last_thread(void *argument UNUSED)
 	exit(0);
 }
 
+/* If no thread can be had, the main one waits in its place. */
 static void note_condition(unsigned int condition)
 {
 	if (atomic_fetch_or(&conditions, condition) ==
-	    ((MAIN_HAS_ENDED | WE_HAVE_THREADS) & ~condition))
-		thread_start(THREAD_NAME_PREFIX "last", THREAD_SLEEPS, await_last_thread, NULL);
+		    ((MAIN_HAS_ENDED | WE_HAVE_THREADS) & ~condition) &&
+	    thread_start(THREAD_NAME_PREFIX "last", THREAD_SLEEPS, await_last_thread, NULL) &&
+	    condition == MAIN_HAS_ENDED)
+		await_last_thread(NULL);
 }
 
-void last_thread_note_ours(void)
+void last_thread_note_start(void)
 {
+	our_starts++;
+	open_status();
 	note_condition(WE_HAVE_THREADS);
+}
+
+void last_thread_note_end(void)
+{
+	our_ends++;
 }
 
 void last_thread_note_bare_exit(int status)
@@ -104,7 +148,8 @@ static void end_main_thread(void *value UNUSED)
 
 static void watch_main_thread(void)
 {
-	conditions = 0;
+	conditions = our_starts = our_ends = dpdk_threads = 0;
+	status_fd = -1;
 	if (gettid() == getpid())
 		pthread_setspecific(main_thread_key, &main_thread_key);
 }

@@ -5,8 +5,11 @@
  */
 #pragma once
 
-/* Follows the start of each thread of ours. */
-void last_thread_note_ours(void);
+/* After the start of each thread of ours, and before its end. */
+void last_thread_note_start(void);
+void last_thread_note_end(void);
+/* After DPDK has started its control threads, which exist only for the port. */
+void last_thread_count_dpdks(void);
 
 /* The caller is about to make the system call exit(), which runs no destructor. */
 void last_thread_note_bare_exit(int status);

@@ -38,6 +38,7 @@ static void *enter(void *argument)
 	/* Pairs with the acquire in thread_start(). */
 	store_release(launch.entered, true);
 	launch.run(launch.argument);
+	last_thread_note_end();
 	return NULL;
 }
 
@@ -66,7 +67,7 @@ int thread_start(const char *name, enum thread_kind kind, void (*run)(void *argu
 	/* A fork that follows must not catch the thread half made. */
 	for (unsigned int steps = 0; !load_acquire(&entered); steps++)
 		wait_a_moment(steps);
-	last_thread_note_ours();
+	last_thread_note_start();
 	return 0;
 }
 

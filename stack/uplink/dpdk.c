@@ -9,6 +9,7 @@
 
 #include "stack/base/clock.h"
 #include "stack/base/installation.h"
+#include "stack/base/last_thread.h"
 #include "stack/base/log.h"
 #include "stack/base/random.h"
 #include "stack/mem/guard.h"
@@ -116,6 +117,7 @@ static int open_with(const struct ethdev_request *request, struct ethdev_port *p
 	if (ignore_leaks)
 		ignore_leaks();
 	error = module->open(request, port);
+	last_thread_count_dpdks();
 	if (heed_leaks)
 		heed_leaks();
 	if (error)
