@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Starting the adapter, and carrying it over a fork and an exit. */
+#include <link.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -16,6 +17,9 @@
 #include "stack/observe/report.h"
 #include "stack/uplink/uplink.h"
 
+/* Nothing tells when dlopen() has returned. By then, the loader has at least begun. */
+#define LOADING_NS (100 * MILLISECOND)
+
 /* Guards starting, which may take long, and is held around whatever holds all the engines. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool running;
@@ -23,6 +27,8 @@ static pid_t started_in;
 static int start_error;
 static bool lcores_taken; /* by this process or one that it was forked from */
 static unsigned int exact_clock_users;
+static bool on_port;
+static _Atomic uint64_t library_asked_ns;
 
 static int add_engine(const struct settings *settings, int cpu)
 {
@@ -52,20 +58,45 @@ static int add_engines(const struct settings *settings)
 	return error;
 }
 
+static void expect_unseen_end(bool expected)
+{
+	for (unsigned int i = 0; i < engines_count(); i++)
+		engine_expect_unseen_end(engines_at(i), expected);
+}
+
 /* Only what goes to a port can be lost with the process, so only then is its code searched. */
 static void foresee_ending(void)
 {
-	bool on_port;
-
 	engines_lock();
 	on_port = uplink_is_borrowed() || peer_is_connected(&engines_at(0)->host.peers.uplink);
 	engines_unlock();
-	if (!on_port || !program_has_own_exit())
+	if (on_port && program_has_own_exit())
+		expect_unseen_end(true);
+}
+
+static void search_new_code(struct task *task)
+{
+	uint64_t asked_ns = library_asked_ns;
+
+	pthread_mutex_lock(&lock);
+	if (clock_now_ns() < asked_ns + LOADING_NS || _r_debug.r_state != RT_CONSISTENT)
+		reactor_schedule(task, clock_now_ns() + LOADING_NS);
+	else
+		expect_unseen_end(program_has_own_exit());
+	pthread_mutex_unlock(&lock);
+	if (library_asked_ns != asked_ns)
+		expect_unseen_end(true);
+}
+
+void adapter_expect_library(void)
+{
+	static struct task searching = {.run = search_new_code};
+
+	if (!running || !on_port)
 		return;
-	engines_lock();
-	for (unsigned int i = 0; i < engines_count(); i++)
-		engines_at(i)->transport.may_end_unseen = true;
-	engines_unlock();
+	library_asked_ns = clock_now_ns();
+	expect_unseen_end(true);
+	reactor_schedule(&searching, clock_now_ns() + LOADING_NS);
 }
 
 static int start(void)

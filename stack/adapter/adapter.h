@@ -37,6 +37,8 @@ void adapter_rest(void);
  * is safe in a signal handler and after vfork(), and leaves errno alone.
  */
 void adapter_flush(void);
+/* Before dlopen(). The new code may end the process with no flush, until it has been searched. */
+void adapter_expect_library(void);
 /*
  * Until told that no thread will be cancelled, each call switches cancellation off while it holds
  * an engine. Whoever says so must take it back before the first pthread_cancel().

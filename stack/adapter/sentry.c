@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "stack/base/descriptor.h"
@@ -16,7 +17,7 @@
 #include "stack/mem/backing.h"
 #include "stack/mem/mappings.h"
 
-#define FEATURES (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP)
+#define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP)
 /* UFFD_FEATURE_WP_ASYNC, of Linux 6.7, with which a file's mapping can be watched too. */
 #define FEATURE_ANY_MAPPING (1 << 15)
 
@@ -32,6 +33,8 @@ extern void _vgnU_freeres(int what) __attribute__((weak, visibility("default")))
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int watch_fd = -1;
+/* The descriptor hears nothing, and only shows which mappings a child has inherited. */
+static atomic_bool only_tags;
 static atomic_bool retired;
 static atomic_bool crowded;
 static atomic_uint watches;
@@ -95,16 +98,22 @@ static void keep_watch(void *argument)
 			take_event(wanted.fd);
 }
 
+static bool enrol(int fd, struct span mapping)
+{
+	struct uffdio_register wanted = {.range = {mapping.start, mapping.end - mapping.start},
+					 .mode = UFFDIO_REGISTER_MODE_WP};
+
+	return !control(fd, UFFDIO_REGISTER, &wanted);
+}
+
 /* The heap shrinks unannounced and often, and the wrapper of free() sees that well enough. */
 static void watch(struct span mapping)
 {
 	uintptr_t heap_end = program_break();
-	struct uffdio_register wanted = {.range = {mapping.start, mapping.end - mapping.start},
-					 .mode = UFFDIO_REGISTER_MODE_WP};
 
 	if (watch_fd >= 0 && !retired && !crowded &&
-	    !(frees_wrapped && mapping.start < heap_end && heap_end <= mapping.end))
-		control(watch_fd, UFFDIO_REGISTER, &wanted);
+	    (only_tags || !frees_wrapped || heap_end <= mapping.start || mapping.end < heap_end))
+		enrol(watch_fd, mapping);
 }
 
 static bool watch_if_registered(const struct mapping_entry *mapping, void *context)
@@ -116,10 +125,10 @@ static bool watch_if_registered(const struct mapping_entry *mapping, void *conte
 	return mapping->span.end < within->end;
 }
 
-static int start(void)
+static int open_watcher(uint64_t events)
 {
-	struct uffdio_api newer = {.api = UFFD_API, .features = FEATURES | FEATURE_ANY_MAPPING};
-	struct uffdio_api older = {.api = UFFD_API, .features = FEATURES};
+	struct uffdio_api newer = {.api = UFFD_API, .features = events | FEATURE_ANY_MAPPING};
+	struct uffdio_api older = {.api = UFFD_API, .features = events};
 	int fd = _vgnU_freeres
 			 ? -ENOSYS
 			 : descriptor_keep((int)syscall(
@@ -133,26 +142,64 @@ static int start(void)
 	else if (!((newer.features | older.features) & UFFD_FEATURE_PAGEFAULT_FLAG_WP))
 		error = -EOPNOTSUPP;
 	else
-		error = thread_start(THREAD_NAME_PREFIX "sentry", THREAD_SLEEPS, keep_watch,
-				     (void *)(intptr_t)fd);
+		return fd;
+	descriptor_close(fd);
+	return error;
+}
+
+static void watch_with(int fd, bool tags)
+{
+	descriptor_close(atomic_exchange(&watch_fd, fd));
+	watched_process = getpid();
+	only_tags = tags;
+	sentry_look_again((struct span){0, UINTPTR_MAX});
+}
+
+/* A mapping that still has its tag takes no other watcher. */
+static bool lose_if_untagged(const struct mapping_entry *mapping, void *fd)
+{
+	struct page_loss loss = page_loss_unforeseen();
+
+	if (backing_overlaps(mapping->span) && enrol(*(int *)fd, mapping->span))
+		page_loss_end(&loss, mapping->span);
+	return true;
+}
+
+static int start(void)
+{
+	int fd = open_watcher(EVENTS);
+	int error = fd < 0 ? fd
+			   : thread_start(THREAD_NAME_PREFIX "sentry", THREAD_SLEEPS, keep_watch,
+					  (void *)(intptr_t)fd);
+
 	if (error) {
 		descriptor_close(fd);
 		return error;
 	}
-	watched_process = getpid();
-	watch_fd = fd;
-	sentry_look_again((struct span){0, UINTPTR_MAX});
+	if (is_watching())
+		mappings_visit(0, lose_if_untagged, &fd);
+	watch_with(fd, false);
 	return 0;
+}
+
+bool sentry_is_awake(void)
+{
+	return watch_fd >= 0 && !only_tags && !retired && !crowded;
+}
+
+static bool is_started(void)
+{
+	return (watch_fd >= 0 && !only_tags) || retired;
 }
 
 static int start_once(void)
 {
 	int error = 0;
 
-	if (likely(watch_fd >= 0 || retired))
+	if (likely(is_started()))
 		return 0;
 	pthread_mutex_lock(&lock);
-	if (watch_fd < 0)
+	if (!is_started())
 		error = start();
 	pthread_mutex_unlock(&lock);
 	return error;
@@ -250,4 +297,16 @@ void sentry_retire(void)
 		mappings_visit(0, unwatch_mapping, NULL);
 }
 
-HOLD_OVER_FORK(RANK_ADAPTER - 1, &lock, watch_fd = -1)
+/* A child gets no thread until it needs one. A seccomp filter might punish it for the call. */
+static void tag_in_child(void)
+{
+	int error = errno;
+	bool wanted = atomic_exchange(&watch_fd, -1) >= 0 && !retired && !crowded;
+	int fd = wanted && !prctl(PR_GET_SECCOMP) ? open_watcher(0) : -1;
+
+	if (fd >= 0)
+		watch_with(fd, true);
+	errno = error;
+}
+
+HOLD_OVER_FORK(RANK_ADAPTER - 1, &lock, tag_in_child())

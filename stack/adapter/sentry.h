@@ -15,8 +15,14 @@
  */
 void sentry_enable(bool wrapped, bool heap_wrapped);
 
-/* A forked child's mappings are not watched, until it calls this or registers memory. */
+/*
+ * A forked child's mappings are not watched, until it calls this or registers memory. Regions then
+ * lose those that have been replaced since the fork.
+ */
 void sentry_watch_inherited(void);
+
+/* Whether it would hear of an unmap now. */
+bool sentry_is_awake(void);
 
 /*
  * A wrapper puts these around a call that should unmap `span`, so that it does not wait for our

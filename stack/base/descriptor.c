@@ -83,11 +83,11 @@ int descriptor_highest(void)
 	return highest;
 }
 
-static void in_child(void)
+void descriptors_disown(void)
 {
 	for (; highest >= 0; highest--)
 		if (descriptor_is_private(highest))
 			release(highest);
 }
 
-HOLD_OVER_FORK(RANK_DESCRIPTORS, &lock, in_child())
+HOLD_OVER_FORK(RANK_DESCRIPTORS, &lock, descriptors_disown())

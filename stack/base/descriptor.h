@@ -21,3 +21,6 @@ bool descriptor_is_private(int fd);
 
 /* No private descriptor is above this; -1 if there has been none. It takes no lock either. */
 int descriptor_highest(void);
+
+/* Closes them all, in a child that has run no handler of pthread_atfork(). It takes no lock. */
+void descriptors_disown(void);

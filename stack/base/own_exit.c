@@ -1,14 +1,32 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/base/own_exit.h"
 
+#include <gnu/libc-version.h>
 #include <link.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 
 #include "stack/base/compiler.h"
 
 /* How far before a system call its number is loaded, at most. */
 #define REACH_BYTES 32
+/* More code than this would take too long to read, so it is taken to have such a call. */
+#define SEARCH_MAX ((size_t)256 << 20)
+
+struct search {
+	size_t objects;
+	size_t bytes;
+};
+
+/* How many of the first objects have no such call, for as long as none is unloaded. */
+static struct {
+	size_t objects;
+	unsigned long long unloads;
+} clean;
+
+extern void __sanitizer_set_death_callback(void (*callback)(void))
+	__attribute__((weak, visibility("default")));
 
 static bool is_an_ending(uint32_t number)
 {
@@ -55,22 +73,47 @@ static bool code_ends_process(const uint8_t *start, const uint8_t *end)
 	return false;
 }
 
-/* The executable is listed first, and an answer other than 0 ends the listing. */
-static int search(struct dl_phdr_info *object, size_t size UNUSED, void *context UNUSED)
+static const uint8_t *start_of(const struct dl_phdr_info *object, const ElfW(Phdr) * segment)
 {
+	return (const uint8_t *)(object->dlpi_addr + segment->p_vaddr);
+}
+
+/* The C library's exits have wrappers, and the loader's and a sanitizer's follow a crash. */
+static bool is_accounted_for(const struct dl_phdr_info *object, const ElfW(Phdr) * segment)
+{
+	uintptr_t start = (uintptr_t)start_of(object, segment);
+
+	return (uintptr_t)gnu_get_libc_version - start < segment->p_filesz ||
+	       (uintptr_t)__sanitizer_set_death_callback - start < segment->p_filesz ||
+	       (object->dlpi_addr && object->dlpi_addr == getauxval(AT_BASE));
+}
+
+/* Objects are listed in the order of their loading. An answer other than 0 ends the listing. */
+static int search(struct dl_phdr_info *object, size_t size UNUSED, void *context)
+{
+	struct search *state = context;
+
+	if (object->dlpi_subs != clean.unloads)
+		clean = (typeof(clean)){.unloads = object->dlpi_subs};
+	if (state->objects++ < clean.objects)
+		return 0;
 	for (size_t i = 0; i < object->dlpi_phnum; i++) {
 		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-		const uint8_t *start = (const uint8_t *)(object->dlpi_addr + segment->p_vaddr);
+		const uint8_t *start = start_of(object, segment);
 
-		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
-		    (!(segment->p_flags & PF_R) ||
-		     code_ends_process(start, start + segment->p_filesz)))
+		if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X) ||
+		    is_accounted_for(object, segment))
+			continue;
+		state->bytes += segment->p_filesz;
+		if (!(segment->p_flags & PF_R) || state->bytes > SEARCH_MAX ||
+		    code_ends_process(start, start + segment->p_filesz))
 			return 1;
 	}
-	return -1;
+	clean.objects++;
+	return 0;
 }
 
 bool program_has_own_exit(void)
 {
-	return dl_iterate_phdr(search, NULL) > 0;
+	return dl_iterate_phdr(search, &(struct search){0});
 }

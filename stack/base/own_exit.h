@@ -5,5 +5,5 @@
 
 #include <stdbool.h>
 
-/* Whether the executable's code makes such a system call. It reads all of that code. */
+/* Whether any loaded code makes such a call. It reads what is new, for one caller at a time. */
 bool program_has_own_exit(void);

@@ -13,18 +13,7 @@
 #include "stack/base/fork.h"
 
 #define THREADS_MAX 8
-
-/* sched_setattr(2), whose kernel header clashes with glibc's. */
-struct scheduling {
-	uint32_t size;
-	uint32_t policy;
-	uint64_t flags;
-	int32_t nice;
-	uint32_t priority;
-	uint64_t runtime_ns;
-	uint64_t deadline_ns;
-	uint64_t period_ns;
-};
+#define PRIORITY_MAX 99
 
 static cpu_set_t first_cpus;
 static _Atomic pid_t threads[THREADS_MAX];
@@ -34,16 +23,19 @@ static atomic_int highest_priority; /* of the program's real-time threads; 0 for
 /* A thread that may not stand above the program must find a CPU that the program leaves free. */
 static void raise_above(pid_t thread, int priority)
 {
-	struct scheduling scheduling = {
-		.size = sizeof(scheduling), .policy = SCHED_FIFO, .priority = priority + 1};
+	struct scheduling scheduling = {.size = sizeof(scheduling),
+					.policy = SCHED_FIFO,
+					.priority = MIN(priority + 1, PRIORITY_MAX)};
+	bool raised = !syscall(SYS_sched_setattr, thread, &scheduling, 0);
 	cpu_set_t all;
 
-	if (!syscall(SYS_sched_setattr, thread, &scheduling, 0))
+	if (raised && priority < PRIORITY_MAX)
 		return;
 	memset(&all, 0xff, sizeof(all));
 	sched_setaffinity(thread, sizeof(all), &all);
 	scheduling = (struct scheduling){.size = sizeof(scheduling), .policy = SCHED_OTHER};
-	syscall(SYS_sched_setattr, thread, &scheduling, 0);
+	if (!raised)
+		syscall(SYS_sched_setattr, thread, &scheduling, 0);
 }
 
 /* Since Linux 6.12, a waking thread with a shorter time slice preempts the running one. */
@@ -74,14 +66,13 @@ void priority_enrol(void)
 		raise_above(0, priority);
 }
 
-void threads_outrank(int policy, int priority)
+void threads_outrank(int priority)
 {
 	int highest = highest_priority;
 	int saved_errno = errno;
 
-	policy &= ~SCHED_RESET_ON_FORK;
 	do
-		if ((policy != SCHED_FIFO && policy != SCHED_RR) || priority <= highest)
+		if (priority <= highest || priority > PRIORITY_MAX)
 			return;
 	while (!atomic_compare_exchange_weak(&highest_priority, &highest, priority));
 	for (size_t i = 0; i < THREADS_MAX; i++)
@@ -96,7 +87,7 @@ void threads_outrank_caller(void)
 	int saved_errno = errno;
 
 	if (!syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0))
-		threads_outrank((int)scheduling.policy, (int)scheduling.priority);
+		threads_outrank((int)scheduling.priority);
 	errno = saved_errno;
 }
 

@@ -7,6 +7,19 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
+
+/* sched_setattr(2), whose kernel header clashes with glibc's. */
+struct scheduling {
+	uint32_t size;
+	uint32_t policy;
+	uint64_t flags;
+	int32_t nice;
+	uint32_t priority;
+	uint64_t runtime_ns;
+	uint64_t deadline_ns;
+	uint64_t period_ns;
+};
 
 /* For a new thread of ours that mostly sleeps. */
 void priority_enrol(void);
@@ -15,6 +28,6 @@ void priority_enrol(void);
  * thread of the program's it needs the usual one.
  */
 void priority_wake_promptly(bool prompt);
-/* A thread of the program has this policy and priority, or is about to. From any thread. */
-void threads_outrank(int policy, int priority);
+/* A thread of the program has this real-time priority, or is about to. From any thread. */
+void threads_outrank(int priority);
 void threads_outrank_caller(void);

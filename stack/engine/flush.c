@@ -66,3 +66,15 @@ void engine_flush(struct engine *engine)
 	transport_transmit(&engine->transport);
 	engine_unlock(engine);
 }
+
+void engine_expect_unseen_end(struct engine *engine, bool expected)
+{
+	struct transport *transport = &engine->transport;
+
+	if (atomic_exchange(&transport->may_end_unseen, expected) || !expected ||
+	    !engine_lock_unless_stuck(engine))
+		return;
+	lcore_take_doorbells(engine);
+	transport_release_acks(transport);
+	engine_leave(engine);
+}

@@ -2,7 +2,11 @@
 /* Sending what an engine still has, before its process ends or stops. */
 #pragma once
 
+#include <stdbool.h>
+
 struct engine;
 
 /* Takes the engine itself, and is safe in a signal handler. It waits only while packets leave. */
 void engine_flush(struct engine *engine);
+/* Sets its transport's `may_end_unseen`, and if so, sends what was waiting without need. */
+void engine_expect_unseen_end(struct engine *engine, bool expected);

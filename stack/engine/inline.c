@@ -120,7 +120,7 @@ void engine_ring_doorbell(struct qp *qp)
 			return;
 		}
 	}
-	engine_lock(engine);
+	engine = engine_lock_owner(qp);
 	keep_time(engine);
 	send_posts(engine, qp);
 	background_ensure(engine);

@@ -50,9 +50,7 @@ bool steering_wants(struct engine *engine, uint32_t qpn, const struct envelope_v
 
 	if (!steering->in_own_round || steering->wanted_qpn)
 		return steering->in_own_round;
-	/* Such a program's posts take the engine of the queue pair, and do not look again. */
-	if (engine->transport.may_end_unseen ||
-	    engine->transport.now_ns < steering->rest_until_ns ||
+	if (engine->transport.now_ns < steering->rest_until_ns ||
 	    (last_ms && (uint16_t)(now_ms - last_ms) < TRY_INTERVAL_MS) ||
 	    !envelope_icrc_matches(envelope))
 		return false;

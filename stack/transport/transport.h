@@ -33,7 +33,7 @@ struct transport {
 	bool now_is_exact;
 	bool go_back_n; /* selective repeat is neither offered nor accepted */
 	/* The process may end with no last flush, so nothing for a port waits without need. */
-	bool may_end_unseen;
+	atomic_bool may_end_unseen;
 	bool in_last_flush; /* the process is about to end */
 	/*
 	 * For how long an ACK may wait for the application's reply, so that both travel together.

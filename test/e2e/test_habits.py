@@ -10,7 +10,8 @@ from lab.network import Pair
 
 PROGRAMS = product.BUILD / "test/endurance"
 OWN_ACTS = ["_exit", "execl", "execvpe", "fexecve", "quick_exit", "exit_group", "abort"]
-OWN_ACTS += ["raise", "kill", "last-thread"]
+OWN_ACTS += ["assert", "raise", "kill", "pthread_kill", "sigqueue", "last-thread"]
+INLINE = ["inline-early", "inline", "inline-late"]
 LCORE = f"--lcores {max(os.sched_getaffinity(0))}"
 
 
@@ -43,8 +44,7 @@ def test_posts_and_acks_outlast_a_holders_own_end(pair: Pair, options: str) -> N
 @pytest.mark.parametrize("options", ["", pytest.param(LCORE, marks=pytest.mark.full)])
 @pytest.mark.parametrize("link", ["udp"])
 def test_posts_and_acks_outlast_any_own_end_on_the_udp_link(pair: Pair, options: str) -> None:
-    run(pair, "endings", *OWN_ACTS, options=options)
-    run(pair, "own_endings", "inline", options=options)
+    run(pair, "endings", *OWN_ACTS, *INLINE, options=options)
 
 
 @pytest.mark.parametrize("options", ["", LCORE])
@@ -55,7 +55,7 @@ def test_nothing_waits_in_a_program_whose_end_cannot_be_seen(
 ) -> None:
     for host in [pair.server, pair.client] * served:
         traffic.serve(host)
-    run(pair, "own_endings", "inline", options=options)
+    run(pair, "endings", "inline-early", options=options)
 
 
 @pytest.mark.parametrize("habit", ["stop", "setuid-one", "setuid-apart", "descriptors"])

@@ -21,9 +21,11 @@ OUTCOMES = {
     "resized": {"not resized": "reached", "head": "reached", "tail": "refused", "moved": "refused"},
     "trimmed": {"neighbour": "reached", "trimmed": "refused"},
     "trimmed_in_thread": {"neighbour": "reached", "trimmed": "refused"},
+    "trimmed_by_small_block": {"trimmed": "refused"},
     "replaced": {"replaced": "refused", "rest": "reached", "protected": "refused"},
     "unwrapped": UNWRAPPED,
     "unwrapped_in_child": UNWRAPPED | {"parent": "reached"},
+    "unwrapped_before_child_attaches": {"replaced": "refused", "rest": "reached"},
     "thread_stack": {"ended": "refused"},
     "library": {"open": "reached", "closed": "refused"},
     "reused": {"reused": "reached"},
@@ -54,7 +56,10 @@ def test_the_c_librarys_allocator(host: Host) -> None:
 def test_the_wrappers_suffice_where_userfaultfd_is_forbidden(host: Host) -> None:
     sandbox = build(host, "sandbox.so", "sandbox.c", "-shared", "-fPIC")
     program = build(host, "freeing", "freeing.c", "-libverbs", sandbox)
-    check_stories(host, program, ["large", "resized", "trimmed", "trimmed_in_thread", "replaced"])
+    plugin = build(host, "plugin.so", "plugin.c", "-shared", "-fPIC")
+    stories = [story for story in OUTCOMES if "trimmed" in story]
+    stories += ["large", "resized", "replaced", "library"]
+    check_stories(host, program, stories, PLUGIN=str(plugin))
 
 
 def test_a_library_that_came_by_dlopen_alone(host: Host) -> None:
@@ -77,8 +82,10 @@ def test_jemalloc_before_and_after_the_stack(host: Host) -> None:
     check_stories(host, build(host, "linked", "freeing.c", "-libverbs", f"-l:{JEMALLOC}"), stories)
 
 
-def test_address_sanitizer(host: Host) -> None:
-    program = build(host, "freeing", "freeing.c", "-fsanitize=address", "-libverbs")
+@pytest.mark.parametrize("confined", [False, True])
+def test_address_sanitizer(host: Host, confined: bool) -> None:
+    sandbox = [build(host, "sandbox.so", "sandbox.c", "-shared", "-fPIC")] * confined
+    program = build(host, "freeing", "freeing.c", "-fsanitize=address", "-libverbs", *sandbox)
     runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
     options = "detect_leaks=0:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
     check_stories(host, program, ["replaced", "large"], LD_PRELOAD=runtime, ASAN_OPTIONS=options)

@@ -3,7 +3,11 @@
  * `endings HOST HOW...`: a child on that host ends or stops in each of these ways. What it had
  * posted must arrive, and what it had taken must be acknowledged.
  */
+#undef NDEBUG
+#include <assert.h>
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -16,15 +20,16 @@
 #define TRUE "/bin/true"
 /* Enough for ACKs to be held. */
 #define ROUNDS 50
-#ifdef OWN_EXIT
-/* Within the window, more than ROUNDS, and no whole number of bursts. */
-#define POSTS 53
-#define LAST_ACT POSTS_MANY
-#else
 /* More than a guest's window, and no whole number of bursts. */
 #define POSTS 207
-#define LAST_ACT POSTS_LONG
-#endif
+/* For an end that cannot wait: within the window, and more than ROUNDS. */
+#define POSTS_IN_WINDOW 53
+/* Enough to end a lap of the ring early; and then more than that lap, and than a window. */
+#define WARM_POSTS 2100
+#define BACKLOG_POSTS QUEUE_DEPTH
+
+static int (*unwrapped_kill)(pid_t process, int number);
+static void (*own_exit)(void);
 
 static void execute(const char *how)
 {
@@ -40,15 +45,33 @@ static void execute(const char *how)
 
 /* With "outside", a signal comes by a route that no wrapper sees, as it does from another process.
  */
+static void signal_itself(const char *how)
+{
+	if (!strcmp(how, "abort"))
+		abort();
+	if (!strcmp(how, "assert") && !close(STDERR_FILENO))
+		assert(!how);
+	if (!strcmp(how, "raise"))
+		raise(SIGSTOP);
+	if (!strcmp(how, "kill"))
+		kill(getpid(), SIGKILL);
+	if (!strcmp(how, "pthread_kill"))
+		pthread_kill(pthread_self(), SIGTERM);
+	if (!strcmp(how, "sigqueue"))
+		sigqueue(getpid(), SIGKILL, (union sigval){0});
+	if (!strcmp(how, "outside-kill"))
+		unwrapped_kill(getpid(), SIGKILL);
+	if (!strcmp(how, "outside-stop"))
+		unwrapped_kill(getpid(), SIGSTOP);
+}
+
 static void end(const char *how)
 {
 	prctl(PR_SET_DUMPABLE, 0);
 	execute(how);
-#if defined(OWN_EXIT) && defined(__x86_64__)
-	__asm__ volatile("syscall" : : "a"(SYS_exit_group), "D"(0));
-#elif defined(OWN_EXIT)
-	__asm__ volatile("mov x8, %0; mov x0, 0; svc 0" : : "i"(SYS_exit_group));
-#endif
+	signal_itself(how);
+	if (own_exit)
+		own_exit();
 	if (!strcmp(how, "_exit"))
 		_exit(0);
 	if (!strcmp(how, "quick_exit"))
@@ -57,16 +80,6 @@ static void end(const char *how)
 		syscall(SYS_exit_group, 0);
 	if (!strcmp(how, "last-thread"))
 		syscall(SYS_exit, 0);
-	if (!strcmp(how, "abort"))
-		abort();
-	if (!strcmp(how, "raise"))
-		raise(SIGSTOP);
-	if (!strcmp(how, "kill"))
-		kill(getpid(), SIGKILL);
-	if (!strcmp(how, "outside-kill"))
-		sigqueue(getpid(), SIGKILL, (union sigval){0});
-	if (!strcmp(how, "outside-stop"))
-		sigqueue(getpid(), SIGSTOP, (union sigval){0});
 	fail("cannot end by %s", how);
 }
 
@@ -113,19 +126,52 @@ static void pass_long_message(struct side *side, const char *how)
 		fail("the long post before %s has not arrived", how);
 }
 
-static void pass_short_messages(struct side *side, const char *how)
+static void pass_short_messages(struct side *side, const char *how, int count)
 {
-	for (int i = 0; i < POSTS; i++)
+	for (int i = 0; i < count; i++)
 		if (!side->child)
 			side_post(side, IBV_WR_SEND);
 		else if (side_await(side, true, DEADLINE_SECONDS / 6.0))
 			fail("only %d of the posts before %s arrived", i, how);
 }
 
+/* The parent is stopped from before the first of them until the child has ended. */
+static void leave_backlog(struct side *side, const char *how)
+{
+	pid_t parent = getppid();
+	pid_t child = getpid();
+
+	side_post_receives(side, BACKLOG_POSTS);
+	for (int i = 0; !side->child && i < WARM_POSTS; i++) {
+		side_post(side, IBV_WR_RDMA_WRITE);
+		insist(!side_await(side, false, DEADLINE_SECONDS));
+	}
+	if (side->child) {
+		insist(waitpid(side->child, NULL, 0) > 0);
+	} else if (!fork()) {
+		while (getppid() == child)
+			usleep(1000);
+		_exit(kill(parent, SIGCONT));
+	} else {
+		insist(!kill(parent, SIGSTOP) && !usleep(20000));
+	}
+	pass_short_messages(side, how, BACKLOG_POSTS);
+}
+
+/* As Go's runtime does. "late" is long enough after the loading for the library to be searched. */
+static void load_own_exit(const char *how)
+{
+	own_exit = dlsym(dlopen("libown_exit.so", RTLD_NOW), "own_exit");
+	insist(own_exit);
+	if (strstr(how, "late"))
+		usleep(250000);
+}
+
 enum last_act {
 	TAKES,
 	POSTS_MANY,
 	POSTS_LONG,
+	LEAVES_BACKLOG,
 };
 
 static void try_ending(const char *host, const char *how, enum last_act act)
@@ -133,30 +179,44 @@ static void try_ending(const char *host, const char *how, enum last_act act)
 	struct side side;
 
 	side_fork(&side, host);
+	if (!side.child && !strcmp(how, "inline-early"))
+		load_own_exit(how);
 	side_open(&side);
 	insist(!side_connect(&side));
+	if (!side.child && !own_exit && strstr(how, "inline"))
+		load_own_exit(how);
 	if (act == POSTS_LONG) {
 		pass_long_message(&side, how);
+	} else if (act == LEAVES_BACKLOG) {
+		leave_backlog(&side, how);
 	} else {
 		side_post_receives(&side, POSTS);
 		side_meet(&side);
 	}
 	if (act == POSTS_MANY)
-		pass_short_messages(&side, how);
+		pass_short_messages(&side, how, strstr(how, "inline") ? POSTS_IN_WINDOW : POSTS);
 	if (act == TAKES)
 		(side.child ? send_until_it_ends : take_and_end)(&side, how);
 	if (!side.child)
 		end(how);
-	kill(side.child, SIGKILL);
-	insist(waitpid(side.child, NULL, 0) > 0);
+	if (act != LEAVES_BACKLOG)
+		insist(!kill(side.child, SIGKILL) && waitpid(side.child, NULL, 0) > 0);
+}
+
+static enum last_act last_act_for(const char *how)
+{
+	if (strstr(how, "inline"))
+		return POSTS_MANY;
+	return strcmp(how, "outside-kill") != 0 ? POSTS_LONG : LEAVES_BACKLOG;
 }
 
 /* Each try has a parent of its own, since a process that has used the adapter stays on its host. */
 int main(int count, char **arguments)
 {
-	insist(count > 2);
+	unwrapped_kill = dlsym(dlopen("libc.so.6", RTLD_LAZY), "kill");
+	insist(count > 2 && unwrapped_kill);
 	for (int i = 2; i < count; i++) {
-		for (enum last_act act = TAKES; act <= LAST_ACT; act++) {
+		for (enum last_act act = TAKES; act <= last_act_for(arguments[i]); act++) {
 			int status;
 
 			if (!fork()) {

@@ -17,9 +17,6 @@ executable('shortage', 'census.c', 'shortage.c', 'stories.c', include_directorie
 foreach name : ['endings', 'habits']
   executable(name, name + '.c', 'census.c', 'partner.c', include_directories: root,
              dependencies: [dependency('libibverbs'), dependency('threads')],
-             override_options: 'b_lto=false')
+             build_rpath: '$ORIGIN', override_options: 'b_lto=false')
 endforeach
-# The same, with an exit that passes no wrapper, as Go's does.
-executable('own_endings', 'endings.c', 'census.c', 'partner.c', include_directories: root,
-           c_args: '-DOWN_EXIT',
-           dependencies: dependency('libibverbs'), override_options: 'b_lto=false')
+shared_library('own_exit', 'own_exit.c', override_options: ['b_sanitize=none', 'b_lto=false'])

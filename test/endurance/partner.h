@@ -7,7 +7,7 @@
 
 #include "test/endurance/census.h"
 
-#define QUEUE_DEPTH 256
+#define QUEUE_DEPTH 4096
 #define NO_COMPLETION (-1)
 
 struct card {

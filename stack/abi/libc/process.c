@@ -15,6 +15,7 @@
 
 #include "stack/abi/libc/process.h"
 #include "stack/adapter/adapter.h"
+#include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
 #include "stack/mem/fault_mask.h"
 
@@ -177,11 +178,32 @@ EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions,
 	return NEXT(posix_spawn_file_actions_adddup2)(actions, from, to);
 }
 
+/* Our descriptors would keep the parent's port and connections alive after it has ended. */
+long process_forked_bare(long result)
+{
+	if (!result)
+		descriptors_disown();
+	return result;
+}
+
 /* The next two run no handlers of pthread_atfork(). */
 EXPORT pid_t _Fork(void)
 {
 	sockets_before_spawn(true);
-	return NEXT(_Fork)();
+	return (pid_t)process_forked_bare(NEXT(_Fork)());
+}
+
+struct clone_start {
+	int (*run)(void *argument);
+	void *argument;
+};
+
+static int enter_clone(void *argument)
+{
+	const struct clone_start *start = argument;
+
+	descriptors_disown();
+	return start->run(start->argument);
 }
 
 /* Like the C library, these two take their further arguments whether or not there are any. */
@@ -194,9 +216,11 @@ EXPORT int clone(int (*run)(void *argument), void *stack, int flags, void *argum
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
 		words[i] = va_arg(rest, void *);
 	va_end(rest);
-	if (!(flags & (CLONE_VM | CLONE_FILES)))
-		sockets_before_spawn(true);
-	return NEXT(clone)(run, stack, flags, argument, words[0], words[1], words[2]);
+	if (!run || flags & (CLONE_VM | CLONE_FILES))
+		return NEXT(clone)(run, stack, flags, argument, words[0], words[1], words[2]);
+	sockets_before_spawn(true);
+	return NEXT(clone)(enter_clone, stack, flags, &(struct clone_start){run, argument},
+			   words[0], words[1], words[2]);
 }
 
 EXPORT int prctl(int option, ...)

@@ -6,3 +6,5 @@ void process_before_exit(void);
 void process_before_exec(void);
 /* After the latter, if the program is still there. Returns `result`, and leaves errno alone. */
 long process_goes_on(long result);
+/* Follows a fork that runs no handlers, and returns its `result`. */
+long process_forked_bare(long result);

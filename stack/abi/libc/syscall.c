@@ -5,19 +5,14 @@
 #include <fcntl.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "stack/abi/libc/process.h"
+#include "stack/abi/libc/self_signals.h"
 #include "stack/abi/libc/syscall.h"
-#include "stack/adapter/adapter.h"
-
-static void before_signal(long process, long number)
-{
-	if (number && adapter_is_running() &&
-	    (!(pid_t)process || (pid_t)process == getpid() || (pid_t)process == -getpgrp()))
-		adapter_flush();
-}
+#include "stack/abi/libc/threads/scheduling.h"
 
 static void pin(long fd)
 {
@@ -79,20 +74,22 @@ static void before_process_call(long number, const long words[6])
 		process_before_exit();
 		break;
 	case SYS_kill:
-		before_signal(words[0], (int)words[1]);
+	case SYS_rt_sigqueueinfo:
+		before_signal((pid_t)words[0], (int)words[1]);
 		break;
 	case SYS_tgkill:
-		before_signal(words[0], (int)words[2]);
+	case SYS_rt_tgsigqueueinfo:
+		before_signal((pid_t)words[0], (int)words[2]);
 		break;
+	/* Whose thread or descriptor that is would cost more to learn than the flush. */
 	case SYS_tkill:
-		before_signal((pid_t)words[0] == gettid() ? 0 : words[0], (int)words[1]);
+	case SYS_pidfd_send_signal:
+		before_signal(getpid(), (int)words[1]);
 		break;
-#if defined(SYS_fork)
-	case SYS_fork:
-#endif
-	case SYS_clone3:
-	case SYS_clone:
-		sockets_before_spawn(true);
+	case SYS_sched_setscheduler:
+	case SYS_sched_setparam:
+	case SYS_sched_setattr:
+		before_scheduling_syscall(number, words);
 		break;
 	case SYS_seccomp:
 		if (words[0] == SECCOMP_SET_MODE_FILTER ? words[2] : !words[0] && !words[1])
@@ -155,9 +152,23 @@ static bool redirect_uncancelled(long number, const long words[6], long *result)
 	return done;
 }
 
+static bool forks(long number, const long words[6])
+{
+	const uint64_t shared = CLONE_VM | CLONE_FILES;
+
+#if defined(SYS_fork)
+	if (number == SYS_fork)
+		return true;
+#endif
+	if (number == SYS_clone3)
+		return words[0] && words[1] && !(*(const uint64_t *)words[0] & shared);
+	return number == SYS_clone && !(words[0] & shared);
+}
+
 long program_syscall(long number, const long words[6])
 {
 	bool executes = number == SYS_execve || number == SYS_execveat;
+	bool splits = forks(number, words);
 	long result;
 
 	if (sockets_in_use() && number != SYS_futex) {
@@ -168,6 +179,10 @@ long program_syscall(long number, const long words[6])
 	before_process_call(number, words);
 	if (executes)
 		process_before_exec();
+	if (splits)
+		sockets_before_spawn(true);
 	result = NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+	if (splits)
+		return process_forked_bare(result);
 	return executes ? process_goes_on(result) : result;
 }

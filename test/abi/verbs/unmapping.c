@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "stack/base/compiler.h"
@@ -156,7 +157,41 @@ Test(unmapping, a_detached_segment_goes_whole) {
 	reaches(bytes + 3 * page, key);
 }
 
-Test(unmapping, so_does_what_lay_above_a_lowered_break) {
+Test(unmapping, also_behind_a_hole) {
+	uint8_t *bytes = attach(map_bytes(3 * page), 3 * page, SHM_REMAP);
+	uint32_t key = region_over(bytes + 2 * page, page)->rkey;
+
+	succeeds(munmap(bytes + page, page));
+	succeeds(shmdt(bytes));
+	refill(bytes, 3 * page);
+	misses(bytes + 2 * page, key);
+}
+
+Test(unmapping, a_page_of_a_file_that_is_put_in_anothers_place_is_not_reached) {
+	uint8_t *bytes = mmap(NULL, 2 * page, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	uint32_t key = region_over(bytes, 2 * page)->rkey;
+	bool replaced = !remap_file_pages(bytes, page, 0, 1, 0);
+
+	cr_assert_eq(probe_reach(bytes, key), !replaced);
+	reaches(bytes + page, key);
+}
+
+/* Older kernels refuse both, and the page then stays. */
+Test(unmapping, newer_ways_to_discard_are_seen) {
+	const int install_guard = 102, remove_guard = 103;
+	uint8_t *bytes = map_bytes(3 * page);
+	uint32_t key = region_over(bytes, 3 * page)->rkey;
+	bool guarded = !madvise(bytes, page, install_guard) && !madvise(bytes, page, remove_guard);
+	bool discarded =
+		process_madvise((int)syscall(SYS_pidfd_open, getpid(), 0),
+				&(struct iovec){bytes + page, page}, 1, MADV_DONTNEED, 0) > 0;
+
+	cr_assert_eq(probe_reach(bytes, key), !guarded);
+	cr_assert_eq(probe_reach(bytes + page, key), !discarded);
+	reaches(bytes + 2 * page, key);
+}
+
+Test(unmapping, what_lay_above_a_lowered_break_goes) {
 	for (int by_brk = 0; by_brk < 2; by_brk++) {
 		uint8_t *old = sbrk((intptr_t)(3 * page));
 		uint8_t *bytes = old + (-(uintptr_t)old & (page - 1));

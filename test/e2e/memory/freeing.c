@@ -180,13 +180,41 @@ static void trimmed(void)
 	trim(NULL);
 }
 
-static void trimmed_in_thread(void)
+static void in_thread(void *(*run)(void *argument))
 {
 	pthread_t thread;
 
 	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
-	pthread_create(&thread, NULL, trim, NULL);
+	pthread_create(&thread, NULL, run, NULL);
 	pthread_join(thread, NULL);
+}
+
+static void trimmed_in_thread(void)
+{
+	in_thread(trim);
+}
+
+/* The heap shrinks only with the small block on top. */
+static void *trim_by_small_block(void *argument)
+{
+	void *volatile room = malloc(MIB);
+	char *large_block = need(malloc(4 * MIB), "malloc");
+	void *volatile small_block = malloc(2000);
+	struct ibv_mr *mr;
+
+	free(room);
+	mr = registered(large_block, 4 * MIB);
+	free(large_block);
+	free(small_block);
+	room = malloc(4 * MIB);
+	report("trimmed", mr, 3 * MIB);
+	free(room);
+	return argument;
+}
+
+static void trimmed_by_small_block(void)
+{
+	in_thread(trim_by_small_block);
 }
 
 static void replaced(void)
@@ -248,6 +276,21 @@ static void unwrapped_in_child(void)
 	}
 	wait(NULL);
 	report("parent", mr, 0);
+}
+
+static void unwrapped_before_child_attaches(void)
+{
+	struct ibv_mr *mr = registered(map_bare(NULL, 2 * MIB, 0), 2 * MIB);
+
+	fflush(stdout);
+	if (!fork()) {
+		map_bare(mr->addr, MIB, MAP_FIXED);
+		open_queue_pair();
+		report("replaced", mr, 0);
+		report("rest", mr, MIB);
+		exit(0);
+	}
+	wait(NULL);
 }
 
 static void *register_own_stack(void *argument)
@@ -332,9 +375,11 @@ int main(int count, char **words)
 		       {"resized", resized},
 		       {"trimmed", trimmed},
 		       {"trimmed_in_thread", trimmed_in_thread},
+		       {"trimmed_by_small_block", trimmed_by_small_block},
 		       {"replaced", replaced},
 		       {"unwrapped", unwrapped},
 		       {"unwrapped_in_child", unwrapped_in_child},
+		       {"unwrapped_before_child_attaches", unwrapped_before_child_attaches},
 		       {"thread_stack", thread_stack},
 		       {"library", library},
 		       {"reused", reused},

@@ -6,6 +6,7 @@
  */
 #include <string.h>
 
+#include "stack/adapter/adapter.h"
 #include "stack/base/next.h"
 
 /* Two words, which both ABIs return in registers. */
@@ -32,5 +33,7 @@ __attribute__((used)) struct dlopen_call before_dlopen(const char *file)
 
 	if (file && is_libibverbs(file) && dladdr((void *)before_dlopen, &own))
 		file = own.dli_fname;
+	if (file)
+		adapter_expect_library();
 	return (struct dlopen_call){file, NEXT(dlopen)};
 }

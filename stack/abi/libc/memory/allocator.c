@@ -36,8 +36,6 @@ struct thread_heap {
 };
 
 #define THREAD_HEAP_MAX ((size_t)64 << 20)
-/* Smaller blocks seldom shrink a heap, and are too common to pay for a look at it. */
-#define THREAD_HEAP_BLOCK_MIN 4096
 #define POINTER_TAG_SHIFT 56
 
 /*
@@ -51,6 +49,16 @@ struct heap_ends {
 	struct thread_heap before;
 };
 
+/* A sanitizer's allocator gives each larger block a mapping of its own. */
+#define SANITIZED_SHARED_MAX ((size_t)128 << 10)
+#define SANITIZERS __attribute__((weak, visibility("default")))
+
+SANITIZERS int __sanitizer_get_ownership(const volatile void *block);
+SANITIZERS size_t __sanitizer_get_allocated_size(const volatile void *block);
+SANITIZERS int __sanitizer_install_malloc_and_free_hooks(
+	void (*allocated)(const volatile void *block, size_t size),
+	void (*freeing)(const volatile void *block));
+
 static void (*_Atomic next_free)(void *block);
 static bool is_c_library;
 
@@ -62,12 +70,32 @@ static bool are_in_one_library(const void *one, const void *other)
 	return dladdr(one, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
 }
 
+/* It is unmapped some time later, by the sanitizer's own instructions. */
+static void lose_sanitized_block(const volatile void *block)
+{
+	struct page_loss loss = page_loss_unforeseen();
+	uintptr_t start = (uintptr_t)block;
+	size_t size = backing_any() && !sentry_is_awake() && __sanitizer_get_ownership(block)
+			      ? __sanitizer_get_allocated_size(block)
+			      : 0;
+
+	if (size > SANITIZED_SHARED_MAX)
+		unmapping_end(&loss,
+			      pages_between(start & -(uintptr_t)getpagesize(), start + size));
+}
+
+static void ignore_block(const volatile void *block UNUSED, size_t size UNUSED)
+{
+}
+
 /* When this library came by dlopen(), the program's calls do not pass through it. */
 CONSTRUCTOR(RANK_ABI) static void see_who_allocates(void)
 {
 	void *program = dlopen(NULL, RTLD_LAZY);
 
 	is_c_library = are_in_one_library(NEXT(free), NEXT(gnu_get_libc_version));
+	if (!SANITIZED && __sanitizer_get_ownership)
+		__sanitizer_install_malloc_and_free_hooks(ignore_block, lose_sanitized_block);
 	if (!program)
 		return;
 	sentry_enable(!are_in_one_library(dlsym(program, "mmap"), NEXT(gnu_get_libc_version)),
@@ -125,16 +153,17 @@ static NOINLINE void settle_thread_heap(const struct heap_ends *ends)
 	if (after.size < ends->before.size)
 		page_loss_end(&ends->loss, pages_between(ends->thread_heap + after.size,
 							 ends->thread_heap + ends->before.size));
+	/* Empty heaps that came before it have gone too. */
+	if (!after.size)
+		pages_lose_vacant((struct span){0, UINTPTR_MAX});
 }
 
 static ALWAYS_INLINE void note_heaps(struct heap_ends *ends, const void *block)
 {
-	size_t size_and_flags = header_of(block).size_and_flags;
-
 	ends->loss = page_loss_unforeseen();
 	ends->program_break = program_break();
 	ends->thread_heap = 0;
-	if (size_and_flags & CHUNK_IN_THREAD_HEAP && size_and_flags >= THREAD_HEAP_BLOCK_MIN)
+	if (header_of(block).size_and_flags & CHUNK_IN_THREAD_HEAP)
 		note_thread_heap(ends, (uintptr_t)block);
 }
 

@@ -8,9 +8,15 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "stack/mem/guard.h"
 
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24
+#endif
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102
 #endif
 
 /*
@@ -71,6 +77,30 @@ void pages_left(const struct page_loss *loss, struct span lost)
 {
 	unmapping_end(loss, lost);
 	sentry_look_again(loss->closed);
+}
+
+struct vacancy_search {
+	const struct page_loss *loss;
+	struct span rest;
+};
+
+static bool lose_what_lies_before(const struct mapping_entry *mapping, void *context)
+{
+	struct vacancy_search *search = context;
+
+	page_loss_end(search->loss,
+		      span_overlap(search->rest, (struct span){0, mapping->span.start}));
+	search->rest.start = mapping->span.end;
+	return !span_empty(search->rest);
+}
+
+void pages_lose_vacant(struct span span)
+{
+	struct page_loss loss = page_loss_unforeseen();
+	struct vacancy_search search = {&loss, span};
+
+	if (backing_overlaps(span) && mappings_visit(span.start, lose_what_lies_before, &search))
+		page_loss_end(&loss, search.rest);
 }
 
 /*
@@ -190,6 +220,12 @@ static long discard(enum call_route route, struct span pages, int advice)
 	return result;
 }
 
+static bool discards(int advice)
+{
+	return advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_REMOVE ||
+	       advice == MADV_GUARD_INSTALL;
+}
+
 /*
  * Allocators give pages back like this. MADV_DONTNEED leaves a shared mapping the pages that it
  * had. MADV_FREE would leave a card's pinned pages in place, so it takes none here either.
@@ -200,8 +236,7 @@ static long advise(enum call_route route, void *address, size_t length, int advi
 
 	if (advice == MADV_REMOVE && !span_empty(rest))
 		return discard(route, rest, advice);
-	while ((advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED) &&
-	       backing_overlaps(rest)) {
+	while (discards(advice) && backing_overlaps(rest)) {
 		struct span run = rest;
 
 		mappings_visit(run.start, narrow_to_private, &run);
@@ -210,6 +245,31 @@ static long advise(enum call_route route, void *address, size_t length, int advi
 		rest.start = run.end;
 	}
 	return PASS_ON(route, madvise, address, length, advice);
+}
+
+/* The kernel takes such advice only for the caller's own process, and says how far it came. */
+static long advise_ranges(int process, const struct iovec *ranges, size_t count, int advice,
+			  unsigned int flags)
+{
+	long result = NEXT(syscall)(SYS_process_madvise, process, ranges, count, advice, flags);
+	struct iovec range;
+
+	for (long left = discards(advice) && backing_any() ? result : 0;
+	     left > 0 && guarded_copy(&range, ranges++, sizeof(range)); left -= (long)range.iov_len)
+		if (backing_overlaps(pages_at(range.iov_base, range.iov_len)))
+			advise(BY_NUMBER, range.iov_base, range.iov_len, advice);
+	return result;
+}
+
+static long rearrange(void *address, size_t length, int protection, size_t page, int flags)
+{
+	uintptr_t mask = -(uintptr_t)getpagesize();
+	struct page_loss loss =
+		pages_leaving(pages_at((void *)((uintptr_t)address & mask), length & mask));
+	long result = NEXT(syscall)(SYS_remap_file_pages, address, length, protection, page, flags);
+
+	pages_left(&loss, result ? NO_SPAN : loss.closed);
+	return result;
 }
 
 static long attach_segment(enum call_route route, int id, const void *address, int flags)
@@ -242,6 +302,7 @@ static bool extend_segment(const struct mapping_entry *mapping, void *context)
 	return true;
 }
 
+/* The parts that lie behind a hole are only seen to have gone. */
 static long detach_segment(enum call_route route, const void *address)
 {
 	struct segment_search search = {.found = {(uintptr_t)address, (uintptr_t)address}};
@@ -251,6 +312,8 @@ static long detach_segment(enum call_route route, const void *address)
 	long result = PASS_ON(route, shmdt, address);
 
 	pages_left(&loss, result ? NO_SPAN : loss.closed);
+	if (!result)
+		pages_lose_vacant((struct span){search.found.end, UINTPTR_MAX});
 	return result;
 }
 
@@ -300,6 +363,27 @@ int watched_madvise(void *address, size_t length, int advice)
 			     : NEXT(madvise)(address, length, advice);
 }
 
+EXPORT ssize_t process_madvise(int process, const struct iovec *ranges, size_t count, int advice,
+			       unsigned int flags)
+{
+	return advise_ranges(process, ranges, count, advice, flags);
+}
+
+EXPORT int remap_file_pages(void *address, size_t length, int protection, size_t page, int flags)
+{
+	return (int)rearrange(address, length, protection, page, flags);
+}
+
+/* The loader unmaps by instructions of its own. */
+EXPORT int dlclose(void *library)
+{
+	int result = NEXT(dlclose)(library);
+
+	if (backing_any())
+		pages_lose_vacant((struct span){0, UINTPTR_MAX});
+	return result;
+}
+
 void *watched_shmat(int id, const void *address, int flags)
 {
 	return backing_any() ? (void *)attach_segment(BY_FUNCTION, id, address, flags)
@@ -343,7 +427,7 @@ bool is_unmapping_syscall(long number)
 {
 	return number == SYS_mmap || number == SYS_munmap || number == SYS_mremap ||
 	       number == SYS_madvise || number == SYS_shmat || number == SYS_shmdt ||
-	       number == SYS_brk;
+	       number == SYS_brk || number == SYS_process_madvise || number == SYS_remap_file_pages;
 }
 
 long unmapping_syscall(long number, const long arguments[6])
@@ -361,6 +445,12 @@ long unmapping_syscall(long number, const long arguments[6])
 			     (void *)arguments[4]);
 	case SYS_madvise:
 		return advise(BY_NUMBER, address, arguments[1], (int)arguments[2]);
+	case SYS_process_madvise:
+		return advise_ranges((int)arguments[0], (void *)arguments[1], arguments[2],
+				     (int)arguments[3], (unsigned int)arguments[4]);
+	case SYS_remap_file_pages:
+		return rearrange(address, arguments[1], (int)arguments[2], arguments[3],
+				 (int)arguments[4]);
 	case SYS_shmat:
 		return attach_segment(BY_NUMBER, (int)arguments[0], (void *)arguments[1],
 				      (int)arguments[2]);

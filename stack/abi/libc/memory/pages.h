@@ -25,6 +25,9 @@ struct span pages_lost_by_resizing(struct span mapping, size_t new_length);
 struct page_loss pages_leaving(struct span expected);
 void pages_left(const struct page_loss *loss, struct span lost);
 
+/* After a call that unmaps in no foreseeable way: regions lose whatever is not mapped there now. */
+void pages_lose_vacant(struct span span);
+
 /* The program is making a userfaultfd of its own. */
 void pages_expect_userfaultfd(void);
 
