@@ -14,7 +14,7 @@
 /* More code than this would take too long to read, so it is taken to have such a call. */
 #define SEARCH_MAX ((size_t)256 << 20)
 
-struct search {
+struct code_search {
 	size_t objects;
 	size_t bytes;
 };
@@ -89,9 +89,9 @@ static bool is_accounted_for(const struct dl_phdr_info *object, const ElfW(Phdr)
 }
 
 /* Objects are listed in the order of their loading. An answer other than 0 ends the listing. */
-static int search(struct dl_phdr_info *object, size_t size UNUSED, void *context)
+static int search_object(struct dl_phdr_info *object, size_t size UNUSED, void *context)
 {
-	struct search *state = context;
+	struct code_search *state = context;
 
 	if (object->dlpi_subs != clean.unloads)
 		clean = (typeof(clean)){.unloads = object->dlpi_subs};
@@ -115,5 +115,5 @@ static int search(struct dl_phdr_info *object, size_t size UNUSED, void *context
 
 bool program_has_own_exit(void)
 {
-	return dl_iterate_phdr(search, &(struct search){0});
+	return dl_iterate_phdr(search_object, &(struct code_search){0});
 }

@@ -122,6 +122,7 @@ static void finish(struct detour *detour)
 {
 	if (detour->state == DETOUR_OPEN)
 		count_shared(COUNTER_SDP_RETURNS, 1);
+	count_shared(COUNTER_SDP_UNPROVEN, detour->discredited);
 	detour->state = DETOUR_OVER;
 	detour->reason = detour->reason ?: "the other end took it back";
 	log_debug("SDP: the stream from port %u to %s port %u is on TCP: %s",

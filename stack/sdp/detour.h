@@ -135,8 +135,8 @@ struct detour {
 	unsigned int marks_taken;
 	uint64_t sent_marks;
 	uint64_t taken_marks;
-	struct notice key; /* to our pledge */
-	uint64_t pledge;   /* the peer's, while it is worth checking */
+	bool sifts;	   /* see tcp_vouch() */
+	int own_hop_limit; /* while it vouches; or 0 */
 
 	/* The meeting. */
 	struct cm_id *listener;
@@ -182,6 +182,12 @@ static inline bool detour_is_attended(const struct detour *detour)
 {
 	return detour->state == DETOUR_SEEKING ? detour->haste != HASTE_NONE
 					       : detour->state != DETOUR_OVER;
+}
+
+/* Whether the socket's limits on hops are ours for the moment, and not the program's. */
+static inline bool detour_borrows_hop_limits(const struct detour *detour)
+{
+	return detour->sifts || detour->own_hop_limit;
 }
 
 /* Catches up with what was done to the socket unseen. False if `fd` is no longer that socket. */

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The direction that this end reads: how it leaves TCP, and how it goes back. */
 #include "stack/base/clock.h"
-#include "stack/base/log.h"
 #include "stack/base/next.h"
 #include "stack/base/random.h"
-#include "stack/net/address.h"
 #include "stack/sdp/detour.h"
 
 /* How long the bytes of a peer on this host may take, before they are read in its ring. */
 #define ARRIVAL_PATIENCE (200 * MICROSECOND)
+
+/* For how many sweeps bare marks are awaited, once the link has failed. */
+#define BARE_MARK_SWEEPS 40
 
 /* What TCP has, where a mark would be. */
 enum mark_finding {
@@ -23,6 +24,9 @@ static void enter(struct detour *detour, enum input_state state)
 
 	detour->input = state;
 	detour->halted = false;
+	if (detour->own_hop_limit)
+		tcp_stop_vouching(detour->fd, &detour->ends.remote.address, detour->own_hop_limit);
+	detour->own_hop_limit = 0;
 	if (state == INPUT_DONE) {
 		chunk_release_all(&stream->chunks);
 		stream->held = stream->consumed;
@@ -85,79 +89,66 @@ static enum mark_finding look_for_mark(const struct detour *detour, uint8_t *mar
 	return tcp_peek_mark(detour->fd, detour->position, mark) ? FOUND_MARK : FOUND_OTHER;
 }
 
-static bool begins_with_marks(const struct detour *detour, const uint8_t *bytes, ssize_t count)
+static bool fits_mark(const struct detour *detour, uint8_t byte, unsigned int mark)
 {
-	for (unsigned int i = 0; i < count; i++)
-		if (bytes[i] >> 4 != nibble_for_mark(&detour->stream.ours[NOTICE_REACHED], i))
-			return false;
-	return count > 0;
+	return byte >> 4 == nibble_for_mark(&detour->stream.ours[NOTICE_REACHED], mark);
 }
 
-/* See pledge_of(). Returns whether the writer is still awaited, or the stream has been ended. */
-static bool meets_bare_marks(struct detour *detour, unsigned int wanted)
+/* Drops them if all have come. Returns whether the bytes so far may be some, and so must wait. */
+static bool awaits_bare_marks(struct detour *detour)
 {
-	struct stream *stream = &detour->stream;
-	const struct notice *leaving = &stream->theirs[NOTICE_LEAVING];
-	uint8_t bytes[LEADER_MARKS];
-	bool has_pledged = detour->key.value;
-	ssize_t count = tcp_consumed(detour->fd) == detour->position && tcp_unread(detour->fd)
-				? NEXT(recv)(detour->fd, bytes, wanted, MSG_PEEK | MSG_DONTWAIT)
-				: 0;
+	const struct stream *stream = &detour->stream;
+	unsigned int ending = tcp_events(detour->fd, POLLRDHUP);
+	uint8_t bytes[PROOF_MARKS + 1];
+	ssize_t count =
+		tcp_consumed(detour->fd) == detour->position && tcp_unread(detour->fd)
+			? NEXT(recv)(detour->fd, bytes, sizeof(bytes), MSG_PEEK | MSG_DONTWAIT)
+			: 0;
 
-	if (!begins_with_marks(detour, bytes, MIN(count, 1)) || (count > 1 && !has_pledged))
+	for (unsigned int i = 0; i < MIN(count, PROOF_MARKS); i++)
+		if (!fits_mark(detour, bytes[i], i))
+			return false;
+	if (count <= 0 || stream_heard(stream, NOTICE_END) ||
+	    (stream_heard(stream, NOTICE_LEAVING) && !stream->theirs[NOTICE_LEAVING].count))
 		return false;
-	if (!detour->reason) {
-		detour->key = (struct notice){random_secret(), random_secret()};
-		stream_say(stream, NOTICE_RETURN, pledge_of(*bytes, &detour->key), 0);
-		detour_give_up(detour, "the path clears TCP's urgent flag");
-	}
-	if (!stream_heard(stream, NOTICE_LEAVING))
-		return !stream_heard(stream, NOTICE_END) && !detour_is_unanswered(detour);
-	if (!leaving->count || be64toh(leaving->value) != *bytes)
-		return false;
-	detour->discredited = true;
-	stream_say(stream, NOTICE_KEY, be64toh(detour->key.value), be64toh(detour->key.count));
-	if (count == wanted && begins_with_marks(detour, bytes, count)) {
-		NEXT(recv)(detour->fd, bytes, wanted, MSG_DONTWAIT);
+	detour_give_up(detour, "the path clears TCP's urgent flag");
+	if (count == sizeof(bytes)) {
+		NEXT(recv)(detour->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
+		detour->discredited = true;
 		return false;
 	}
-	/* Without the other marks, neither keeping the byte nor dropping it is safe. */
-	if (detour_is_unanswered(detour)) {
-		log_error(
-			"SDP: the stream from %s port %u is reset, since a firewall seems to clear TCP's urgent flag: let the flag pass, or leave this server out of --sdp-ports",
-			gid_text(&detour->ends.remote.address).text, detour->ends.remote.port);
-		cut(detour);
-	}
-	return true;
+	if (ending & POLLERR)
+		tcp_reset(detour->fd);
+	return !ending && detour->departure != DEPARTURE_CLOSES &&
+	       (detour->linked || count == PROOF_MARKS || detour->leaving < BARE_MARK_SWEEPS);
 }
 
 /* Nothing has been consumed yet, so TCP can go on from here whatever the writer does. */
 static void await_proof(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
-	unsigned int wanted = detour->leads ? FOLLOWER_MARKS : LEADER_MARKS;
 	uint8_t mark;
 	enum mark_finding finding = look_for_mark(detour, &mark);
 
-	if (finding == FOUND_OTHER && !detour->marks_taken && meets_bare_marks(detour, wanted))
+	if (finding == FOUND_OTHER && !detour->marks_taken && awaits_bare_marks(detour))
 		return;
-	if (finding == FOUND_MARK &&
-	    mark >> 4 == nibble_for_mark(&stream->ours[NOTICE_REACHED], detour->marks_taken)) {
+	if (finding == FOUND_MARK && fits_mark(detour, mark, detour->marks_taken)) {
 		tcp_drop_mark(detour->fd);
 		detour->position++;
 		detour->taken_marks = detour->taken_marks << 8 | mark;
 		stream_say(stream, NOTICE_ECHO, detour->taken_marks, ++detour->marks_taken);
 		hub_touch(&detour->member);
-		if (detour->marks_taken == wanted) {
+		if (detour->marks_taken == PROOF_MARKS) {
 			detour->proven = true;
 			enter(detour, INPUT_SDP);
 		}
-	} else if (finding != FOUND_NOTHING || detour_is_unanswered(detour) ||
+	} else if (finding != FOUND_NOTHING || !detour->linked ||
+		   (detour->departure && detour_is_unanswered(detour)) ||
 		   (stream_heard(stream, NOTICE_LEAVING) &&
 		    detour->marks_taken >= be64toh(stream->theirs[NOTICE_LEAVING].count))) {
-		/* The mark of a writer that has gone back replaces one that lay unread. */
-		if (detour->marks_taken == wanted - 1 &&
-		    tcp_peek_mark(detour->fd, detour->position + 1, &mark))
+		/* The last mark of a writer that has gone back replaces those that lay unread. */
+		if (tcp_peek_mark(detour->fd, detour->position + PROOF_MARKS - detour->marks_taken,
+				  &mark))
 			tcp_drop_mark(detour->fd);
 		enter(detour, INPUT_DONE);
 		detour_give_up(detour, "the other end took it back");
@@ -264,6 +255,8 @@ static void advance_far(struct detour *detour, bool tcp_changed)
 	    (detour->reason || stream_heard(stream, NOTICE_LEAVING)))
 		enter(detour, INPUT_DONE);
 	if (detour->input == INPUT_DRAINING && !detour->ahead) {
+		if (!detour->leads)
+			detour->own_hop_limit = tcp_vouch(detour->fd, &detour->ends.remote.address);
 		stream_say(stream, NOTICE_REACHED, random_secret(), 0);
 		detour->input = INPUT_PROVING;
 	}

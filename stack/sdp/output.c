@@ -105,7 +105,7 @@ static bool send_mark(struct detour *detour, uint8_t mark)
 
 static bool has_sent_every_mark(const struct detour *detour)
 {
-	return detour->marks_sent == (detour->leads ? LEADER_MARKS : FOLLOWER_MARKS);
+	return detour->marks_sent == PROOF_MARKS;
 }
 
 static bool marks_are_echoed(const struct detour *detour)
@@ -116,12 +116,34 @@ static bool marks_are_echoed(const struct detour *detour)
 	       be64toh(echo->value) == detour->sent_marks;
 }
 
-/* A wrong echo gets no further mark, which would turn this one into data if it lay unread. */
+static void stop_sifting(struct detour *detour)
+{
+	if (detour->sifts)
+		tcp_sift(detour->fd, &detour->ends.remote.address, false);
+	detour->sifts = false;
+}
+
+static void send_next_mark(struct detour *detour)
+{
+	unsigned int high =
+		nibble_for_mark(&detour->stream.theirs[NOTICE_REACHED], detour->marks_sent);
+	uint8_t mark = (uint8_t)(high << 4 | (random_secret() & 0xf));
+
+	stop_sifting(detour);
+	if (detour->leads && !detour->marks_sent &&
+	    !(detour->sifts = tcp_sift(detour->fd, &detour->ends.remote.address, true))) {
+		detour_give_up(detour, "the server can no longer prove itself");
+	} else if (output_is_overtaken(detour) || !send_mark(detour, mark)) {
+		detour_give_up(detour, "it was written to past the C library");
+	} else {
+		detour->sent_marks = detour->sent_marks << 8 | mark;
+		detour->marks_sent++;
+	}
+}
+
 static void prove(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
-	const struct notice *reached = &stream->theirs[NOTICE_REACHED];
-	uint8_t mark;
 
 	if (!stream_heard(stream, NOTICE_REACHED) || !(detour->leads || detour->proven) ||
 	    be64toh(stream->theirs[NOTICE_ECHO].count) < detour->marks_sent)
@@ -133,15 +155,8 @@ static void prove(struct detour *detour)
 		detour->output = OUTPUT_SDP;
 		detour->proven = stream->flowing = true;
 		hub_touch(&detour->member);
-	} else {
-		mark = (uint8_t)(nibble_for_mark(reached, detour->marks_sent) << 4 |
-				 (random_secret() & 0xf));
-		if (output_is_overtaken(detour) || !send_mark(detour, mark)) {
-			detour_give_up(detour, "it was written to past the C library");
-			return;
-		}
-		detour->sent_marks = detour->sent_marks << 8 | mark;
-		detour->marks_sent++;
+	} else if (!detour->sifts || !tcp_unacknowledged(detour->fd)) {
+		send_next_mark(detour);
 	}
 }
 
@@ -150,8 +165,8 @@ static void end(struct detour *detour, bool whole)
 	unguard(detour);
 	if (!whole)
 		tcp_reset(detour->fd);
-	detour->discredited |= detour->leads && !marks_are_echoed(detour);
-	count_shared(COUNTER_SDP_UNPROVEN, detour->discredited);
+	detour->discredited |= detour->leads && (detour->sifts || !marks_are_echoed(detour));
+	stop_sifting(detour);
 	if (detour->leads && !detour->proven)
 		detour_give_up(detour, "the server can no longer prove itself");
 	detour->output = OUTPUT_DONE;
@@ -173,6 +188,17 @@ static bool mark_should_wait(const struct detour *detour)
 	       !tcp_events(detour->fd, POLLRDHUP);
 }
 
+/* Without an echo, the marks may be lying bare before a reader that needs them all. */
+static bool owes_marks(const struct detour *detour)
+{
+	const struct stream *stream = &detour->stream;
+
+	return detour->marks_sent && !has_sent_every_mark(detour) &&
+	       !stream_heard(stream, NOTICE_ECHO) && !stream_heard(stream, NOTICE_HALT) &&
+	       !(detour->sifts && detour->leaving > LEAVING_SWEEPS &&
+		 tcp_unacknowledged(detour->fd));
+}
+
 /* The queue pair ends first, so that the reader knows of all that we have heard. */
 static void return_unanswered(struct detour *detour)
 {
@@ -180,10 +206,14 @@ static void return_unanswered(struct detour *detour)
 	bool needs_mark;
 	uint8_t mark;
 
-	/* Were TCP to send that mark again behind another, it would be data. */
-	if (detour->output == OUTPUT_PROVING && has_sent_every_mark(detour) &&
-	    tcp_unacknowledged(detour->fd))
+	/* Were TCP to send a mark again behind another, it would be data. */
+	if (detour->output == OUTPUT_PROVING &&
+	    (owes_marks(detour) || has_sent_every_mark(detour)) && tcp_unacknowledged(detour->fd))
 		return;
+	if (owes_marks(detour)) {
+		send_next_mark(detour);
+		return;
+	}
 	meeting_end(detour);
 	/* A reader that halts with a mark not echoed is back on TCP already. */
 	needs_mark = has_sent_every_mark(detour) && !detour->peer_has_left &&
@@ -197,30 +227,11 @@ static void return_unanswered(struct detour *detour)
 
 static void say_last(struct detour *detour, enum notice_kind kind)
 {
+	stop_sifting(detour);
 	stream_say(&detour->stream, kind, detour->stream.written, 0);
 	detour->stream.flowing = kind == NOTICE_END;
 	detour->output = OUTPUT_ENDING;
 	detour_tell(detour, EVENTS_OUT);
-}
-
-/* See pledge_of(). */
-static void say_leaving(struct detour *detour)
-{
-	struct stream *stream = &detour->stream;
-	const struct notice *reached = &stream->theirs[NOTICE_REACHED];
-	uint8_t others[LEADER_MARKS - 1];
-
-	if (!(stream->said & 1U << NOTICE_LEAVING) && detour->leads && detour->marks_sent == 1)
-		detour->pledge = be64toh(stream->theirs[NOTICE_RETURN].value);
-	stream_say(stream, NOTICE_LEAVING, detour->sent_marks, detour->marks_sent);
-	if (!detour->pledge || !stream_heard(stream, NOTICE_KEY) ||
-	    detour->pledge != pledge_of(detour->sent_marks, &stream->theirs[NOTICE_KEY]))
-		return;
-	detour->pledge = 0;
-	for (size_t i = 0; i < sizeof(others); i++)
-		others[i] = (uint8_t)(nibble_for_mark(reached, i + 1) << 4);
-	if (tcp_push(detour->fd, others, sizeof(others)))
-		detour->ledger->queued += sizeof(others);
 }
 
 static void return_far(struct detour *detour)
@@ -240,7 +251,7 @@ static void return_far(struct detour *detour)
 	} else if (detour_is_unanswered(detour)) {
 		return_unanswered(detour);
 	} else {
-		say_leaving(detour);
+		stream_say(stream, NOTICE_LEAVING, 0, detour->marks_sent);
 	}
 }
 

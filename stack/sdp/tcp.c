@@ -23,6 +23,7 @@
 #define SEND_BUFFER_LOCKED 1
 /* Hosts start from 64, 128 or 255, and no path is long enough to bring one of those here. */
 #define FLAG_HOP_LIMIT 200
+#define VOUCHING_HOP_LIMIT 230
 #define FLAG_HOPS_MAX 16
 
 /* Options whose effect lies in the kernel's own handling of the bytes. */
@@ -38,6 +39,8 @@ static const struct obstacle {
 	{SOL_SOCKET, SO_PEEK_OFF, -1, "it has SO_PEEK_OFF"},
 	{SOL_SOCKET, SO_TIMESTAMPING, 0, "it has SO_TIMESTAMPING"},
 	{SOL_SOCKET, SO_MAX_PACING_RATE, -1, "it has SO_MAX_PACING_RATE"},
+	{IPPROTO_IP, IP_MINTTL, 0, "it has a least hop limit"},
+	{IPPROTO_IPV6, IPV6_MINHOPCOUNT, 0, "it has a least hop limit"},
 	{IPPROTO_TCP, TCP_ULP, 0, "it has TCP_ULP"},
 	{IPPROTO_TCP, TCP_REPAIR, 0, "it has TCP_REPAIR"},
 };
@@ -206,6 +209,25 @@ bool tcp_saw_flag(int fd, const union ibv_gid *remote)
 	return left <= FLAG_HOP_LIMIT && left >= FLAG_HOP_LIMIT - FLAG_HOPS_MAX;
 }
 
+int tcp_vouch(int fd, const union ibv_gid *remote)
+{
+	return swap_hop_limit(fd, remote, VOUCHING_HOP_LIMIT);
+}
+
+void tcp_stop_vouching(int fd, const union ibv_gid *remote, int hop_limit)
+{
+	swap_hop_limit(fd, remote, hop_limit);
+}
+
+bool tcp_sift(int fd, const union ibv_gid *remote, bool sifts)
+{
+	int least = sifts ? VOUCHING_HOP_LIMIT - FLAG_HOPS_MAX : 0;
+
+	return !NEXT(setsockopt)(fd, gid_is_ipv4(remote) ? IPPROTO_IP : IPPROTO_IPV6,
+				 gid_is_ipv4(remote) ? IP_MINTTL : IPV6_MINHOPCOUNT, &least,
+				 sizeof(least));
+}
+
 static int on_closing_socket(const struct nlmsghdr *message, void *total)
 {
 	const struct inet_diag_msg *socket = mnl_nlmsg_get_payload(message);
@@ -366,6 +388,7 @@ void tcp_drop_mark(int fd)
 		take_in_line(fd, &(uint8_t){0}, 0);
 	else if (NEXT(recv)(fd, NULL, 1, MSG_DONTWAIT) < 0 && errno != EAGAIN && errno != EFAULT)
 		disconnect(fd);
+	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, true);
 }
 
 /* The kernel charges up to half of a buffer for its own records. */

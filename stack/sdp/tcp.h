@@ -68,6 +68,15 @@ bool tcp_raise_flag(int fd, const union ibv_gid *remote);
 void tcp_lower_flag(int fd, const union ibv_gid *remote);
 bool tcp_saw_flag(int fd, const union ibv_gid *remote);
 
+/*
+ * Only a socket's holder can raise its hop limit higher still, and a client does while it expects
+ * marks. A server that sifts takes no other packet, so an ACK that it gets vouches for that.
+ * tcp_vouch() returns the hop limit that tcp_stop_vouching() puts back.
+ */
+int tcp_vouch(int fd, const union ibv_gid *remote);
+void tcp_stop_vouching(int fd, const union ibv_gid *remote, int hop_limit);
+bool tcp_sift(int fd, const union ibv_gid *remote, bool sifts);
+
 /* See wire.h. A mark is found only if it is next to be read, behind just `position` bytes. */
 bool tcp_send_mark(int fd, uint8_t mark);
 bool tcp_peek_mark(int fd, uint64_t position, uint8_t *mark);

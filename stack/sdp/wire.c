@@ -111,26 +111,3 @@ uint64_t service_of_end(const struct endpoint *called, const struct endpoint *ca
 		hash = random_next(&hash) ^ be64toh(words[i]);
 	return (uint64_t)LOCAL_SERVICES << 56 | random_next(&hash) >> 8 | SDP_SPACE << 16;
 }
-
-static void speck_round(uint32_t *x, uint32_t *y, uint32_t key)
-{
-	*x = ((*x >> 8 | *x << 24) + *y) ^ key;
-	*y = (*y << 3 | *y >> 29) ^ *x;
-}
-
-/* Speck64/128 (Beaulieu and others, 2013). */
-uint64_t pledge_of(uint64_t block, const struct notice *key)
-{
-	uint64_t high = be64toh(key->value);
-	uint64_t low = be64toh(key->count);
-	uint32_t schedule[] = {low >> 32, (uint32_t)high, high >> 32};
-	uint32_t round_key = (uint32_t)low;
-	uint32_t x = block >> 32;
-	uint32_t y = (uint32_t)block;
-
-	for (uint32_t round = 0; round < 27; round++) {
-		speck_round(&x, &y, round_key);
-		speck_round(&schedule[round % ARRAY_SIZE(schedule)], &round_key, round);
-	}
-	return (uint64_t)x << 32 | y;
-}

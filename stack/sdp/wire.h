@@ -24,13 +24,12 @@ enum notice_kind {
 	NOTICE_MOVE,	/* after `value` bytes of TCP, what this end writes comes here */
 	NOTICE_REACHED, /* TCP has been read up to there; `value` has a nibble for each mark */
 	NOTICE_ECHO,	/* `value` has the `count` marks that have come */
-	NOTICE_RETURN,	/* go back to TCP; `value` may pledge a bare mark */
-	NOTICE_LEAVING, /* what this end writes is about to go back, behind marks as in ECHO */
+	NOTICE_RETURN,	/* go back to TCP */
+	NOTICE_LEAVING, /* what this end writes is about to go back, behind `count` marks */
 	NOTICE_HALT,	/* so this end consumes no more, and TCP can go on with no mark */
 	NOTICE_RESUME,	/* it has */
 	NOTICE_END,	/* the bytes end at `value`, and TCP has what follows */
 	NOTICE_LEFT,	/* this end no longer looks for a mark */
-	NOTICE_KEY,	/* to that pledge */
 	NOTICE_KINDS,
 };
 
@@ -56,11 +55,17 @@ struct notice {
  *
  * A direction leaves TCP behind marks. The reader chooses the high nibble of each, so it knows that
  * its peer can write to the connection. The writer chooses the low one and awaits its echo, so it
- * knows that its peer can read there. The end that leads sends enough of them to settle both: see
- * tcp_raise_flag() for which that is.
+ * knows that its peer can read there. One end leads, and the other sends no mark until that has
+ * settled both: see tcp_raise_flag() for which it is.
+ *
+ * A second mark makes data of one that lies behind unread bytes, so a third party must never draw
+ * it. The leader sends it only once TCP itself has vouched for the reader: see tcp_vouch().
+ *
+ * A firewall that clears the urgent flag leaves the marks bare, as data. The reader then says no
+ * more, as if it were stopped. A writer that hears no echo still sends every mark, each once TCP
+ * has delivered the one before, and then the last mark below. The reader knows them by its nibbles.
  */
-#define LEADER_MARKS 8U
-#define FOLLOWER_MARKS 1U
+#define PROOF_MARKS 8U
 
 /* The high nibble that a reader has chosen for that mark. */
 static inline unsigned int nibble_for_mark(const struct notice *reached, unsigned int mark)
@@ -68,13 +73,6 @@ static inline unsigned int nibble_for_mark(const struct notice *reached, unsigne
 	return be64toh(reached->value) >> 4 * mark & 0xf;
 }
 
-/*
- * A firewall that clears the urgent flag leaves the first mark bare: a lone byte of data. A third
- * party could call the program's own byte that, or ask for more. So the reader pledges the byte
- * without showing it, the writer names it in NOTICE_LEAVING, and only then comes the key. If that
- * fits, the leader sends its other marks bare too, and the reader drops them once it has all.
- */
-uint64_t pledge_of(uint64_t block, const struct notice *key);
 /*
  * If the reader does not answer as a direction goes back, one more mark counts the messages that
  * the writer has heard. TCP repeats from what the last of those reported as consumed.

@@ -6,6 +6,7 @@ import resource
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ PROGRAMS = product.SOURCE / "test/abi/sockets"
 ROGUE = product.BUILD / "test/sdp/rogue"
 ONLY = "--sdp=only"
 PORT = 7000
+CLEAR_URGENT = "meta l4proto tcp @th,104,8 set @th,104,8 & 0xdf"
 
 
 def python(name: str, *arguments: str | int | Path) -> list[str | int | Path]:
@@ -211,10 +213,31 @@ def test_firewall_that_clears_the_urgent_flag_leaves_the_bytes_right(
     lab: Lab, side: str, option: str
 ) -> None:
     pair = lab.pair("udp").with_options(option)
-    add_rules(getattr(pair, side), "output", "meta l4proto tcp @th,104,8 set @th,104,8 & 0xdf")
+    add_rules(getattr(pair, side), "output", CLEAR_URGENT)
     chatter = python("peers", "chatter", pair.server.address, PORT)
     server, client = pair.run(python("peers", "echo", PORT), chatter, PORT)
     assert server.counters["sdp_unproven"] + client.counters["sdp_unproven"] > 0
+
+
+@pytest.mark.parametrize(
+    ("stopped", "clears"),
+    [(0, True), (1, True), *(pytest.param(end, False, marks=pytest.mark.full) for end in (0, 1))],
+)
+def test_an_end_may_stop_at_the_first_mark(lab: Lab, stopped: int, clears: bool) -> None:
+    """That mark is dropped until then. The stop outlasts every wait for an answer."""
+    pair = lab.pair("udp").with_options("--sdp")
+    add_rules(pair.client, "input", "tcp flags urg counter drop")
+    server = pair.server.start(python("peers", "echo", PORT)).wait_for_port(PORT)
+    ends = server, pair.client.start(python("peers", "chatter", pair.server.address, PORT))
+    firewall = replace(pair.client, unprivileged=False)
+    wait_until(lambda: "packets 0" not in firewall.run_plain("nft list ruleset").output, "a mark")
+    ends[stopped].send_signal(signal.SIGSTOP)
+    if clears:
+        add_rules(pair.server, "output", CLEAR_URGENT)
+    firewall.run_plain("nft flush ruleset")
+    time.sleep(3.5)
+    ends[stopped].send_signal(signal.SIGCONT)
+    assert [end.wait().counters["sdp_resets"] for end in ends] == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -305,12 +328,12 @@ def test_sending_past_the_window_is_counted(host: Host) -> None:
 
 
 def impersonate(
-    pair: Pair, client: Process, server: Process, role: str = "impostor"
+    pair: Pair, client: Process, server: Process, role: str = "impostor", marks: int = 0
 ) -> dict[str, int]:
     """The third party has the client's user and address, and knows both ports."""
     port = server.wait_for_output(r"^\d+$")[0]
     claim = [ROGUE, role, pair.server.address, PORT, pair.client.address, port]
-    assert pair.client.run_plain(claim).output == "0\n"
+    assert pair.client.run_plain(claim).output == f"0 {marks}\n"
     (pair.server.folder / "enough").touch()
     counters = server.wait().counters
     assert (counters["sdp_bytes_sent"], counters["sdp_resets"]) == (0, 0)
@@ -325,7 +348,7 @@ def test_third_party_cannot_touch_the_stream_of_a_plain_client(pair: Pair) -> No
     assert impersonate(pair, client, server)["sdp_unproven"] == (pair.link == "shm")
 
 
-@pytest.mark.parametrize("role", ["impostor", "pledger"])
+@pytest.mark.parametrize("role", ["impostor", "lucky", "mute"])
 def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab, role: str) -> None:
     """The client's hop limit invites a mark. It reads unseen, so that it does not call first."""
     pair = lab.pair("af_packet")
@@ -333,7 +356,7 @@ def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab, role: str) 
     server = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
     witness = python("peers", "witness", pair.server.address, PORT, "unseen")
     client = pair.client.start(witness, "--sdp")
-    assert impersonate(pair, client, server, role)["sdp_unproven"] == 1
+    assert impersonate(pair, client, server, role, marks=1)["sdp_unproven"] == 1
 
 
 def test_idle_stream_learns_that_its_peer_was_killed(pair: Pair) -> None:

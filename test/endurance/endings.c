@@ -56,7 +56,7 @@ static void signal_itself(const char *how)
 	if (!strcmp(how, "kill"))
 		kill(getpid(), SIGKILL);
 	if (!strcmp(how, "pthread_kill"))
-		pthread_kill(pthread_self(), SIGTERM);
+		pthread_kill(pthread_self(), SIGHUP);
 	if (!strcmp(how, "sigqueue"))
 		sigqueue(getpid(), SIGKILL, (union sigval){0});
 	if (!strcmp(how, "outside-kill"))

@@ -4,11 +4,13 @@
  *
  *   rogue malformed|oversized|overrun ADDRESS PORT   as a stream's true end, sends a bad message
  *   rogue impostor ADDRESS PORT OWN_ADDRESS OWN_PORT claims to be the end of another's stream
- *   rogue pledger ...                                the same, and that its mark came bare
+ *   rogue lucky|mute ...                             the same, with the right echo or with none
  *
- * It prints how many bytes it got by SDP.
+ * It prints how many bytes it got by SDP, and how many marks it drew over IPv4.
  */
 #include <err.h>
+#include <linux/tcp.h>
+#include <netinet/ip.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -17,11 +19,13 @@
 #include "stack/net/port.h"
 #include "stack/sdp/detour.h"
 
-/* How long an impostor keeps calling, and how long it leaves the server to send a mark. */
+/* How long an impostor keeps calling, and how long it lets TCP's bytes be read. */
 #define CALLS_MS 1000
-#define MARK_MS 100
+#define DRAIN_MS 100
 
 static struct detour *detour;
+static unsigned int marks_drawn;
+static uint8_t last_mark;
 
 static void ignore(struct owner *owner UNUSED, unsigned int events UNUSED)
 {
@@ -98,11 +102,31 @@ static void offend(const char *offence)
 		let_others_run();
 }
 
+/* No guess could be luckier than one that reads the wire. A mark may be sent again. */
+static void watch_marks(int wire)
+{
+	static uint32_t last_sequence;
+	_Alignas(struct iphdr) uint8_t packet[128];
+	const struct tcphdr *header = (const struct tcphdr *)(packet + sizeof(struct iphdr));
+	ssize_t length;
+
+	while ((length = recv(wire, packet, sizeof(packet), MSG_DONTWAIT)) > 0) {
+		if (!header->urg || header->seq == last_sequence ||
+		    length != (ssize_t)sizeof(struct iphdr) + header->doff * 4L + 1)
+			continue;
+		last_sequence = header->seq;
+		last_mark = packet[length - 1];
+		marks_drawn++;
+	}
+	let_others_run();
+}
+
 /* Its own connection, to a listener of its own, only serves to make a detour. */
-static void impose(const struct endpoint *server, const struct endpoint *claimed, bool pledges)
+static void impose(const struct endpoint *server, const struct endpoint *claimed, const char *role)
 {
 	union cm_address decoy = {.any.sa_family = AF_INET6};
 	int listener = socket(AF_INET6, SOCK_STREAM, 0);
+	int wire;
 
 	if (listen(listener, 1) || getsockname(listener, &decoy.any, &(socklen_t){sizeof(decoy)}))
 		err(1, "cannot listen");
@@ -116,20 +140,21 @@ static void impose(const struct endpoint *server, const struct endpoint *claimed
 		detour_call(detour);
 		let_others_run();
 	}
+	wire = socket(AF_INET, SOCK_RAW, IPPROTO_TCP);
 	stream_say(&detour->stream, NOTICE_READY, 0, 0);
+	detour_transmit(detour);
+	for (int waited = 0; waited < DRAIN_MS; waited++)
+		watch_marks(wire);
 	stream_say(&detour->stream, NOTICE_REACHED, 0, 0);
 	detour_transmit(detour);
-	for (int waited = 0; waited < MARK_MS; waited++)
-		let_others_run();
-	if (pledges) {
-		stream_say(&detour->stream, NOTICE_RETURN, pledge_of(0xff, &(struct notice){0}), 0);
-		stream_say(&detour->stream, NOTICE_KEY, 0, 0);
-	} else {
-		stream_say(&detour->stream, NOTICE_ECHO, 0, 1);
-	}
+	while (detour->linked && !marks_drawn)
+		watch_marks(wire);
+	if (strcmp(role, "mute") != 0)
+		stream_say(&detour->stream, NOTICE_ECHO, last_mark ^ !strcmp(role, "impostor"), 1);
 	detour_transmit(detour);
 	while (detour->linked)
-		let_others_run();
+		watch_marks(wire);
+	watch_marks(wire);
 }
 
 int main(int count, char **arguments)
@@ -143,12 +168,12 @@ int main(int count, char **arguments)
 	hub_lock();
 	if (count == 6) {
 		claimed = parse(arguments + 4);
-		impose(&server, &claimed, !strcmp(arguments[1], "pledger"));
+		impose(&server, &claimed, arguments[1]);
 	} else {
 		open_detour(&server);
 		offend(arguments[1]);
 	}
-	printf("%ju\n", (uintmax_t)detour->stream.arrived);
+	printf("%ju %u\n", (uintmax_t)detour->stream.arrived, marks_drawn);
 	hub_unlock();
 	return EXIT_SUCCESS;
 }

@@ -55,9 +55,3 @@ Test(greeting, each_end_of_each_connection_has_its_own_service) {
 			cr_assert_neq(services[i], services[earlier]);
 	}
 }
-
-Test(pledge, is_the_published_cipher) {
-	struct notice key = {htobe64(0x1b1a191813121110), htobe64(0x0b0a090803020100)};
-
-	cr_assert_eq(pledge_of(0x3b7265747475432d, &key), 0x8c6fa548454e028b);
-}

@@ -59,8 +59,15 @@ static bool is_tos(int level, int name)
 
 static bool is_hop_limit(int level, int name)
 {
-	return (level == IPPROTO_IP && name == IP_TTL) ||
-	       (level == IPPROTO_IPV6 && name == IPV6_UNICAST_HOPS);
+	return (level == IPPROTO_IP && (name == IP_TTL || name == IP_MINTTL)) ||
+	       (level == IPPROTO_IPV6 && (name == IPV6_UNICAST_HOPS || name == IPV6_MINHOPCOUNT));
+}
+
+static void give_back_hop_limits(struct socket *socket)
+{
+	if (socket->detour && detour_borrows_hop_limits(socket->detour))
+		socket_settle(socket, "an option changed");
+	socket_lower_flag(socket);
 }
 
 /* The window is the send buffer's, and a guard stands in the place of SO_LINGER. */
@@ -88,7 +95,7 @@ int sockets_set_option(int fd, int level, int name, const void *value, socklen_t
 		return SOCKETS_PASS;
 	socket_join(socket);
 	if (is_hop_limit(level, name))
-		socket_lower_flag(socket);
+		give_back_hop_limits(socket);
 	/* It would make data of a mark. */
 	if (socket->detour && level == SOL_SOCKET && name == SO_OOBINLINE)
 		socket_settle(socket, "it has SO_OOBINLINE");
@@ -123,7 +130,7 @@ int sockets_get_option(int fd, int level, int name, void *value, socklen_t *leng
 	if (!socket)
 		return SOCKETS_PASS;
 	if (is_hop_limit(level, name))
-		socket_lower_flag(socket);
+		give_back_hop_limits(socket);
 	hub_serve();
 	result = NEXT(getsockopt)(fd, level, name, value, length) ? -errno : 0;
 	if (!result && name == SO_LINGER && socket->detour && socket->detour->guarded)
