@@ -90,6 +90,14 @@ static int find_egress(const struct qp *qp, uint32_t remote_qpn, struct qp_route
 	return 0;
 }
 
+/* Posts that wait for a burst or for an lcore first get the turn that a card would have given. */
+static void apply(struct engine *engine, struct qp *qp, const struct ibv_qp_attr *attributes,
+		  int mask, enum ibv_mtu port_mtu, struct qp_route *route)
+{
+	transport_transmit(&engine->transport);
+	qp_apply(qp, attributes, mask, port_mtu, route);
+}
+
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 {
 	struct qp_route route = {0};
@@ -116,7 +124,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 		error = error ? error : find_egress(qp, remote_qpn, &route);
 	}
 	if (!error)
-		qp_apply(qp, attributes, mask, port.active_mtu, &route);
+		apply(engine, qp, attributes, mask, port.active_mtu, &route);
 	engine_leave(engine);
 	path_close(&route.path);
 	if (!error && mask & IBV_QP_STATE && attributes->qp_state == IBV_QPS_RESET)
@@ -146,9 +154,7 @@ static void reset_and_remove(struct qp *qp)
 	static const struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
 	struct engine *engine = engine_enter_owner(qp);
 
-	/* What was posted to a pinned engine gets the turn it would have had. */
-	transport_transmit(&engine->transport);
-	qp_apply(qp, &reset, IBV_QP_STATE, 0, NULL);
+	apply(engine, qp, &reset, IBV_QP_STATE, 0, NULL);
 	if (!leases_include(&engine->host.leases, qp->qpn) || qp->doorbell_rung) {
 		engine_leave(engine);
 		steering_bring_home(qp);

@@ -4,6 +4,7 @@
 
 #include "stack/engine/engine.h"
 #include "stack/engine/receive.h"
+#include "stack/transport/lateness.h"
 
 #define ENTRIES_PER_CLOCK 16
 
@@ -55,8 +56,11 @@ static ALWAYS_INLINE unsigned int receivers_drain(struct engine *engine)
 static ALWAYS_INLINE bool engine_has_work(struct engine *engine)
 {
 	engine->progress.posts_in_a_row = 0;
-	return receivers_look(&engine->receivers) ||
-	       transport_deadline(&engine->transport) <= engine->transport.now_ns;
+	if (receivers_look(&engine->receivers) ||
+	    transport_deadline(&engine->transport) <= engine->transport.now_ns)
+		return true;
+	lateness_note_round(&engine->transport, &engine->host.peers.uplink.egress, false);
+	return false;
 }
 
 static ALWAYS_INLINE unsigned int engine_work(struct engine *engine)
@@ -64,17 +68,19 @@ static ALWAYS_INLINE unsigned int engine_work(struct engine *engine)
 	struct transport *transport = &engine->transport;
 	_Atomic uint64_t *sent = &transport->counters.value[COUNTER_SENT_PACKETS];
 	uint64_t sent_before = load_relaxed(sent);
-	unsigned int received;
+	unsigned int handled;
 
 	/* Once the application has seen a completion it may end, so the ACK must have left by then.
 	 */
 	transport->defers_completions = true;
 	transport->input_waits = false;
-	received = receivers_drain(engine);
+	handled = receivers_drain(engine);
 	if (transport_deadline(transport) <= transport->now_ns) {
 		transport_expire(transport);
 		transport_transmit(transport);
 	}
 	transport_publish(transport);
-	return received + (unsigned int)(load_relaxed(sent) - sent_before);
+	handled += (unsigned int)(load_relaxed(sent) - sent_before);
+	lateness_note_round(transport, &engine->host.peers.uplink.egress, handled);
+	return handled;
 }

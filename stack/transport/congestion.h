@@ -17,6 +17,8 @@
 
 void congestion_start(struct qp *qp);
 void congestion_stop(struct qp *qp);
+/* It leaves at once; or false, if the link is full. See lateness.h for `signature`. */
+bool congestion_send_cnp(struct qp *qp, bool signature);
 
 /* Events. */
 

@@ -26,22 +26,30 @@
 /* Credit builds up for this long, so a sender whose thread sleeps between turns keeps its rate. */
 #define BURST_NS (100 * MICROSECOND)
 
-/* It leaves at once. If the link is full, the next mark tries again. */
-static void send_cnp(struct qp *qp)
+bool congestion_send_cnp(struct qp *qp, bool signature)
 {
 	const struct packet packet = {
 		.opcode = OPCODE_CNP,
 		.payload_length = CNP_RESERVED_LENGTH,
 		.qpn = qp->attributes.dest_qp_num,
+		.selective = signature,
 	};
 	struct emission emission;
 	uint8_t *payload = emit_begin(&emission, qp, &qp->path, &packet);
 
 	if (!payload)
-		return;
+		return false;
 	packet_finish_cnp(payload);
 	emit_end(&emission, qp);
 	egress_touch(qp->transport, qp->egress);
+	return true;
+}
+
+/* If the link is full, the next mark tries again. */
+static void send_cnp(struct qp *qp)
+{
+	if (!congestion_send_cnp(qp, false))
+		return;
 	qp_count(qp, COUNTER_CNP_SENT);
 	qp->dcqcn.next_cnp_ns = qp->transport->now_ns + CNP_INTERVAL_NS;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "stack/base/invariant.h"
+#include "stack/transport/lateness.h"
 
 /* Each uroce process has QPN blocks of its own. For an adapter, the grouping is only arbitrary. */
 #define QPN_BLOCK_SHIFT 12
@@ -31,6 +32,8 @@ static void destination_init(struct destination *destination, struct egress *egr
 {
 	destination->egress = egress;
 	destination->bulk_limit = BULK_LIMIT_MIN;
+	list_init(&destination->members);
+	list_init(&destination->same_host);
 	for (size_t lane = 0; lane < LANES; lane++)
 		list_init(&destination->waiting[lane]);
 }
@@ -45,20 +48,28 @@ void egress_init(struct egress *egress, struct link_tx *link)
 	destination_init(&egress->unreliable, egress);
 }
 
+static int compare_hosts(const void *left, const void *right)
+{
+	const struct destination *one = left;
+	const struct destination *other = right;
+
+	return memcmp(&one->address, &other->address, sizeof(one->address));
+}
+
 static int compare(const void *left, const void *right)
 {
 	const struct destination *one = left;
 	const struct destination *other = right;
 
-	return memcmp(&one->address, &other->address, sizeof(one->address))
-		       ?: (int)one->qpn_block - (int)other->qpn_block;
+	return compare_hosts(one, other) ?: (int)one->qpn_block - (int)other->qpn_block;
 }
 
 /* When memory runs out, `local` serves for every remote destination that could not be made. */
-struct destination *destination_open(const struct qp *qp)
+struct destination *destination_open(struct qp *qp)
 {
 	struct egress *egress = qp->egress;
 	struct destination *const *found;
+	struct destination *neighbour;
 	struct destination *wanted;
 	struct addressing addressing;
 
@@ -71,21 +82,31 @@ struct destination *destination_open(const struct qp *qp)
 	destination_init(wanted, egress);
 	wanted->address = addressing.destination;
 	wanted->qpn_block = qp->attributes.dest_qp_num >> QPN_BLOCK_SHIFT;
+	found = tfind(wanted, &egress->remote, compare_hosts);
+	neighbour = found ? *found : NULL;
 	found = tsearch(wanted, &egress->remote, compare);
 	if (!found || *found != wanted)
 		free(wanted);
+	else if (neighbour)
+		list_append(&neighbour->same_host, &wanted->same_host);
 	if (!found)
 		return &egress->local;
-	(*found)->users++;
+	list_append(&(*found)->members, &qp->member);
 	return *found;
 }
 
-void destination_close(struct destination *destination)
+void destination_close(struct qp *qp)
 {
-	if (!destination || !destination->users || --destination->users)
+	struct destination *destination = qp->destination;
+
+	if (!list_linked(&qp->member))
+		return;
+	list_remove(&qp->member);
+	if (!list_empty(&destination->members))
 		return;
 	INVARIANT(!destination_in_flight(destination));
 	list_remove(&destination->node);
+	list_remove(&destination->same_host);
 	tdelete(destination, &destination->egress->remote, compare);
 	free(destination);
 }
@@ -97,7 +118,7 @@ int32_t destination_share(const struct destination *destination, uint64_t now_ns
 	uint64_t share =
 		MAX(egress->link->window / sharers, MIN(egress->link->window, SHARE_MIN_PACKETS));
 
-	if (destination->silent_since_ns)
+	if (destination->silent_since_ns && !destination_is_late(destination, now_ns))
 		share *= MIN(1 + (now_ns - destination->silent_since_ns) / SILENT_GROWTH_NS,
 			     SILENT_GROWTH_MAX);
 	return (int32_t)MIN(share, INT32_MAX);

@@ -10,9 +10,9 @@
 #define SHORT_RESERVE_PACKETS 16
 
 /* The destination of a queue pair whose path, egress and peer's QPN are set. It never fails. */
-struct destination *destination_open(const struct qp *qp);
+struct destination *destination_open(struct qp *qp);
 /* Nothing of that queue pair may be in flight or waiting. */
-void destination_close(struct destination *destination);
+void destination_close(struct qp *qp);
 
 /* The link's window when it is shared, or when the destination is silent. */
 int32_t destination_share(const struct destination *destination, uint64_t now_ns);

@@ -39,10 +39,12 @@ struct destination {
 	uint64_t next_retry_ns;	     /* see retry_slot_ns() */
 	uint64_t stall_ns;	     /* the longest silence that it has lately come back from */
 	uint64_t stall_ended_ns;
+	uint64_t late_until_ns; /* see lateness.h */
 
 	union ibv_gid address;
 	uint32_t qpn_block;
-	uint32_t users;
+	struct list members;   /* a remote one's queue pairs */
+	struct list same_host; /* a ring of those with its address */
 };
 
 #define EGRESS_NO_LIMIT INT32_MAX
@@ -61,6 +63,7 @@ struct egress {
 	uint64_t limit_cut_ns;
 	uint64_t overloaded_until_ns;
 	uint64_t excused_until_ns;
+	uint64_t next_notice_ns; /* see lateness.h */
 
 	bool responders_first;
 	uint64_t flush_ns;	/* when the link needs its next flush */

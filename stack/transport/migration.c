@@ -63,7 +63,7 @@ static void leave(struct qp *qp)
 	list_remove(&requester->unchecked);
 	timer_stop(&qp->transport->timers, &requester->timer);
 	scheduler_charge(qp, 0);
-	destination_close(qp->destination);
+	destination_close(qp);
 }
 
 /* The timer fires at once, and finds out again whatever it was waiting for. */

@@ -8,6 +8,7 @@
 #include "stack/transport/congestion.h"
 #include "stack/transport/explain.h"
 #include "stack/transport/invariants.h"
+#include "stack/transport/lateness.h"
 #include "stack/transport/requester.h"
 #include "stack/transport/responder.h"
 #include "stack/transport/selective.h"
@@ -183,7 +184,7 @@ static NOINLINE void receive_refused(struct qp *qp, const struct packet *packet,
 
 	if (cnp && qp->service != SERVICE_UD) {
 		qp_count_received(qp, packet_length(packet));
-		congestion_on_cnp(qp);
+		(packet->selective ? lateness_hear : congestion_on_cnp)(qp);
 	} else if (report) {
 		qp_count_received(qp, packet_length(packet));
 		if (!qp->selective_agreed)

@@ -132,6 +132,7 @@ struct responder {
 	uint16_t holds_to_skip; /* ACKs to send at once before the next is held */
 	uint32_t fresh_seen;	/* the requester's `fresh` when the last message ended */
 
+	uint32_t queued_at;	    /* for a turn, in units of QUEUED_AT_NS; this wraps */
 	uint32_t resources_used;    /* ever; the newest is at this less one, modulo LIMIT_READS */
 	uint16_t resources_pending; /* a bit for each that has responses to send */
 	uint16_t resources_unsent;  /* those among them that were never sent whole */
@@ -181,6 +182,7 @@ struct qp {
 	struct requester requester;
 	struct responder responder;
 	struct dcqcn dcqcn;
+	struct list member; /* of a remote destination */
 
 	/* The engine's. */
 	atomic_bool doorbell_rung;

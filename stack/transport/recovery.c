@@ -3,6 +3,7 @@
 
 #include "stack/transport/completer.h"
 #include "stack/transport/congestion.h"
+#include "stack/transport/lateness.h"
 #include "stack/transport/requester.h"
 #include "stack/transport/round_trip.h"
 #include "stack/transport/selective.h"
@@ -122,9 +123,12 @@ void recovery_note_not_ready(struct qp *qp, unsigned int timer_code)
 void recovery_time_out(struct qp *qp)
 {
 	uint64_t silence_ns = qp->transport->now_ns - qp->requester.quiet_since_ns;
+	bool peer_is_late = destination_is_late(qp->destination, qp->transport->now_ns);
 
 	qp_count(qp, COUNTER_ACK_TIMEOUT);
-	if (silence_ns < qp->created.patience_ns ||
+	if (peer_is_late)
+		qp->requester.retries = 0;
+	if (peer_is_late || silence_ns < qp->created.patience_ns ||
 	    egress_excuses_timeouts(qp->egress, qp->transport->now_ns) || use_retry(qp))
 		go_back_after_loss(qp);
 }

@@ -3,6 +3,7 @@
 
 #include "stack/transport/destination.h"
 #include "stack/transport/invariants.h"
+#include "stack/transport/lateness.h"
 #include "stack/transport/requester.h"
 #include "stack/transport/resources.h"
 
@@ -11,6 +12,7 @@
 /* A link that has been full this long is tried less and less often, and no longer in a spin. */
 #define FULL_SPIN_NS (8 * MILLISECOND)
 #define FULL_RETRY_MAX_NS (16 * MILLISECOND)
+#define QUEUED_AT_NS 65536
 
 static uint64_t packets_sent(const struct transport *transport)
 {
@@ -121,15 +123,24 @@ static enum turn serve_destination(struct transport *transport, struct egress *e
 	return turn;
 }
 
+static void queue_responder(struct egress *egress, struct qp *qp)
+{
+	qp->responder.queued_at = (uint32_t)(qp->transport->now_ns / QUEUED_AT_NS);
+	list_append(&egress->responders, &qp->responder.node);
+}
+
 static enum turn serve_responder(struct transport *transport, struct egress *egress)
 {
 	struct qp *qp = container_of(egress->responders.next, struct qp, responder.node);
+	uint32_t waited = (uint32_t)(transport->now_ns / QUEUED_AT_NS) - qp->responder.queued_at;
 	enum turn turn;
 
+	if (unlikely(waited > LATE_NS / QUEUED_AT_NS))
+		lateness_announce(transport, egress);
 	list_remove(&qp->responder.node);
 	turn = responder_take_turn(qp, bulk_turn_packets(transport));
 	if (turn != TURN_DONE && !list_linked(&qp->responder.node))
-		list_append(&egress->responders, &qp->responder.node);
+		queue_responder(egress, qp);
 	qp_check_invariants(qp);
 	return turn;
 }
@@ -145,7 +156,7 @@ static bool send_acks(struct egress *egress)
 			return false;
 		list_remove(&qp->responder.node);
 		if (owes_more)
-			list_append(&egress->responders, &qp->responder.node);
+			queue_responder(egress, qp);
 	}
 	return true;
 }

@@ -5,6 +5,7 @@
 #include "stack/transport/ack.h"
 #include "stack/transport/completer.h"
 #include "stack/transport/destination.h"
+#include "stack/transport/lateness.h"
 #include "stack/transport/recovery.h"
 #include "stack/transport/requester.h"
 #include "stack/transport/round_trip.h"
@@ -213,6 +214,7 @@ static void probe(struct qp *qp)
 
 	qp->requester.probe_at_ns = now_ns + delay_ns;
 	if ((shared && now_ns < destination->next_probe_ns) ||
+	    destination_is_late(destination, now_ns) ||
 	    (egress_is_overloaded(qp->egress, now_ns) &&
 	     qp->requester.silence == SILENCE_AWAITS_PROBE_ANSWER))
 		return;
@@ -251,7 +253,9 @@ static uint64_t check_overdue(struct qp *qp)
 	if (requester->overdue)
 		return NEVER;
 	/* Room that is freed early would only be filled with more losses. */
-	if (egress_is_overloaded(qp->egress, now_ns) && now_ns < requester->timeout_at_ns)
+	if ((egress_is_overloaded(qp->egress, now_ns) ||
+	     destination_is_late(destination, now_ns)) &&
+	    now_ns < requester->timeout_at_ns)
 		return NEVER;
 	if (now_ns < since_ns + usual_ns)
 		return since_ns + usual_ns;
@@ -270,7 +274,8 @@ static bool deserves_extension(const struct qp *qp)
 	const struct transport *transport = qp->transport;
 
 	return qp->requester.extensions < EXTENSIONS_MAX &&
-	       (transport->input_waits || transport->now_ns < transport->starved_until_ns);
+	       (transport->input_waits || transport->now_ns < transport->starved_until_ns ||
+		destination_is_late(qp->destination, transport->now_ns));
 }
 
 /*

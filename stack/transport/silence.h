@@ -9,7 +9,7 @@
  *  - the destination answers nobody, but for less than twice a stall that it lately came back from.
  *
  * While this end is short of CPU, a timeout stretches to four times its length, which is the most
- * that the specification allows. overload.h has one more exception.
+ * that the specification allows. overload.h and lateness.h have two more exceptions.
  */
 #pragma once
 

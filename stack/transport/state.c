@@ -265,7 +265,7 @@ static void reset(struct qp *qp)
 	qp->requester = (struct requester){.done = posted, .next = posted, .fresh = posted};
 	qp->responder = (struct responder){.receive = qp->responder.receive, .fresh_seen = posted};
 	qp->attributes = (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET};
-	destination_close(qp->destination);
+	destination_close(qp);
 	qp->destination = NULL;
 	qp->egress = NULL;
 	free(qp->selective);
@@ -295,7 +295,7 @@ static void change_route(struct qp *qp, struct qp_route *route)
 	route->path = old;
 	envelope_enable_ecn(&qp->path.envelope);
 	list_remove(&qp->requester.node);
-	destination_close(qp->destination);
+	destination_close(qp);
 	qp->egress = route->egress;
 	qp->destination = destination_open(qp);
 	if (list_linked(&qp->responder.node)) {

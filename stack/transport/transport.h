@@ -47,6 +47,9 @@ struct transport {
 	/* Completions stay unseen until transport_publish(), so that their ACKs leave first. */
 	bool defers_completions;
 	struct cq_ring *unpublished;
+	/* See lateness.h: its last round, or 0 if that found no work; and how far it is behind. */
+	uint64_t worked_ns;
+	uint64_t kept_ns;
 	uint64_t starved_until_ns;  /* see transport_note_delay() */
 	uint64_t yielding_until_ns; /* the latest among its egresses' */
 	unsigned int index;	    /* of its ring in each completion queue */

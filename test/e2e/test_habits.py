@@ -44,7 +44,7 @@ def test_posts_and_acks_outlast_a_holders_own_end(pair: Pair, options: str) -> N
 @pytest.mark.parametrize("options", ["", pytest.param(LCORE, marks=pytest.mark.full)])
 @pytest.mark.parametrize("link", ["udp"])
 def test_posts_and_acks_outlast_any_own_end_on_the_udp_link(pair: Pair, options: str) -> None:
-    run(pair, "endings", *OWN_ACTS, *INLINE, options=options)
+    run(pair, "endings", *OWN_ACTS, *INLINE, "error", options=options)
 
 
 @pytest.mark.parametrize("options", ["", LCORE])

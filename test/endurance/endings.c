@@ -72,7 +72,7 @@ static void end(const char *how)
 	signal_itself(how);
 	if (own_exit)
 		own_exit();
-	if (!strcmp(how, "_exit"))
+	if (!strcmp(how, "_exit") || !strcmp(how, "error"))
 		_exit(0);
 	if (!strcmp(how, "quick_exit"))
 		quick_exit(0);
@@ -167,6 +167,12 @@ static void load_own_exit(const char *how)
 		usleep(250000);
 }
 
+/* "error" moves its queue pair to that state first, as rdma_disconnect() does. */
+static bool cannot_wait(const char *how)
+{
+	return strstr(how, "inline") || !strcmp(how, "error");
+}
+
 enum last_act {
 	TAKES,
 	POSTS_MANY,
@@ -194,9 +200,12 @@ static void try_ending(const char *host, const char *how, enum last_act act)
 		side_meet(&side);
 	}
 	if (act == POSTS_MANY)
-		pass_short_messages(&side, how, strstr(how, "inline") ? POSTS_IN_WINDOW : POSTS);
+		pass_short_messages(&side, how, cannot_wait(how) ? POSTS_IN_WINDOW : POSTS);
 	if (act == TAKES)
 		(side.child ? send_until_it_ends : take_and_end)(&side, how);
+	if (!side.child && act == POSTS_MANY && !strcmp(how, "error"))
+		insist(!ibv_modify_qp(side.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+				      IBV_QP_STATE));
 	if (!side.child)
 		end(how);
 	if (act != LEAVES_BACKLOG)
@@ -205,7 +214,7 @@ static void try_ending(const char *host, const char *how, enum last_act act)
 
 static enum last_act last_act_for(const char *how)
 {
-	if (strstr(how, "inline"))
+	if (cannot_wait(how))
 		return POSTS_MANY;
 	return strcmp(how, "outside-kill") != 0 ? POSTS_LONG : LEAVES_BACKLOG;
 }

@@ -6,6 +6,7 @@
 
 #include "stack/base/random.h"
 #include "stack/transport/express.h"
+#include "stack/transport/lateness.h"
 
 #define FLOWS_MAX 4096
 #define FRAME_BYTES (CROWD_MTU + 256)
@@ -300,6 +301,7 @@ static struct crowd_queue *queue_between(const struct crowd *crowd, unsigned int
 static void run_host(struct crowd *crowd, struct crowd_host *host, bool after_a_wait)
 {
 	struct transport *transport = &host->transport;
+	struct crowd_queue *own_port = host->outgoing[host - crowd->hosts];
 
 	transport->now_is_exact = after_a_wait || ++host->steps % host->clock_lag == 0;
 	if (transport->now_is_exact)
@@ -320,6 +322,8 @@ static void run_host(struct crowd *crowd, struct crowd_host *host, bool after_a_
 	transport_expire(transport);
 	transport_transmit(transport);
 	transport_publish(transport);
+	if (own_port)
+		lateness_note_round(transport, &own_port->egress, transport->input_waits);
 	take_completions(crowd);
 }
 

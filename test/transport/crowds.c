@@ -154,6 +154,27 @@ Test(crowds, an_overrun_port_fails_nobody, .timeout = TEST_SECONDS) {
 	crowd_close(crowd);
 }
 
+/* A round of its answers takes longer than all retries, so some senders hear nothing else. */
+Test(crowds, a_peer_that_has_fallen_behind_fails_only_what_is_gone, .timeout = TEST_SECONDS) {
+	for (int reads = 0; reads < 2; reads++) {
+		struct crowd *crowd = open_on(CROWD_PORTS, CROWD_HOSTS_MAX);
+
+		crowd->hosts[0].speed = 4;
+		for (unsigned int i = 0; i < 40 * (CROWD_HOSTS_MAX - 1); i++)
+			flow_start(crowd, crowd_connect(crowd, 1 + i / 40, 0, i % 3),
+				   reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, PACKETS(32), 1);
+		flow_reset_end(&crowd->flows[0], 1);
+		for (int spell = 0; crowd->running && spell < 30000; spell++) {
+			crowd->hosts[0].stalled_until_ns = crowd->now_ns + 10 * MILLISECOND;
+			crowd_run_for(crowd, 10 * MILLISECOND + CROWD_STEP_NS);
+		}
+		cr_assert_eq(crowd->running, 0);
+		cr_assert_eq(count_failures(crowd), 1, "%u failed", count_failures(crowd));
+		cr_assert_eq(crowd->flows[0].status, IBV_WC_RETRY_EXC_ERR);
+		crowd_close(crowd);
+	}
+}
+
 #define OTHERS 1000
 
 enum fate {

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/transport/lateness.h"
+
+#include <search.h>
+
+#include "stack/transport/congestion.h"
+
+/* No round takes this long unless the thread has lost its core. */
+#define GAP_MIN_NS (500 * MICROSECOND)
+#define NOTICE_INTERVAL_NS (2 * LATE_NS)
+/* Several intervals, since the sender of notices is short of CPU, and they can be lost. */
+#define NOTICE_MEMORY_NS (500 * MILLISECOND)
+#define MEMBERS_TRIED 16
+
+/* Its queue pairs speak in turn, since the peer of any one may be gone. */
+static void send_notice(const void *node, VISIT visit, void *context UNUSED)
+{
+	struct destination *destination = *(struct destination *const *)node;
+
+	for (unsigned int i = 0; i < MEMBERS_TRIED && (visit == postorder || visit == leaf); i++) {
+		struct qp *qp = container_of(destination->members.next, struct qp, member);
+
+		list_remove(&qp->member);
+		list_append(&destination->members, &qp->member);
+		if (qp->attributes.qp_state != IBV_QPS_ERR) {
+			if (congestion_send_cnp(qp, true))
+				qp_count(qp, COUNTER_LATE_SENT);
+			return;
+		}
+	}
+}
+
+void lateness_announce(struct transport *transport, struct egress *port)
+{
+	if (transport->now_ns < port->next_notice_ns)
+		return;
+	port->next_notice_ns = transport->now_ns + NOTICE_INTERVAL_NS;
+	twalk_r(port->remote, send_notice, NULL);
+}
+
+/* Counts the time that the engine has been kept from its work, since it last found none. */
+void lateness_count_gap(struct transport *transport, struct egress *port)
+{
+	uint64_t gap_ns = transport->now_ns - transport->worked_ns;
+
+	if (!transport->worked_ns)
+		transport->kept_ns = 0;
+	else if (gap_ns < GAP_MIN_NS)
+		transport->kept_ns -= MIN(gap_ns, transport->kept_ns);
+	else
+		transport->kept_ns = MIN(transport->kept_ns + gap_ns, 2 * LATE_NS);
+	transport->worked_ns = transport->now_ns;
+	if (transport->kept_ns >= LATE_NS)
+		lateness_announce(transport, port);
+}
+
+/* One process has a destination for each of its blocks, and the host's others are as short of CPU.
+ */
+void lateness_hear(struct qp *qp)
+{
+	struct destination *destination = qp->destination;
+	uint64_t until_ns = qp->transport->now_ns + NOTICE_MEMORY_NS;
+
+	qp_count(qp, COUNTER_LATE_HEARD);
+	if (!list_linked(&qp->member) || destination->late_until_ns + LATE_NS > until_ns)
+		return;
+	destination->late_until_ns = until_ns;
+	list_for_each(node, &destination->same_host)
+		container_of(node, struct destination, same_host)->late_until_ns = until_ns;
+}

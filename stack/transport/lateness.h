@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Across a port, a peer that is short of CPU looks like a dead one: its queue drops requests, or
+ * its answers wait for longer than all retries last. So an engine that has fallen behind says so to
+ * each of its destinations, with a CNP that has the signature. A requester that hears that from a
+ * host stops probing it, waits longer, and spends no retry on it.
+ */
+#pragma once
+
+#include "stack/transport/qp.h"
+
+/* An engine is behind once its work has waited this long. */
+#define LATE_NS (32 * MILLISECOND)
+
+/* Sends the notices, unless it has just done so. */
+COLD void lateness_announce(struct transport *transport, struct egress *port);
+void lateness_count_gap(struct transport *transport, struct egress *port);
+/* The queue pair has had a notice. */
+COLD void lateness_hear(struct qp *qp);
+
+/* Follows each round, or each look that finds no work. */
+static ALWAYS_INLINE void lateness_note_round(struct transport *transport, struct egress *port,
+					      bool worked)
+{
+	if (!worked)
+		transport->worked_ns = 0;
+	else if (port->remote && transport->worked_ns != transport->now_ns)
+		lateness_count_gap(transport, port);
+}
+
+static inline bool destination_is_late(const struct destination *destination, uint64_t now_ns)
+{
+	return now_ns < destination->late_until_ns;
+}
