@@ -405,7 +405,7 @@ static uint64_t check_reader(struct sender *sender, uint64_t now_ns)
 	if (unread_ns >= UNREAD_NS && !sender->doorbell_rung)
 		ring_doorbell(sender);
 	sender->stalled = unread_ns >= STALL_NS;
-	return sender->unread_since_ns + MAX(2 * unread_ns, UNREAD_NS);
+	return sender->unread_since_ns + MIN(MAX(2 * unread_ns, UNREAD_NS), STALL_NS);
 }
 
 static uint64_t flush(struct link_tx *link, uint64_t now_ns)

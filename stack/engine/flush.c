@@ -4,8 +4,11 @@
 #include "stack/engine/engine.h"
 #include "stack/transport/single_copy.h"
 
-/* A peer that opens no window for this long is taken to be stopped or dead. */
-#define STANDSTILL_NS (100 * MILLISECOND)
+/*
+ * A peer that opens no window for this long is taken to be stopped or dead. By then its ring has
+ * let go of the datagrams behind its own.
+ */
+#define STANDSTILL_NS (250 * MILLISECOND)
 #define FLUSH_MAX_NS (2 * SECOND)
 /* A busy peer must not keep the process from ending, once nothing of its own is left. */
 #define ANSWERING_MAX_NS (20 * MILLISECOND)

@@ -192,7 +192,7 @@ Test(link, a_stopped_reader_holds_unreliable_frames_back_only_for_a_while, .init
 		if (now_ns < SECOND + 200 * MILLISECOND)
 			cr_assert_null(tx->ops->reserve(tx, 4096, 0));
 	}
-	cr_assert_lt(now_ns, 2 * SECOND);
+	cr_assert_eq(now_ns, SECOND + 200 * MILLISECOND);
 	cr_assert_null(tx->ops->reserve(tx, 4096, FRAME_RELIABLE));
 	cr_assert_not_null(tx->ops->reserve(tx, 4096, 0));
 	cr_assert_not_null(tx->ops->reserve(tx, 16, FRAME_RELIABLE));
