@@ -26,6 +26,7 @@ static atomic_bool news;
 static atomic_uint attendants;
 static atomic_uint others_waiting;
 static atomic_int sentry = -1;
+static atomic_uint waking;
 
 static struct {
 	struct pd *pd;
@@ -72,11 +73,13 @@ static void on_completion(void *context UNUSED)
 
 	if (atomic_exchange(&news, true) || atomic_load(&attendants))
 		return;
+	waking++;
 	fd = atomic_load(&sentry);
 	if (fd >= 0)
 		eventfd_write(fd, 1);
 	else
 		reactor_schedule(&background, 0);
+	waking--;
 }
 
 void hub_attend(void)
@@ -105,6 +108,11 @@ bool hub_has_work(void)
 void hub_set_sentry(int fd)
 {
 	atomic_store(&sentry, fd);
+}
+
+bool hub_wakes_sentry(void)
+{
+	return waking;
 }
 
 static struct member **bucket_of(uint32_t qpn)
@@ -311,4 +319,5 @@ void hub_forget(void)
 	atomic_store(&attendants, 0);
 	atomic_store(&others_waiting, 0);
 	atomic_store(&sentry, -1);
+	atomic_store(&waking, 0);
 }

@@ -43,6 +43,8 @@ bool hub_has_work(void);
 
 /* Names the eventfd of a sleeping thread, to be woken instead of the control thread; or -1. */
 void hub_set_sentry(int fd);
+/* Whether a former sentry's eventfd may be about to be written, and so must stay open. */
+bool hub_wakes_sentry(void);
 
 /* In a forked child: the streams were the parent's, and the lock is still held. */
 void hub_forget(void);

@@ -84,7 +84,7 @@ ALSO_NAMED(pwritev64v2, pwritev2);
 
 EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
 {
-	TRANSFER_IF(true, DIRECTION_IN, ONE_PART(buffer, length), 1, flags,
+	TRANSFER_IF(true, DIRECTION_IN, ONE_PART(buffer, length), 1, flags | AS_RECV,
 		    NEXT(recv)(fd, buffer, length, flags));
 	return NEXT(recv)(fd, buffer, length, flags);
 }
@@ -103,7 +103,7 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
 	struct passage passage = {0};
 	ssize_t result = unlikely(is_stream(fd))
 				 ? sockets_transfer(fd, DIRECTION_IN, ONE_PART(buffer, length), 1,
-						    flags, &passage)
+						    flags | AS_RECV, &passage)
 				 : SOCKETS_PASS;
 
 	if (result == SOCKETS_PASS)
@@ -148,7 +148,7 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 		if (message->msg_controllen)
 			sockets_expect_control(fd);
 		result = sockets_transfer(fd, DIRECTION_IN, message->msg_iov, message->msg_iovlen,
-					  flags, &passage);
+					  flags | AS_RECV, &passage);
 	}
 	if (result == SOCKETS_PASS) {
 		result = sockets_passed(&passage, NEXT(recvmsg)(fd, message, flags));

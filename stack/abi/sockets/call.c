@@ -12,7 +12,9 @@
 #include "stack/base/next.h"
 #include "stack/base/thread.h"
 
-/* A waiting thread. They are kept for reuse, so that a late wake-up never finds one closed. */
+#define SPARES_MIN 2
+
+/* A waiting thread. */
 struct waiter {
 	struct list node;
 	uint64_t files;
@@ -29,13 +31,13 @@ struct stream_wait {
 
 static THREAD_LOCAL struct {
 	struct file *file;
-	void *scratch;
 	int cancel_state;
 	int error;
 } call;
 
 static struct list waiters = LIST_INITIALIZER(waiters);
 static struct list spare_waiters = LIST_INITIALIZER(spare_waiters);
+static int spares_wanted = SPARES_MIN; /* beyond those that there are */
 
 bool call_begin(void)
 {
@@ -56,9 +58,6 @@ void call_end(void)
 	if (call.file)
 		file_release(call.file);
 	call.file = NULL;
-	if (unlikely(call.scratch))
-		free(call.scratch);
-	call.scratch = NULL;
 	hub_unlock();
 	hub_leave();
 	hub_gives_way = false;
@@ -92,11 +91,6 @@ struct socket *call_begin_on_stream(int fd)
 	if (file)
 		call_end();
 	return NULL;
-}
-
-void *call_scratch(size_t size)
-{
-	return call.scratch = malloc(size);
 }
 
 bool call_progress(void)
@@ -137,6 +131,7 @@ static struct waiter *join_waiters(uint64_t files)
 	} else {
 		waiter = waiter_at(spare_waiters.previous);
 		list_remove(&waiter->node);
+		spares_wanted++;
 	}
 	waiter->files = files;
 	store_relaxed(&waiter->woken, false);
@@ -144,13 +139,26 @@ static struct waiter *join_waiters(uint64_t files)
 	return waiter;
 }
 
+void call_expect_waiters(int change)
+{
+	for (spares_wanted += change; spares_wanted < 0 && !hub_wakes_sentry(); spares_wanted++) {
+		struct waiter *waiter = waiter_at(spare_waiters.next);
+
+		list_remove(&waiter->node);
+		descriptor_close(waiter->fd);
+		free(waiter);
+	}
+}
+
 static void leave_waiters(struct waiter *waiter)
 {
 	list_remove(&waiter->node);
-	if (waiter->fd >= 0)
-		list_append(&spare_waiters, &waiter->node);
-	else
+	if (waiter->fd < 0) {
 		free(waiter);
+		return;
+	}
+	list_append(&spare_waiters, &waiter->node);
+	call_expect_waiters(-1);
 }
 
 static bool is_interrupted(const struct wait *wait)
@@ -212,6 +220,9 @@ static int cancellable_poll(struct pollfd *entries, nfds_t count, uint64_t timeo
 	pthread_cleanup_push(on_cancellation, waiter);
 	pthread_setcancelstate(cancel_state, NULL);
 	result = NEXT(ppoll)(entries, count, limit, NULL) < 0 ? -errno : 0;
+	/* The limit on open files is below the count. */
+	if (result == -EINVAL)
+		result = NEXT(poll)(NULL, 0, 1) < 0 ? -errno : 1;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 	pthread_cleanup_pop(false);
 	return result;
@@ -253,7 +264,7 @@ static int sleep_once(struct waiting *waiting, struct pollfd *links, unsigned in
 		links[i].revents = own[1 + i].revents;
 	get_up(waiter);
 	hub_unlock();
-	if (result < 0)
+	if (result)
 		return result == -EINTR && wait->firm ? 1 : result;
 	while (own > entries)
 		if ((--own)->revents)
@@ -276,12 +287,23 @@ int call_wait(struct wait *wait)
 	uint64_t now_ns = clock_now_ns();
 	int result;
 
+	if (wait->may_leave && !wait->spin && !wait->deadline_ns && wait->timeout_ns &&
+	    !is_interrupted(wait))
+		return -ERESTART;
 	if (!wait->deadline_ns)
 		start_waiting(wait, now_ns);
 	if (is_interrupted(wait))
 		return -EINTR;
 	if (now_ns >= wait->deadline_ns)
 		return -ETIMEDOUT;
+	/* A signal that its own mask lets in could not end the kernel's wait before that began. */
+	if (wait->may_leave && !wait->spin && !wait->signals) {
+		if (wait->timeout_ns != NEVER)
+			wait->timeout_ns =
+				howmany(wait->deadline_ns - now_ns, MILLISECOND) * MILLISECOND;
+		wait->deadline_ns = 0;
+		return -ERESTART;
+	}
 	self.waiter = join_waiters(wait->files);
 	if (!self.waiter)
 		return -ENOMEM;
@@ -311,5 +333,6 @@ void call_forget_others(void)
 {
 	list_init(&waiters);
 	list_init(&spare_waiters);
+	spares_wanted = SPARES_MIN;
 	hub_attend();
 }

@@ -19,9 +19,6 @@ struct file *call_begin_on(int fd);
 /* The same, if it is a stream, and the descriptor still stands for it. */
 struct socket *call_begin_on_stream(int fd);
 
-/* Memory that lasts until the call ends, for once in each call; or NULL. */
-void *call_scratch(size_t size);
-
 /* Looks at the links once, without waiting. Returns whether they had anything. */
 bool call_progress(void);
 
@@ -33,13 +30,17 @@ struct wait {
 	struct pollfd
 		*kernel; /* further descriptors; if several, with room for WAIT_FDS_ADDED more */
 	nfds_t kernel_count;
-	bool spin; /* it waits for the links, so it runs the engine */
-	bool firm; /* no signal or cancellation ends it */
+	bool spin;	/* it waits for the links, so it runs the engine */
+	bool firm;	/* no signal or cancellation ends it */
+	bool may_leave; /* to wait in the kernel, which takes no descriptor of ours */
 
 	uint64_t deadline_ns;
 };
 
-/* Returns 0 when the caller should look again, -ETIMEDOUT, -EINTR, or another -errno. */
+/*
+ * Returns 0 when the caller should look again, -ETIMEDOUT, -EINTR, or another -errno. -ERESTART
+ * means that it should leave, with what `timeout_ns` then has.
+ */
 int call_wait(struct wait *wait);
 
 /* Waits for news of a file, which may be NULL, for at most that long. No signal ends it. */
@@ -47,6 +48,9 @@ void call_pause(const struct file *file, uint64_t duration_ns);
 
 /* Wakes the calls that wait for any of these. */
 void call_wake(uint64_t files);
+
+/* Changes for how many threads a descriptor is kept ready. */
+void call_expect_waiters(int change);
 
 /* In a forked child, during the call that spans the fork. */
 void call_forget_others(void);

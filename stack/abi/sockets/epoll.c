@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -14,10 +15,11 @@
 #include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 
-/* The bell's events are known by this, and kept from the program. */
+/* The events of the bell, and of disarmed items, are known by this and kept from the program. */
 #define BELL_DATA UINT64_C(0x75726f6365be11ed)
 /* Enough for a message and its answer between two streams of this process. */
 #define PROGRESS_ROUNDS 4
+#define DISARMED ((struct epoll_event){EPOLLONESHOT, {.u64 = BELL_DATA}})
 #define ALWAYS_REPORTED (EPOLLERR | EPOLLHUP)
 
 struct item {
@@ -26,7 +28,7 @@ struct item {
 	int fd;
 	struct epoll_event event;
 	bool in_kernel;
-	bool spent; /* one-shot, and reported */
+	bool spent; /* one-shot, and known to have been reported */
 	struct list in_poller;
 	struct list in_socket;
 	struct list in_ready;
@@ -35,6 +37,11 @@ struct item {
 static struct item *item_in_socket(const struct list *node)
 {
 	return container_of(node, struct item, in_socket);
+}
+
+static struct item *item_in_poller(const struct list *node)
+{
+	return container_of(node, struct item, in_poller);
 }
 
 void poller_init(struct poller *poller)
@@ -96,12 +103,62 @@ static void mark_ready(struct item *item)
 	set_bell(poller);
 }
 
+static void review(struct item *item)
+{
+	if (item->poller->exposed && list_linked(&item->in_ready) && !events_of(item)) {
+		list_remove(&item->in_ready);
+		set_bell(item->poller);
+	}
+}
+
+void items_review(struct socket *socket)
+{
+	list_for_each(node, &socket->file.items)
+		review(item_in_socket(node));
+}
+
+static bool is_shared(const struct item *item)
+{
+	return item->socket->forked && item->poller->holders.forked;
+}
+
+static bool is_in_the_way(const struct item *item, unsigned int events)
+{
+	return item->in_kernel && !item->poller->dormant &&
+	       (is_shared(item) || (!item->spent && item->event.events & events));
+}
+
+/* Returns why the kernel must keep it, or NULL. */
+static const char *why_stuck(const struct item *item)
+{
+	if (is_shared(item))
+		return "another process has both it and its epoll set";
+	return file_at(item->fd) != &item->socket->file ? "epoll knows it by a closed descriptor"
+							: NULL;
+}
+
+static void follow_kernel(const struct item *item)
+{
+	if (item->socket->detour && is_in_the_way(item, EVENTS_OF_BYTES))
+		detour_give_up(item->socket->detour, why_stuck(item) ?: "descriptors are short");
+}
+
+static void wake_up(struct poller *poller)
+{
+	if (likely(!poller->dormant))
+		return;
+	poller->dormant = false;
+	poller->file.needs = 0;
+	list_for_each(node, &poller->file.items)
+		follow_kernel(item_in_poller(node));
+}
+
 void poller_expose(struct poller *poller)
 {
+	wake_up(poller);
 	poller->exposed = true;
 	list_for_each(node, &poller->ready)
-		if (!events_of(container_of(node, struct item, in_ready)))
-			list_remove(node);
+		review(container_of(node, struct item, in_ready));
 	set_bell(poller);
 }
 
@@ -110,11 +167,24 @@ static void place(struct item *item, bool in_kernel)
 	struct poller *poller = item->poller;
 
 	poller->ours += (unsigned int)(item->in_kernel - in_kernel);
-	poller->file.needs = poller->ours ? NEED_SERVICE : 0;
+	poller->file.needs =
+		(poller->ours ? NEED_SERVICE : 0) | (poller->dormant ? NEED_FIRST_USE : 0);
 	item->in_kernel = in_kernel;
 	list_remove(&item->in_ready);
 	mark_ready(item);
 	set_bell(poller);
+}
+
+void pollers_share(void)
+{
+	list_for_each(node, &all_files) {
+		struct file *file = container_of(node, struct file, node);
+
+		if (file->kind == FILE_EPOLL)
+			holders_add(&poller_of(file)->holders);
+		else
+			socket_of(file)->forked = true;
+	}
 }
 
 /* The set is the parent's too, who gives it back whatever is still ours. */
@@ -127,9 +197,9 @@ void pollers_forget(void)
 			continue;
 		poller_of(file)->bell = -1;
 		poller_of(file)->rung = false;
+		poller_of(file)->dormant = !poller_of(file)->exposed;
 		list_for_each(entry, &file->items)
-			if (!container_of(entry, struct item, in_poller)->in_kernel)
-				place(container_of(entry, struct item, in_poller), true);
+			place(item_in_poller(entry), true);
 	}
 }
 
@@ -141,72 +211,101 @@ static void drop(struct item *item)
 	free(item);
 }
 
+/* The kernel reports errors even for an item that asks for nothing. */
 static int tell_kernel(const struct item *item, int operation)
 {
-	struct epoll_event event = {item->spent ? EPOLLONESHOT : item->event.events,
-				    item->event.data};
+	struct epoll_event event = item->spent ? DISARMED : item->event;
 
 	return NEXT(epoll_ctl)(item->poller->file.fd, operation, item->fd, &event);
+}
+
+static void give_back(struct item *item)
+{
+	if (!item->in_kernel)
+		tell_kernel(item, EPOLL_CTL_ADD);
+	place(item, true);
+}
+
+static bool outlives_close(const struct item *item)
+{
+	return is_shared(item) && !holders_are_gone(&item->poller->holders);
+}
+
+/* In the kernel, an item lasts for as long as any process has any descriptor for its socket. */
+static void close_item(struct item *item)
+{
+	struct socket *socket = item->socket;
+
+	if (socket->file.fd >= 0) {
+		give_back(item);
+		follow_kernel(item);
+	} else if (outlives_close(item)) {
+		give_back(item);
+	} else if (socket->has_met || socket->detour) {
+		/* The copies that we and the peer hold must not count. */
+		tell_kernel(item, EPOLL_CTL_DEL);
+	}
 }
 
 void items_forget_descriptor(struct file *file, int fd, bool still_open)
 {
 	list_for_each(node, &file->items) {
-		struct item *item = file->kind == FILE_EPOLL
-					    ? container_of(node, struct item, in_poller)
-					    : item_in_socket(node);
+		bool is_set = file->kind == FILE_EPOLL;
+		struct item *item = is_set ? item_in_poller(node) : item_in_socket(node);
+		bool is_named = !is_set && item->fd == fd;
 
-		/* A copy that we or the peer still hold would keep it in the kernel's set. */
-		if (file->kind != FILE_EPOLL && file->fd < 0 && item->fd == fd && still_open &&
-		    (item->socket->has_met || item->socket->detour))
-			tell_kernel(item, EPOLL_CTL_DEL);
-		if (file->fd < 0 ||
-		    (file->kind != FILE_EPOLL && item->fd == fd && !item->in_kernel))
+		if (is_named && still_open)
+			close_item(item);
+		if (file->fd < 0 || (is_named && !item->in_kernel))
 			drop(item);
 	}
 }
 
-/* What is no longer true, or never was, makes no edge. */
+/* What is no longer true, or never was, makes no edge. A set that holds this one gets each edge. */
 void items_tell(struct socket *socket, unsigned int events)
 {
 	list_for_each(node, &socket->file.items) {
 		struct item *item = item_in_socket(node);
 
-		if (!item->in_kernel && !list_linked(&item->in_ready) &&
-		    events & (item->event.events | ALWAYS_REPORTED) && events & events_of(item))
+		if (item->in_kernel || !(events & (item->event.events | ALWAYS_REPORTED)))
+			continue;
+		if (list_linked(&item->in_ready))
+			set_bell(item->poller);
+		else if (events & events_of(item))
 			mark_ready(item);
 	}
 }
 
+static bool may_take(const struct item *item)
+{
+	return !item->poller->dormant && !why_stuck(item) && hang_bell(item->poller);
+}
+
 static void take_from_kernel(struct item *item)
 {
-	if (file_at(item->fd) != &item->socket->file || !hang_bell(item->poller))
-		return;
 	if (tell_kernel(item, EPOLL_CTL_DEL))
 		drop(item);
 	else
 		place(item, false);
 }
 
-/* Only the kernel knows whether a one-shot item has fired, so that is taken when it is armed. */
+/* A one-shot item may fire in the kernel at any moment, so it is taken only as it is armed. */
 void items_follow(struct socket *socket, bool attended)
 {
 	list_for_each(node, &socket->file.items) {
 		struct item *item = item_in_socket(node);
 
-		if (attended && item->in_kernel && !(item->event.events & EPOLLONESHOT)) {
+		if (!attended)
+			give_back(item);
+		else if (item->in_kernel && !(item->event.events & EPOLLONESHOT) && may_take(item))
 			take_from_kernel(item);
-		} else if (!attended && !item->in_kernel) {
-			tell_kernel(item, EPOLL_CTL_ADD);
-			place(item, true);
-		}
 	}
 }
 
-bool items_in_kernel(const struct socket *socket)
+bool items_in_kernel(const struct socket *socket, enum direction direction)
 {
 	list_for_each(node, &socket->file.items)
-		if (item_in_socket(node)->in_kernel)
+		if (is_in_the_way(item_in_socket(node), events_of_direction(direction)))
 			return true;
 	return false;
 }
@@ -235,6 +334,67 @@ static struct item *add_item(int epoll_fd, struct socket *socket, int fd)
 	return item;
 }
 
+static uint64_t field_of(const char *line, const char *name, int base)
+{
+	const char *found = strstr(line, name);
+
+	return found ? strtoull(found + strlen(name), NULL, base) : UINT64_MAX;
+}
+
+/* Learns which one-shot items have fired, and what other processes have added or changed. */
+static bool reread(struct poller *poller)
+{
+	char line[160];
+	FILE *listing;
+
+	snprintf(line, sizeof(line), "/proc/thread-self/fdinfo/%d", poller->file.fd);
+	listing = fopen(line, "re");
+	while (listing && fgets(line, sizeof(line), listing)) {
+		int fd = (int)field_of(line, "tfd:", 10);
+		struct epoll_event event = {(uint32_t)field_of(line, "events:", 16),
+					    {.u64 = field_of(line, "data:", 16)}};
+		struct socket *socket = socket_of(file_at(fd));
+		struct item *item;
+
+		if (sockets_kind(fd) != FILE_STREAM ||
+		    tcp_identity(fd) != field_of(line, " ino:", 16))
+			continue;
+		item = find_item(&poller->file, socket, fd)
+			       ?: add_item(poller->file.fd, socket, fd);
+		if (item && item->in_kernel) {
+			item->event = event;
+			item->spent = !(event.events & EPOLLERR) || event.data.u64 == BELL_DATA;
+		}
+	}
+	return listing && !NEXT(fclose)(listing);
+}
+
+static void see_who_shares(struct poller *poller)
+{
+	if (holders_are_gone(&poller->holders) && reread(poller))
+		holders_leave(&poller->holders);
+}
+
+/* Most one-shot items are soon armed again, so the kernel is asked only once one has been awaited.
+ */
+const char *items_find_hindrance(struct socket *socket)
+{
+	const char *hindrance = NULL;
+
+	list_for_each(node, &socket->file.items) {
+		struct item *item = item_in_socket(node);
+
+		if (!is_in_the_way(item, EVENTS_OF_BYTES))
+			continue;
+		if (is_shared(item))
+			see_who_shares(item->poller);
+		else if (socket->file.needs & NEED_SERVICE && item->event.events & EPOLLONESHOT)
+			reread(item->poller);
+		hindrance = hindrance ?: why_stuck(item);
+	}
+	return hindrance;
+}
+
 static int control_ours(struct item *item, int operation, const struct epoll_event *event)
 {
 	if (operation == EPOLL_CTL_DEL) {
@@ -257,54 +417,59 @@ static int control_ours(struct item *item, int operation, const struct epoll_eve
  * Event loops add and remove a stream for each request. The bell shows that the set is sound, so
  * the kernel has nothing to say about this.
  */
-static bool add_as_ours(int epoll_fd, struct socket *socket, int fd,
+static bool add_as_ours(struct poller *poller, struct socket *socket, int fd,
 			const struct epoll_event *event)
 {
-	struct item *item;
+	struct item *item = event->events & EPOLLEXCLUSIVE || poller->bell < 0
+				    ? NULL
+				    : add_item(poller->file.fd, socket, fd);
 
-	if (!(socket->file.needs & NEED_SERVICE) || !event || event->events & EPOLLEXCLUSIVE ||
-	    sockets_kind(epoll_fd) != FILE_EPOLL || poller_of(file_at(epoll_fd))->bell < 0 ||
-	    !(item = add_item(epoll_fd, socket, fd)))
-		return false;
-	item->event = *event;
-	place(item, false);
-	return true;
+	if (item) {
+		item->event = *event;
+		place(item, false);
+	}
+	return item;
 }
 
 static int control(int epoll_fd, int operation, struct socket *socket, int fd,
 		   struct epoll_event *event)
 {
+	struct poller *poller =
+		sockets_kind(epoll_fd) == FILE_EPOLL ? poller_of(file_at(epoll_fd)) : NULL;
 	struct item *item = find_item(file_at(epoll_fd), socket, fd);
-	struct epoll_event disarmed = {.events = EPOLLONESHOT};
-	/* No event of the kernel's may slip out before a one-shot item is taken. */
-	bool disarms = socket->file.needs & NEED_SERVICE && event && event->events & EPOLLONESHOT &&
-		       !(event->events & EPOLLEXCLUSIVE);
+	bool takes = socket->file.needs & NEED_SERVICE && event && operation != EPOLL_CTL_DEL;
+	bool disarms;
 
 	if (item && !item->in_kernel)
 		return control_ours(item, operation, event);
-	if (!item && operation == EPOLL_CTL_ADD && add_as_ours(epoll_fd, socket, fd, event))
+	if (takes && poller && socket->forked)
+		see_who_shares(poller);
+	takes = takes &&
+		(!poller || may_take(&(struct item){.poller = poller, .socket = socket, .fd = fd}));
+	if (takes && poller && !item && operation == EPOLL_CTL_ADD &&
+	    !find_item(&poller->file, socket, fd) && add_as_ours(poller, socket, fd, event))
 		return 0;
-	disarmed.data = disarms ? event->data : disarmed.data;
-	if (NEXT(epoll_ctl)(epoll_fd, operation, fd, disarms ? &disarmed : event))
+	/* No event of the kernel's may slip out before a one-shot item is taken. */
+	disarms = takes && poller && event->events & EPOLLONESHOT &&
+		  !(event->events & EPOLLEXCLUSIVE);
+	if (NEXT(epoll_ctl)(epoll_fd, operation, fd, disarms ? &DISARMED : event))
 		return -errno;
 	if (operation == EPOLL_CTL_DEL) {
 		if (item)
 			drop(item);
 		return 0;
 	}
-	item = item ?: add_item(epoll_fd, socket, fd);
-	if (item) {
-		item->event = *event;
-		item->spent = false;
-		if (socket->file.needs & NEED_SERVICE)
-			take_from_kernel(item);
-	} else {
-		socket->pinned = true;
-		socket_settle(socket, socket->reason = "memory is short");
+	item = find_item(file_at(epoll_fd), socket, fd) ?: add_item(epoll_fd, socket, fd);
+	if (!item) {
+		NEXT(epoll_ctl)(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+		return -ENOMEM;
 	}
-	item = find_item(file_at(epoll_fd), socket, fd);
-	if (disarms && (!item || item->in_kernel))
-		NEXT(epoll_ctl)(epoll_fd, EPOLL_CTL_MOD, fd, event);
+	item->event = *event;
+	item->spent = false;
+	if (takes && may_take(item))
+		take_from_kernel(item);
+	else if (socket->file.needs & NEED_SERVICE)
+		follow_kernel(item);
 	return 0;
 }
 
@@ -321,6 +486,8 @@ int sockets_epoll_control(int epoll_fd, int operation, int fd, struct epoll_even
 	item = file->kind == FILE_STREAM && operation != EPOLL_CTL_ADD
 		       ? find_item(file_at(epoll_fd), socket, fd)
 		       : NULL;
+	if (sockets_kind(epoll_fd) == FILE_EPOLL && operation != EPOLL_CTL_DEL)
+		wake_up(poller_of(file_at(epoll_fd)));
 	if (item && !item->in_kernel) {
 		/* If the descriptor was closed unseen, the next read or write finds that out. */
 		result = control_ours(item, operation, event);
@@ -328,7 +495,7 @@ int sockets_epoll_control(int epoll_fd, int operation, int fd, struct epoll_even
 		poller_expose(poller_of(file));
 	} else if (socket_check(socket, fd)) {
 		socket->waited |= operation != EPOLL_CTL_DEL;
-		if (operation != EPOLL_CTL_DEL)
+		if (operation != EPOLL_CTL_DEL && event && event->events & EVENTS_OF_BYTES)
 			socket_engage(socket);
 		if (file->kind == FILE_STREAM && file_at(fd) == file)
 			result = control(epoll_fd, operation, socket, fd, event);
@@ -390,12 +557,8 @@ static int collect(struct poller *poller, int epoll_fd, struct epoll_event *even
 	return count;
 }
 
-static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity,
-			  uint64_t timeout_ns, const sigset_t *signals)
+static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity, struct wait *wait)
 {
-	struct pollfd kernel = {.fd = epoll_fd, .events = POLLIN};
-	struct wait wait = {
-		.timeout_ns = timeout_ns, .signals = signals, .kernel = &kernel, .kernel_count = 1};
 	struct file *file;
 	int result;
 
@@ -404,64 +567,73 @@ static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity
 	if (!file)
 		return SOCKETS_PASS;
 	result = file->kind == FILE_EPOLL ? 0 : SOCKETS_PASS;
+	if (!result)
+		wake_up(poller_of(file));
 	for (int round = 0; round < PROGRESS_ROUNDS && call_progress(); round++)
 		continue;
 	while (!result) {
 		result = collect(poller_of(file), epoll_fd, events, capacity);
-		wait.files = file->bit;
-		wait.spin = poller_of(file)->ours || channel_kind(epoll_fd) != CHANNEL_NONE;
+		wait->files = file->bit;
+		wait->spin = poller_of(file)->ours || channel_kind(epoll_fd) != CHANNEL_NONE;
+		wait->may_leave = file_at(epoll_fd) == file;
 		if (!result && hub_has_work())
 			hub_serve();
 		else if (!result)
-			result = timeout_ns ? call_wait(&wait) : -ETIMEDOUT;
+			result = wait->timeout_ns ? call_wait(wait) : -ETIMEDOUT;
 	}
-	if (result > 0 && wait.spin && (result > 1 || !wait.deadline_ns))
+	if (result > 0 && wait->spin && (result > 1 || !wait->deadline_ns))
 		adapter_note_events((unsigned int)result);
 	call_end();
 	return result == -ETIMEDOUT ? 0 : result;
 }
 
-/* Returns -EAGAIN if only the bell ended it, or if the set has items of ours. */
+/* Returns -ERESTART if only the bell ended it, or if the set has items of ours. */
 static int wait_in_kernel(struct file *set, int epoll_fd, struct epoll_event *events, int capacity,
-			  uint64_t timeout_ns, const sigset_t *signals)
+			  struct wait *wait)
 {
+	uint64_t timeout_ns = wait->timeout_ns;
+	uint64_t start_ns = timeout_ns && timeout_ns != NEVER ? clock_now_ns() : 0;
 	struct timespec timeout = timespec_from_ns(timeout_ns);
+	struct passage passage;
 	int count;
 
-	/* Sequentially consistent, with place(): one of the two sees what the other wrote. */
-	set->in_kernel[DIRECTION_IN]++;
+	/* With place(): one of the two sees what the other wrote. */
+	passage_begin(&passage, set, DIRECTION_IN);
 	if (set->needs) {
-		set->in_kernel[DIRECTION_IN]--;
-		return -EAGAIN;
+		passage_end(&passage);
+		return -ERESTART;
 	}
 	if (timeout_ns == NEVER ||
 	    (timeout_ns % MILLISECOND == 0 && timeout.tv_sec < INT_MAX / 1000))
 		count = NEXT(epoll_pwait)(
 			epoll_fd, events, capacity,
-			timeout_ns == NEVER ? -1 : (int)(timeout_ns / MILLISECOND), signals);
+			timeout_ns == NEVER ? -1 : (int)(timeout_ns / MILLISECOND), wait->signals);
 	else
-		count = NEXT(epoll_pwait2)(epoll_fd, events, capacity, &timeout, signals);
-	set->in_kernel[DIRECTION_IN]--;
-	return count ? without_bell(events, count) ?: -EAGAIN : 0;
+		count = NEXT(epoll_pwait2)(epoll_fd, events, capacity, &timeout, wait->signals);
+	passage_end(&passage);
+	if (!count || (count = without_bell(events, count)))
+		return count;
+	if (start_ns)
+		wait->timeout_ns -= MIN(timeout_ns, clock_now_ns() - start_ns);
+	return -ERESTART;
 }
 
 int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, uint64_t timeout_ns,
 		       const sigset_t *signals)
 {
+	struct pollfd kernel = {.fd = epoll_fd, .events = POLLIN};
+	struct wait wait = {
+		.timeout_ns = timeout_ns, .signals = signals, .kernel = &kernel, .kernel_count = 1};
 	struct file *set = file_at(epoll_fd);
-	bool counts_down = timeout_ns && timeout_ns != NEVER;
-	uint64_t start_ns;
-	int result;
+	int result = -ERESTART;
 
 	if (!set || !events || capacity <= 0 || (size_t)capacity > INT_MAX / sizeof(*events))
 		return SOCKETS_PASS;
-	if (!load_relaxed(&set->needs) && channel_kind(epoll_fd) == CHANNEL_NONE) {
-		start_ns = counts_down ? clock_now_ns() : 0;
-		result = wait_in_kernel(set, epoll_fd, events, capacity, timeout_ns, signals);
-		if (result != -EAGAIN)
-			return result;
-		if (counts_down)
-			timeout_ns -= MIN(timeout_ns, clock_now_ns() - start_ns);
+	while (result == -ERESTART) {
+		if (!load_relaxed(&set->needs) && channel_kind(epoll_fd) == CHANNEL_NONE)
+			result = wait_in_kernel(set, epoll_fd, events, capacity, &wait);
+		if (result == -ERESTART)
+			result = wait_with_ours(epoll_fd, events, capacity, &wait);
 	}
-	return wait_with_ours(epoll_fd, events, capacity, timeout_ns, signals);
+	return result;
 }

@@ -2,6 +2,7 @@
 /*
  * epoll. Each stream's place in each set is noted, as an item. While the stream's detour is
  * attended, its items are taken out of the kernel's sets, and we report their events instead.
+ * Another process would miss one, so a stream stays on TCP while both it and its set are shared.
  * Every call needs the hub's lock.
  */
 #pragma once
@@ -11,13 +12,19 @@
 void poller_init(struct poller *poller);
 /* For a set that is itself waited for: makes the kernel's readiness true of our items too. */
 void poller_expose(struct poller *poller);
-/* In a forked child. */
+/* Before a fork, and in the child. */
+void pollers_share(void);
 void pollers_forget(void);
 
 /* These poll events may have come true. */
 void items_tell(struct socket *socket, unsigned int events);
+/* After a read or a write, which may have made some untrue. */
+void items_review(struct socket *socket);
 /* Takes the stream's items from the kernel, or gives them back. */
 void items_follow(struct socket *socket, bool attended);
-bool items_in_kernel(const struct socket *socket);
+/* Whether the program counts on the kernel to report that direction. */
+bool items_in_kernel(const struct socket *socket, enum direction direction);
+/* Asks the kernel about items that are in the way. Returns why one must stay there, or NULL. */
+const char *items_find_hindrance(struct socket *socket);
 /* The file, a stream or a set, has just lost that descriptor. */
 void items_forget_descriptor(struct file *file, int fd, bool still_open);

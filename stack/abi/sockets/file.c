@@ -39,6 +39,28 @@ int file_next_descriptor(int fd)
 	return table[fd].next;
 }
 
+static void count_out(void *argument)
+{
+	struct passage *passage = argument;
+
+	passage->file->in_kernel[passage->direction]--;
+	passage->file = NULL;
+}
+
+void passage_begin(struct passage *passage, struct file *file, enum direction direction)
+{
+	passage->file = file;
+	passage->direction = direction;
+	file->in_kernel[direction]++;
+	cleanup_push(&passage->cleanup, count_out, passage);
+}
+
+void passage_end(struct passage *passage)
+{
+	cleanup_pop(&passage->cleanup, false);
+	count_out(passage);
+}
+
 static struct file *file_of(struct list *node)
 {
 	return container_of(node, struct file, node);
@@ -115,6 +137,7 @@ void file_release(struct file *file)
 	list_remove(&file->node);
 	if (file->kind == FILE_EPOLL) {
 		descriptor_close(poller_of(file)->bell);
+		holders_leave(&poller_of(file)->holders);
 	} else {
 		descriptor_close(socket_of(file)->kept_fd);
 		if (socket_of(file)->knocks)

@@ -2,8 +2,17 @@
 /* What the program's descriptors stand for. It needs the hub's lock, unless it says otherwise. */
 #pragma once
 
+#include "stack/abi/sockets/holders.h"
 #include "stack/abi/sockets/sockets.h"
 #include "stack/sdp/detour.h"
+
+/* The poll events that the kernel cannot report while a direction is off TCP. */
+#define EVENTS_OF_BYTES (EVENTS_IN | POLLPRI | EVENTS_OUT)
+
+static inline unsigned int events_of_direction(enum direction direction)
+{
+	return direction == DIRECTION_OUT ? EVENTS_OUT : EVENTS_IN | POLLPRI;
+}
 
 /* Why a call on a file cannot go straight to the kernel. */
 enum file_need {
@@ -42,22 +51,23 @@ struct socket {
 	atomic_uint activity; /* since `counted_from_ns` */
 	atomic_uint returns;
 	uint64_t counted_from_ns;
-	atomic_bool waited;   /* for, through a wrapper */
-	atomic_bool hopeless; /* it is unlikely to move */
+	atomic_bool waited;	/* for, through a wrapper */
+	atomic_bool hopeless;	/* it is unlikely to move */
+	atomic_bool lay_unread; /* and no read has been seen since */
 	bool pinned;
 	bool waits_briefly; /* the last call that had to wait was allowed to, and was soon done */
 	bool used;
 	bool owed; /* a start on SDP: a client insisted, and no byte has been carried yet */
 	bool sought;
 	bool has_met;
-	bool lay_unread; /* so its reads may be unseen */
-	bool flagged;	 /* see tcp_raise_flag() */
+	bool flagged; /* see tcp_raise_flag() */
 
 	/* Other processes. */
 	atomic_bool shared;
 	atomic_bool wanted; /* by a child of vfork() */
 	bool joined;	    /* see tenure.h */
 	bool promised;
+	bool forked;
 	bool bequeathed; /* to a child, before its detour could end */
 };
 
@@ -68,6 +78,8 @@ struct poller {
 	bool kernel_first;   /* ours filled the last call's array */
 	atomic_bool exposed; /* the set itself is waited for */
 	bool rung;
+	bool dormant; /* it was inherited, and has not been used here */
+	struct holders holders;
 	int bell; /* an eventfd in the kernel's set; or -1 */
 };
 
@@ -101,6 +113,10 @@ void file_set_kind(struct file *file, enum file_kind kind);
 void file_release(struct file *file);
 /* Forgets a descriptor that is about to be closed, or that stands for another file already. */
 void file_detach(int fd, bool still_open);
+
+/* Neither needs the lock. Begin is sequentially consistent, so `needs` can be checked after it. */
+void passage_begin(struct passage *passage, struct file *file, enum direction direction);
+void passage_end(struct passage *passage);
 
 /* Walks a file's descriptors, from `file->fd` to -1. */
 int file_next_descriptor(int fd);

@@ -50,7 +50,7 @@ static bool may_move(struct owner *owner, enum direction direction)
 	const struct socket *socket = socket_owning(owner);
 
 	return socket->file.needs & NEED_SERVICE && !socket->file.in_kernel[direction] &&
-	       !items_in_kernel(socket);
+	       !items_in_kernel(socket, direction);
 }
 
 static int lasting_fd(const struct socket *socket)
@@ -66,6 +66,7 @@ static void follow_attendance(struct socket *socket)
 		return;
 	if (attended)
 		socket->file.needs |= NEED_SERVICE;
+	call_expect_waiters(attended ? 1 : -1);
 	watch_socket(socket, attended ? lasting_fd(socket) : -1);
 	items_follow(socket, attended);
 	/* Last, since a child of vfork() takes it as leave to go on. */
@@ -88,7 +89,7 @@ static void end_detour(struct socket *socket)
 	socket->returns += detour->taken;
 	socket->joined = socket->bequeathed = false;
 	socket->pinned |= detour->discredited;
-	socket->lay_unread |= detour->lay_unread;
+	socket->lay_unread = socket->lay_unread || detour->lay_unread;
 	socket->activity = 0;
 	socket->counted_from_ns = clock_now_ns();
 	socket->hopeless = socket->pinned;
@@ -189,7 +190,7 @@ static const char *find_hindrance(struct socket *socket, bool presumes)
 		return "the program has an io_uring";
 	if (!presumes && !socket->waited && NEXT(fcntl)(socket->file.fd, F_GETFL) & O_NONBLOCK)
 		return "the program waits for it past the C library";
-	return NULL;
+	return items_find_hindrance(socket);
 }
 
 static void answer_knocks(struct socket *listener)
@@ -222,6 +223,7 @@ void socket_seek(struct socket *socket, enum detour_haste haste)
 	if (socket->pinned || moving_paused || socket->file.fd < 0)
 		return;
 	if (socket->detour) {
+		items_find_hindrance(socket);
 		detour_call(socket->detour);
 		socket->hopeless = socket->detour->calls > HOPEFUL_CALLS;
 		return;

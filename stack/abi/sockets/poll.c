@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* poll() and select() over streams that have a detour, and the kernel's descriptors together. */
 #include <pthread.h>
+#include <stdlib.h>
 #include <sys/select.h>
 #include <unistd.h>
 
@@ -12,6 +13,23 @@
 
 /* Up to this many descriptors need no allocation. */
 #define FEW 32
+
+/* What a look at a call's descriptors can find, beside their needs. */
+#define FOUND_STREAM (NEED_SERVICE << 1)
+#define FOUND_CHANNEL (NEED_SERVICE << 2)
+
+struct polling {
+	struct pollfd *entries;
+	nfds_t count;
+	fd_set **sets; /* select()'s, for which `entries` stand; or NULL */
+	int limit;
+	unsigned int found;
+	struct wait wait;
+	atomic_uint *
+		*counted; /* the `in_kernel` of each direction that the kernel is asked about */
+	size_t counted_count;
+	void *memory;
+};
 
 static struct detour *detour_at(int fd)
 {
@@ -29,7 +47,8 @@ static void prepare(const struct pollfd *entries, nfds_t count, bool waits)
 		if (!file || file->kind == FILE_EPOLL)
 			continue;
 		file->references++;
-		socket_engage(socket_of(file));
+		if (entry->events & EVENTS_OF_BYTES)
+			socket_engage(socket_of(file));
 		if (!waits && socket_check(socket_of(file), entry->fd) && detour_at(entry->fd))
 			detour_catch_up(detour_at(entry->fd), 1);
 		file_release(file);
@@ -44,6 +63,8 @@ static int sort_out(struct pollfd *entries, nfds_t count, struct wait *wait)
 	int ready = 0;
 
 	wait->kernel_count = 0;
+	wait->spin = false;
+	wait->may_leave = true;
 	for (struct pollfd *entry = entries; entry < entries + count; entry++) {
 		struct file *file = file_at(entry->fd);
 		struct detour *detour = detour_at(entry->fd);
@@ -60,6 +81,7 @@ static int sort_out(struct pollfd *entries, nfds_t count, struct wait *wait)
 		} else if (entry->fd >= 0) {
 			if (unlikely(file && file->kind == FILE_EPOLL))
 				poller_expose(poller_of(file));
+			wait->may_leave &= !file || !(file->needs & NEED_SERVICE);
 			wait->kernel[wait->kernel_count++] = *entry;
 			wait->spin |= channel_kind(entry->fd) != CHANNEL_NONE;
 		}
@@ -102,41 +124,24 @@ static int poll_until_ready(struct pollfd *entries, nfds_t count, struct wait *w
 }
 
 /* It also notes that the program's waits for this descriptor are seen. */
-static bool concerns_us(int fd)
+static unsigned int survey(const struct pollfd *entry)
 {
-	struct file *file = file_at(fd);
+	struct file *file = file_at(entry->fd);
+	unsigned int needs = NEED_SERVICE | (entry->events & EVENTS_OF_BYTES ? NEED_FIRST_USE : 0);
 
 	if (!file)
-		return false;
-	if (sockets_kind(fd) == FILE_EPOLL)
+		return channel_kind(entry->fd) != CHANNEL_NONE ? FOUND_CHANNEL : 0;
+	if (sockets_kind(entry->fd) == FILE_EPOLL)
 		poller_of(file)->exposed = true;
 	else
 		store_relaxed(&socket_of(file)->waited, true);
-	return file->needs & (NEED_FIRST_USE | NEED_SERVICE);
+	return (file->needs & needs) | (sockets_kind(entry->fd) == FILE_STREAM ? FOUND_STREAM : 0);
 }
 
-int sockets_poll(struct pollfd *entries, nfds_t count, uint64_t timeout_ns, const sigset_t *signals)
+static bool concerns_us(const struct polling *polling)
 {
-	struct wait wait = {.timeout_ns = timeout_ns, .signals = signals};
-	struct pollfd few[FEW + WAIT_FDS_ADDED];
-	bool ours = false;
-	int result;
-
-	if (count > SOCKETS_MAX || !entries)
-		return SOCKETS_PASS;
-	for (nfds_t i = 0; i < count; i++)
-		ours |= concerns_us(entries[i].fd);
-	if (!ours)
-		return SOCKETS_PASS;
-	pthread_testcancel();
-	if (!call_begin())
-		return SOCKETS_PASS;
-	prepare(entries, count, timeout_ns);
-	wait.kernel =
-		count <= FEW ? few : call_scratch((count + WAIT_FDS_ADDED) * sizeof(*entries));
-	result = wait.kernel ? poll_until_ready(entries, count, &wait) : -ENOMEM;
-	call_end();
-	return result;
+	return polling->found & (NEED_FIRST_USE | NEED_SERVICE) ||
+	       (polling->found & FOUND_STREAM && polling->wait.timeout_ns);
 }
 
 /* select() in poll()'s terms: what each of its sets asks, and what counts as an answer. */
@@ -155,8 +160,10 @@ static unsigned long bit_of(int fd)
 }
 
 /* Returns how many descriptors the sets name, and lists them unless there is no room. */
-static nfds_t list_sets(int limit, fd_set *sets[3], struct pollfd *entries, nfds_t room, bool *ours)
+static nfds_t list_sets(struct polling *polling, nfds_t room)
 {
+	fd_set **sets = polling->sets;
+	int limit = polling->limit;
 	nfds_t count = 0;
 
 	for (int base = 0; base < limit; base += NFDBITS) {
@@ -168,12 +175,12 @@ static nfds_t list_sets(int limit, fd_set *sets[3], struct pollfd *entries, nfds
 		for (; any && base + __builtin_ctzl(any) < limit; any &= any - 1, count++) {
 			struct pollfd entry = {.fd = base + __builtin_ctzl(any)};
 
-			*ours |= concerns_us(entry.fd);
 			for (int set = 0; set < 3; set++)
 				if (words[set] & bit_of(entry.fd))
 					entry.events = (short)(entry.events | asked[set]);
+			polling->found |= survey(&entry);
 			if (count < room)
-				entries[count] = entry;
+				polling->entries[count] = entry;
 		}
 	}
 	return count;
@@ -212,35 +219,135 @@ static void store_answers(const struct pollfd *entries, nfds_t count, fd_set *se
 	}
 }
 
+static int wait_with_ours(struct polling *polling)
+{
+	struct pollfd *entries = polling->entries;
+	nfds_t count = polling->count;
+	int result;
+
+	pthread_testcancel();
+	if (!call_begin())
+		return SOCKETS_PASS;
+	prepare(entries, count, polling->wait.timeout_ns);
+	do
+		result = poll_until_ready(entries, count, &polling->wait);
+	while (polling->sets && result > 0 && !(result = count_answers(entries, count)));
+	if (polling->sets && result >= 0)
+		store_answers(entries, count, polling->sets);
+	call_end();
+	return result;
+}
+
+/* As with a passage, the stream cannot leave TCP now. Returns false if it may have already. */
+static bool count_in(struct polling *polling, const struct pollfd *entry)
+{
+	int fd = polling->sets && entry->fd < 0 ? ~entry->fd : entry->fd;
+	struct file *file = sockets_kind(fd) == FILE_STREAM ? file_at(fd) : NULL;
+
+	for (enum direction direction = 0; file && direction < 2; direction++)
+		if (entry->events & events_of_direction(direction))
+			++*(polling->counted[polling->counted_count++] =
+				    &file->in_kernel[direction]);
+	return !file || !(file->needs & NEED_SERVICE);
+}
+
+static void count_out(struct polling *polling)
+{
+	while (polling->counted_count)
+		--*polling->counted[--polling->counted_count];
+}
+
+/* Returns -ERESTART if a stream is attended. */
+static int wait_in_kernel(struct polling *polling)
+{
+	struct timespec timeout = timespec_from_ns(polling->wait.timeout_ns);
+	const struct timespec *limit = polling->wait.timeout_ns == NEVER ? NULL : &timeout;
+	const sigset_t *signals = polling->wait.signals;
+	fd_set **sets = polling->sets;
+	int result = 0;
+
+	for (nfds_t i = 0; i < polling->count && !result; i++)
+		result = count_in(polling, &polling->entries[i]) ? 0 : -ERESTART;
+	if (!result) {
+		result = sets ? NEXT(pselect)(polling->limit, sets[0], sets[1], sets[2], limit,
+					      signals)
+			      : NEXT(ppoll)(polling->entries, polling->count, limit, signals);
+		result = result < 0 ? -errno : result;
+	}
+	count_out(polling);
+	return result;
+}
+
+static void clean_up(void *argument)
+{
+	struct polling *polling = argument;
+
+	count_out(polling);
+	free(polling->memory);
+}
+
+/* Each descriptor may need two counts, and two entries. */
+static bool allocate(struct polling *polling)
+{
+	nfds_t count = polling->count;
+
+	polling->memory = malloc(2 * count * sizeof(*polling->counted) +
+				 (2 * count + WAIT_FDS_ADDED) * sizeof(struct pollfd));
+	if (!polling->memory)
+		return false;
+	polling->counted = polling->memory;
+	polling->wait.kernel = (struct pollfd *)(polling->counted + 2 * count);
+	if (polling->sets) {
+		polling->entries = polling->wait.kernel + count + WAIT_FDS_ADDED;
+		list_sets(polling, count);
+	}
+	return true;
+}
+
+static int serve(struct polling *polling)
+{
+	struct pollfd kernel[FEW + WAIT_FDS_ADDED];
+	atomic_uint *counted[2 * FEW];
+	struct _pthread_cleanup_buffer cleanup;
+	int result = -ERESTART;
+
+	polling->wait.kernel = kernel;
+	polling->counted = counted;
+	if (polling->count > FEW && !allocate(polling))
+		return -ENOMEM;
+	cleanup_push(&cleanup, clean_up, polling);
+	if (polling->found == FOUND_STREAM)
+		result = wait_in_kernel(polling);
+	while (result == -ERESTART && (result = wait_with_ours(polling)) == -ERESTART)
+		result = wait_in_kernel(polling);
+	cleanup_pop(&cleanup, polling->memory != NULL);
+	return result;
+}
+
+int sockets_poll(struct pollfd *entries, nfds_t count, uint64_t timeout_ns, const sigset_t *signals)
+{
+	struct polling polling = {entries, count,
+				  .wait = {.timeout_ns = timeout_ns, .signals = signals}};
+
+	if (count > SOCKETS_MAX || !entries)
+		return SOCKETS_PASS;
+	for (nfds_t i = 0; i < count; i++)
+		polling.found |= survey(&entries[i]);
+	return concerns_us(&polling) ? serve(&polling) : SOCKETS_PASS;
+}
+
 int sockets_select(int limit, fd_set *sets[3], uint64_t timeout_ns, const sigset_t *signals)
 {
-	struct wait wait = {.timeout_ns = timeout_ns, .signals = signals};
-	struct pollfd few[2 * FEW + WAIT_FDS_ADDED];
-	struct pollfd *entries = few;
-	bool ours = false;
-	nfds_t count;
-	int result;
+	struct pollfd few[FEW];
+	struct polling polling = {.entries = few,
+				  .sets = sets,
+				  .limit = limit,
+				  .wait = {.timeout_ns = timeout_ns, .signals = signals}};
 
 	/* Some programs pass their limit on open files with a plain fd_set, and the kernel lets
 	 * them. */
 	if (unlikely(limit > FD_SETSIZE) && limit >= getdtablesize())
-		limit = MIN(limit, MAX(FD_SETSIZE, load_relaxed(&sockets_highest) + 1));
-	count = list_sets(limit, sets, few, FEW, &ours);
-	if (!ours)
-		return SOCKETS_PASS;
-	pthread_testcancel();
-	if (!call_begin())
-		return SOCKETS_PASS;
-	if (count > FEW &&
-	    (entries = call_scratch((2 * count + WAIT_FDS_ADDED) * sizeof(*entries))))
-		list_sets(limit, sets, entries, count, &ours);
-	prepare(entries, entries ? count : 0, timeout_ns);
-	wait.kernel = entries ? entries + count : NULL;
-	do {
-		result = entries ? poll_until_ready(entries, count, &wait) : -ENOMEM;
-	} while (result > 0 && !(result = count_answers(entries, count)));
-	if (result >= 0)
-		store_answers(entries, count, sets);
-	call_end();
-	return result;
+		polling.limit = MIN(limit, MAX(FD_SETSIZE, load_relaxed(&sockets_highest) + 1));
+	polling.count = list_sets(&polling, FEW);
+	return concerns_us(&polling) ? serve(&polling) : SOCKETS_PASS;
 }

@@ -133,6 +133,10 @@ void sockets_before_spawn(bool copies_all)
 		if (file && (copies_all || socket_of(file)->promised || !NEXT(fcntl)(fd, F_GETFD)))
 			sockets_hand_over(fd);
 	}
+	if (copies_all && !sockets_memory_is_borrowed() && call_begin()) {
+		pollers_share();
+		call_end();
+	}
 	errno = error;
 }
 
@@ -289,6 +293,7 @@ static void before_fork(void)
 	fork_limit_ns = clock_now_ns() + FORK_PATIENCE;
 	streams_each(evict_for_fork);
 	streams_each(share_with_child);
+	pollers_share();
 	moving_paused--;
 }
 

@@ -12,6 +12,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "stack/base/cleanup.h"
 #include "stack/base/compiler.h"
 #include "stack/sdp/direction.h"
 
@@ -69,11 +70,19 @@ int sockets_ioctl(int fd, unsigned long request, void *argument);
 
 /* Bytes. */
 
-/* A call that the kernel serves. Its direction stays on TCP until sockets_passed(). Zero it. */
+/*
+ * A call that the kernel serves. Its direction stays on TCP until sockets_passed(), or until its
+ * thread is cancelled or jumps away. Zero it.
+ */
 struct passage {
-	struct socket *socket;
+	struct file *file;
 	enum direction direction;
+	struct _pthread_cleanup_buffer cleanup;
 };
+
+/* Added to a read's flags, where it has no other meaning: unlike read(), it waits even for 0 bytes.
+ */
+#define AS_RECV MSG_NOSIGNAL
 
 /* `flags` are those of send() and recv(). */
 ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *vector, size_t count,
@@ -84,7 +93,7 @@ void sockets_bypass(int fd, enum direction direction, const char *reason, struct
 /* Before a read that has room for control messages. */
 void sockets_expect_control(int fd);
 /* Returns `result`, and leaves errno alone. */
-ssize_t sockets_passed(const struct passage *passage, ssize_t result);
+ssize_t sockets_passed(struct passage *passage, ssize_t result);
 
 /* These bring it back to TCP: for good; for another process; and for one yet to be spawned. */
 void sockets_pin(int fd, const char *reason);

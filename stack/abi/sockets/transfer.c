@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
+#include "stack/abi/sockets/epoll.h"
 #include "stack/abi/sockets/moving.h"
 #include "stack/abi/sockets/signals.h"
-#include "stack/base/cleanup.h"
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
 
@@ -31,31 +31,28 @@
 	(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_PEEK | MSG_WAITALL | MSG_TRUNC | MSG_CMSG_CLOEXEC)
 
 struct progress {
+	int fd;
 	struct socket *socket;
 	enum direction direction;
 	struct buffers buffers;
 	int flags;
 	size_t done;
+	bool is_long;
 	bool on_tcp; /* the last step was */
 	bool knows;  /* whether it blocks, and for how long */
 	bool blocks;
 	struct wait wait;
 };
 
-static int enter_kernel(struct socket *socket, enum direction direction, struct passage *passage)
+ssize_t sockets_passed(struct passage *passage, ssize_t result)
 {
-	socket->file.in_kernel[direction]++;
-	*passage = (struct passage){socket, direction};
-	return SOCKETS_PASS;
-}
-
-ssize_t sockets_passed(const struct passage *passage, ssize_t result)
-{
-	if (!passage->socket)
+	if (!passage->file)
 		return result;
 	if (result > 0)
-		socket_count(passage->socket, (size_t)result);
-	passage->socket->file.in_kernel[passage->direction]--;
+		socket_count(socket_of(passage->file), (size_t)result);
+	if (passage->direction == DIRECTION_IN)
+		store_relaxed(&socket_of(passage->file)->lay_unread, false);
+	passage_end(passage);
 	return result;
 }
 
@@ -108,6 +105,7 @@ static ssize_t step(struct progress *transfer)
 				call_progress();
 		} else {
 			detour->invites = true;
+			store_relaxed(&socket->lay_unread, false);
 			result = detour_read(detour, &transfer->buffers, transfer->flags & MSG_PEEK,
 					     &limit);
 		}
@@ -155,12 +153,14 @@ static int block(struct progress *transfer)
 	wait->kernel = kernel;
 	wait->kernel_count = transfer->on_tcp;
 	wait->spin = transfer->socket->file.needs & NEED_SERVICE;
+	wait->may_leave = transfer->knows && wait->timeout_ns == NEVER && !transfer->done &&
+			  !transfer->is_long && file_at(transfer->fd) == &transfer->socket->file;
 	error = call_wait(wait);
 	wait->kernel = NULL;
 	return error;
 }
 
-/* Returns 0 to try again, -errno, or -ERESTART to make the call again once handlers have run. */
+/* Returns 0 to try again, -errno, or -ERESTART to begin anew, once any handlers have run. */
 static int stall(struct progress *transfer)
 {
 	bool wants_all = transfer->direction == DIRECTION_OUT || transfer->flags & MSG_WAITALL;
@@ -215,15 +215,23 @@ static ssize_t transfer_all(struct progress *transfer)
 	}
 }
 
-/* Returns false for a call that the kernel refuses, or ends at once. */
+/* Returns false for a call that the kernel refuses. */
 static bool measure(struct buffers *buffers, size_t count)
 {
-	for (size_t i = 0; buffers->part && count <= IOV_MAX && i < count; i++) {
+	if (count > IOV_MAX || (count && !buffers->part))
+		return false;
+	for (size_t i = 0; i < count; i++) {
 		if (unlikely(buffers->part[i].iov_len > SSIZE_MAX))
 			return false;
 		buffers->left = MIN(buffers->left + buffers->part[i].iov_len, TRANSFER_MAX);
 	}
-	return buffers->left;
+	return true;
+}
+
+static bool is_long(const struct socket *socket, enum direction direction, size_t length, int flags)
+{
+	return length > LONG_CALL && (direction == DIRECTION_OUT || flags & MSG_WAITALL) &&
+	       !socket->hopeless;
 }
 
 /* Bytes in memory come first whatever TCP has done, so their read checks only its descriptor. */
@@ -248,9 +256,10 @@ static struct socket *begin(int fd, enum direction direction)
 static ssize_t serve(int fd, enum direction direction, struct buffers buffers, int flags,
 		     struct passage *passage)
 {
-	struct progress transfer = {.direction = direction, .buffers = buffers, .flags = flags};
+	struct progress transfer = {
+		.fd = fd, .direction = direction, .buffers = buffers, .flags = flags};
+	ssize_t result = SOCKETS_PASS;
 	struct socket *socket;
-	ssize_t result;
 
 	pthread_testcancel();
 	hub_gives_way = buffers.left >= BULK;
@@ -259,12 +268,13 @@ static ssize_t serve(int fd, enum direction direction, struct buffers buffers, i
 		return SOCKETS_PASS;
 	hub_serve();
 	socket_engage(socket);
+	transfer.is_long = is_long(socket, direction, buffers.left, flags);
 	if (likely(load_relaxed(&socket->file.needs) & NEED_SERVICE) ||
-	    (buffers.left > LONG_CALL && !socket->hopeless && tcp_identity(fd) &&
-	     !tcp_obstacle(fd)))
+	    (transfer.is_long && tcp_identity(fd) && !tcp_obstacle(fd)))
 		result = transfer_all(&transfer);
 	else
-		result = enter_kernel(socket, direction, passage);
+		passage_begin(passage, &socket->file, direction);
+	items_review(socket);
 	call_end();
 	return transfer.done ? (ssize_t)transfer.done : result;
 }
@@ -279,12 +289,21 @@ static bool passes(struct file *file, enum direction direction, struct passage *
 {
 	if (load_relaxed(&file->needs))
 		return false;
-	enter_kernel(socket_of(file), direction, passage);
+	passage_begin(passage, file, direction);
 	if (likely(!file->needs))
 		return true;
-	sockets_passed(passage, 0);
-	passage->socket = NULL;
+	passage_end(passage);
 	return false;
+}
+
+/* It waits as a peek at one byte does. */
+static ssize_t receive_nothing(int fd, int flags, struct passage *passage)
+{
+	char byte;
+	ssize_t result = sockets_transfer(fd, DIRECTION_IN, &(struct iovec){&byte, 1}, 1,
+					  flags | MSG_PEEK, passage);
+
+	return MIN(result, 0);
 }
 
 ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *vector, size_t count,
@@ -302,12 +321,16 @@ ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *v
 		sockets_bypass(fd, direction, "a call had flags that only TCP knows", passage);
 		return SOCKETS_PASS;
 	}
-	if ((count != 1 || !vector || vector->iov_len <= LONG_CALL ||
-	     (direction == DIRECTION_IN && !(flags & MSG_WAITALL)) || socket_of(file)->hopeless) &&
+	if ((count != 1 || !vector ||
+	     !is_long(socket_of(file), direction, vector->iov_len, flags)) &&
 	    passes(file, direction, passage))
 		return SOCKETS_PASS;
 	if (unlikely(!measure(&buffers, count)))
 		return SOCKETS_PASS;
+	if (unlikely(!buffers.left))
+		return direction == DIRECTION_IN && flags & AS_RECV
+			       ? receive_nothing(fd, flags, passage)
+			       : SOCKETS_PASS;
 	do
 		result = serve(fd, direction, buffers, flags, passage);
 	while (unlikely(result == -ERESTART));
@@ -330,7 +353,7 @@ void sockets_bypass(int fd, enum direction direction, const char *reason, struct
 		return;
 	socket_decline(socket, reason);
 	socket->returns = MAX(socket->returns, UINT8_MAX);
-	enter_kernel(socket, direction, passage);
+	passage_begin(passage, &socket->file, direction);
 	call_end();
 }
 
@@ -409,7 +432,7 @@ ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length, struc
 	off_t position;
 
 	if (!file || !length ||
-	    ((length <= LONG_CALL || socket_of(file)->hopeless) &&
+	    (!is_long(socket_of(file), DIRECTION_OUT, length, 0) &&
 	     passes(file, DIRECTION_OUT, passage)))
 		return SOCKETS_PASS;
 	if (fstat(source, &status) || !S_ISREG(status.st_mode) || length > SSIZE_MAX ||
