@@ -14,6 +14,7 @@
 #include "stack/base/counters.h"
 #include "stack/base/next.h"
 #include "stack/mem/guard.h"
+#include "stack/net/netdev.h"
 #include "stack/net/netlink.h"
 #include "stack/net/port.h"
 
@@ -153,6 +154,17 @@ static int on_socket(const struct nlmsghdr *message, void *found)
 	return MNL_CB_OK;
 }
 
+/* A socket that is bound to an interface is found only if that is named. */
+static unsigned int interface_of(const union ibv_gid *address)
+{
+	int index = port_gid_index(address);
+	struct gid_entry entry;
+
+	return index < 0 || port_gid((unsigned int)index, &entry) || gid_is_loopback(address)
+		       ? LOOPBACK_IFINDEX
+		       : entry.ifindex;
+}
+
 uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner, bool *queued)
 {
 	const union ibv_gid *remote = &ends->remote.address;
@@ -161,7 +173,7 @@ uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner, bool *queued)
 		.sdiag_protocol = IPPROTO_TCP,
 		.id = {.idiag_sport = htobe16(ends->remote.port),
 		       .idiag_dport = htobe16(ends->local.port),
-		       .idiag_if = ends->scope,
+		       .idiag_if = ends->scope ?: interface_of(remote),
 		       .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
 	};
 	struct inet_diag_msg found = {0};
