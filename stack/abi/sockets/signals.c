@@ -1,12 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/abi/sockets/signals.h"
 
+#include <string.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include "stack/abi/sockets/sockets.h"
 #include "stack/base/next.h"
+
+/* As much of a siginfo_t as the kernel keeps. */
+#define INFO_SIZE 48
 
 typedef void signal_handler(int number, siginfo_t *info, void *context);
 
@@ -23,6 +27,12 @@ static THREAD_LOCAL struct {
 	_Atomic uint64_t arrived;
 	bool masked;
 	uint64_t mask_before; /* the kernel's part of a sigset_t, which keeps static TLS small */
+	/* A real-time signal that was sent again would come behind later ones, so it is kept. */
+	struct {
+		pid_t process; /* 0 if there is none */
+		uint64_t mask;
+		char info[INFO_SIZE];
+	} kept;
 } thread;
 
 static void change_mask(int how, uint64_t mask, uint64_t *before)
@@ -34,20 +44,34 @@ static void enter_handler(int number, siginfo_t *info, void *context);
 
 static void postpone(int number, siginfo_t *info, ucontext_t *context)
 {
-	uint64_t bit = UINT64_C(1) << (number - 1);
+	uint64_t blocked = UINT64_C(1) << (number - 1);
+	uint64_t interrupted;
+	uint64_t handlers;
 	struct sigaction action;
+	bool keeps;
 
-	change_mask(SIG_BLOCK, bit, NULL);
-	sigaddset(&context->uc_sigmask, number);
 	NEXT(sigaction)(number, NULL, &action);
-	if (action.sa_flags & SA_RESETHAND) {
-		action.sa_sigaction = enter_handler;
-		NEXT(sigaction)(number, &action, NULL);
-	}
+	keeps = number >= SIGRTMIN && !thread.kept.process &&
+		(!(action.sa_flags & SA_ONSTACK) || context->uc_stack.ss_flags & SS_DISABLE);
+	memcpy(&interrupted, &context->uc_sigmask, sizeof(interrupted));
+	if (keeps)
+		blocked |= UINT64_MAX << (SIGRTMIN - 1) & ~interrupted;
+	change_mask(SIG_BLOCK, blocked, &handlers);
+	handlers &= ~atomic_fetch_or(&thread.arrived, blocked);
+	interrupted |= thread.arrived;
+	memcpy(&context->uc_sigmask, &interrupted, sizeof(interrupted));
 	if (!(action.sa_flags & SA_RESTART))
 		thread.interrupting = true;
-	atomic_fetch_or(&thread.arrived, bit);
-	syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info);
+	if (keeps) {
+		thread.kept.process = getpid();
+		thread.kept.mask = handlers;
+		memcpy(thread.kept.info, info, INFO_SIZE);
+	} else {
+		action.sa_sigaction = enter_handler;
+		if (action.sa_flags & SA_RESETHAND)
+			NEXT(sigaction)(number, &action, NULL);
+		syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info);
+	}
 	if (thread.wake_fd_plus_one)
 		syscall(SYS_write, thread.wake_fd_plus_one - 1, &(uint64_t){1}, sizeof(uint64_t));
 }
@@ -73,6 +97,25 @@ bool signals_hold(void)
 	return true;
 }
 
+/* Runs the handler as the kernel would have, and leaves the mask as it was. */
+static COLD void handle_kept(void)
+{
+	volatile bool is_due = thread.kept.process == getpid();
+	siginfo_t info = {0};
+	ucontext_t context;
+	uint64_t mask;
+
+	memcpy(&info, thread.kept.info, INFO_SIZE);
+	thread.kept.process = 0;
+	change_mask(SIG_SETMASK, thread.kept.mask, &mask);
+	getcontext(&context);
+	if (is_due) {
+		is_due = false;
+		atomic_load (&installed[info.si_signo].handler)(info.si_signo, &info, &context);
+	}
+	change_mask(SIG_SETMASK, mask, NULL);
+}
+
 void signals_release(void)
 {
 	uint64_t mask_before = thread.mask_before;
@@ -83,8 +126,12 @@ void signals_release(void)
 	thread.held = false;
 	atomic_signal_fence(memory_order_seq_cst);
 	if (unlikely(signals_arrived())) {
+		uint64_t arrived = atomic_exchange(&thread.arrived, 0);
+
 		thread.interrupting = false;
-		change_mask(SIG_UNBLOCK, atomic_exchange(&thread.arrived, 0), NULL);
+		if (thread.kept.process)
+			handle_kept();
+		change_mask(SIG_UNBLOCK, arrived, NULL);
 	}
 	if (unlikely(masked))
 		change_mask(SIG_SETMASK, mask_before, NULL);

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "stack/abi/libc/memory/pages.h"
+#include "stack/abi/sockets/signals.h"
 #include "stack/base/fork.h"
 #include "stack/mem/guard.h"
 
@@ -211,7 +212,7 @@ static COLD void free_first(void *block)
 	load_relaxed (&next_free)(block);
 }
 
-EXPORT void free(void *block)
+static ALWAYS_INLINE void free_block(void *block)
 {
 	void (*next)(void *block) = load_relaxed(&next_free);
 
@@ -223,6 +224,16 @@ EXPORT void free(void *block)
 		free_watched(block);
 	else
 		next(block);
+}
+
+EXPORT void free(void *block)
+{
+	if (!sockets_in_use() || !signals_hold()) {
+		free_block(block);
+		return;
+	}
+	free_block(block);
+	signals_release();
 }
 
 static void *resize_mapping(void *block, size_t size)
@@ -245,7 +256,7 @@ static void *resize_mapping(void *block, size_t size)
 	return resized;
 }
 
-EXPORT void *realloc(void *block, size_t size)
+static void *resize_block(void *block, size_t size)
 {
 	struct heap_ends ends;
 	void *resized;
@@ -261,11 +272,24 @@ EXPORT void *realloc(void *block, size_t size)
 	return resized;
 }
 
+EXPORT void *realloc(void *block, size_t size)
+{
+	bool held = sockets_in_use() && signals_hold();
+	void *resized = resize_block(block, size);
+
+	if (held)
+		signals_release();
+	return resized;
+}
+
 EXPORT int malloc_trim(size_t spare)
 {
 	struct heap_ends ends = {.loss = page_loss_unforeseen(), .program_break = program_break()};
+	bool held = sockets_in_use() && signals_hold();
 	int result = NEXT(malloc_trim)(spare);
 
 	settle_heaps(&ends);
+	if (held)
+		signals_release();
 	return result;
 }
