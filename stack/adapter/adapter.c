@@ -2,6 +2,7 @@
 /* Starting the adapter, and carrying it over a fork and an exit. */
 #include <link.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <unistd.h>
 
 #include "stack/adapter/adapter.h"
@@ -127,6 +128,25 @@ static int start(void)
 	return 0;
 }
 
+static void start_and_post(void *done)
+{
+	start_error = start();
+	sem_post(done);
+}
+
+/* Under --sdp any read or write may start it, on a stack that is only large enough for those. */
+static int start_on_own_stack(void)
+{
+	sem_t done;
+
+	sem_init(&done, false, 0);
+	if (thread_start(THREAD_NAME_PREFIX "start", THREAD_SPINS, start_and_post, &done))
+		return start();
+	while (sem_wait(&done))
+		continue;
+	return start_error;
+}
+
 /* A failure is final, so that it is explained once and half a start is never repeated. */
 int adapter_start(void)
 {
@@ -137,7 +157,9 @@ int adapter_start(void)
 	pthread_mutex_lock(&lock);
 	if (!running && !start_error) {
 		started_in = getpid();
-		start_error = start();
+		start_error = settings_get() && settings_get()->sdp != SDP_OFF
+				      ? start_on_own_stack()
+				      : start();
 		running = !start_error;
 	}
 	error = start_error;

@@ -2,6 +2,7 @@
 #include "stack/net/netlink.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "stack/base/descriptor.h"
@@ -39,11 +40,13 @@ void netlink_put_address(struct nlmsghdr *message, uint16_t type, const union ib
 /* Returns MNL_CB_OK if more is to come, MNL_CB_STOP at the end, or -errno. */
 static int read_batch(int fd, mnl_cb_t each, void *context)
 {
-	_Alignas(struct nlmsghdr) char batch[BATCH_SIZE];
-	ssize_t length = TEMP_FAILURE_RETRY(recv(fd, batch, sizeof(batch), 0));
+	void *batch = malloc(BATCH_SIZE); /* the caller's stack may be small */
+	ssize_t length = batch ? TEMP_FAILURE_RETRY(recv(fd, batch, BATCH_SIZE, 0)) : -1;
 	int result = length < 0 ? MNL_CB_ERROR : mnl_cb_run(batch, length, 0, 0, each, context);
 
-	return result == MNL_CB_ERROR ? -errno : result;
+	result = result == MNL_CB_ERROR ? -errno : result;
+	free(batch);
+	return result;
 }
 
 static int ask_on(int fd, const struct netlink_request *request, mnl_cb_t each, void *context)
