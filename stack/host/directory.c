@@ -19,13 +19,15 @@ struct directory *_Atomic directory;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int memory;
+static bool is_too_large; /* for `ulimit -f`, which trying again would not mend */
 static _Atomic uint32_t our_owners[QPN_BLOCKS];
 
 static int map(uid_t user)
 {
 	void *mapped;
 
-	memory = rendezvous_join(user, sizeof(struct directory));
+	memory = is_too_large ? -EFBIG : rendezvous_join(user, sizeof(struct directory));
+	is_too_large = memory == -EFBIG;
 	if (memory < 0)
 		return memory;
 	mapped =
