@@ -158,6 +158,7 @@ struct detour {
 	struct ucred credentials;
 	bool given;
 	int twin; /* the other end's socket */
+	int64_t twin_tenure;
 	struct ledger *peer_ledger;
 
 	/* For the sweep: how long each of three counts has stood still. */

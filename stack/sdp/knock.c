@@ -65,13 +65,17 @@ static enum knock_answer welcome(struct cm_id *id, const struct cm_parameters *r
 	      gid_equal(&way.path.grh.dgid, &named.source.address)))
 		return KNOCK_WELCOMED;
 	ends = (struct tcp_ends){named.source, named.destination, 0};
-	/* With TCP_DEFER_ACCEPT, it is the kernel that waits. */
 	if (!tcp_find_peer(&ends, &owner, &queued))
 		return queued ? KNOCK_QUEUED : KNOCK_AWAITED;
 	return unseen_wait_is_possible() ? KNOCK_AWAITED : KNOCK_WELCOMED;
 }
 
-static void on_knock(struct cm_id *id, const struct cm_event *event, void *context UNUSED)
+static void answer(struct cm_id *id, enum knock_answer given)
+{
+	cm_accept(id, &(struct cm_parameters){.private_data = {given}, .private_length = 1});
+}
+
+static void on_knock(struct cm_id *id, const struct cm_event *event, void *defers)
 {
 	const struct cm_parameters *request = &event->parameters;
 	struct greeting hello;
@@ -80,21 +84,22 @@ static void on_knock(struct cm_id *id, const struct cm_event *event, void *conte
 		return;
 	if (!greeting_parse(&hello, SDP_HELLO, request->private_data, request->private_length)) {
 		count_shared(COUNTER_SDP_MALFORMED, 1);
+	} else if (*(atomic_bool *)defers) {
+		answer(id, KNOCK_DEFERRED);
 	} else if (notes) {
 		notes->by_port[hello.source.port] =
 			(uint32_t)hello.destination.port << 16 | seconds_now();
 		notes->any = true;
-		cm_accept(id, &(struct cm_parameters){.private_data = {welcome(id, request)},
-						      .private_length = 1});
+		answer(id, welcome(id, request));
 	}
 	cm_destroy(id);
 }
 
-int knocks_listen(uint16_t port, struct cm_id **id)
+int knocks_listen(uint16_t port, atomic_bool *defers, struct cm_id **id)
 {
 	union cm_address any = address_from_endpoint(&(struct endpoint){.port = port}, 0);
 	struct cm_id *created;
-	int error = cm_create(SDP_SPACE, IBV_QPT_UD, on_knock, NULL, &created);
+	int error = cm_create(SDP_SPACE, IBV_QPT_UD, on_knock, defers, &created);
 
 	if (error)
 		return error;

@@ -13,6 +13,7 @@ enum knock_answer {
 	KNOCK_UNHEARD,
 	KNOCK_REFUSED,
 	KNOCK_WELCOMED,
+	KNOCK_DEFERRED, /* nothing is accepted until TCP has brought bytes */
 	/* A client that holds bytes back knocks again, and may then hear one of these. */
 	KNOCK_QUEUED,  /* nobody has accepted its connection yet */
 	KNOCK_AWAITED, /* the server may be waiting for the bytes where no wrapper sees it */
@@ -28,8 +29,8 @@ struct knock {
 
 /* Sets up the notes that forked children share. */
 void knocks_prepare(void);
-/* Answers knocks at a port, until cm_destroy(). */
-int knocks_listen(uint16_t port, struct cm_id **id);
+/* Answers knocks at a port, until cm_destroy(). `defers` follows TCP_DEFER_ACCEPT. */
+int knocks_listen(uint16_t port, atomic_bool *defers, struct cm_id **id);
 /* Whether any client has ever knocked; and, once only, whether this one has. */
 bool knocks_any(void);
 bool knocks_take(const struct tcp_ends *ends);

@@ -92,7 +92,7 @@ static void take(struct detour *detour, uint64_t peer_identity)
 		return;
 	}
 	detour->twin = twin;
-	tenure_stand_by(twin);
+	detour->twin_tenure = tenure_stand_by(twin);
 }
 
 static bool give(struct detour *detour)
@@ -133,12 +133,13 @@ bool near_exchange(struct detour *detour)
 	return true;
 }
 
-/* If the peer is dead, others who hold its socket wait to hear that nothing is missing. */
+/* If the peer is dead or stopped, others who hold its socket wait to hear that nothing is missing.
+ */
 void near_end(struct detour *detour)
 {
 	if (detour->twin >= 0 && detour->ledger && detour->ledger->state == LEDGER_RETURNED &&
 	    detour->peer_ledger->state == LEDGER_RETURNED)
-		tenure_clear(detour->twin);
+		tenure_relieve(detour->twin, detour->twin_tenure);
 	descriptor_close(detour->twin);
 	descriptor_close(detour->doorway);
 	detour->twin = detour->doorway = -1;

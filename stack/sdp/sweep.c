@@ -58,7 +58,7 @@ static const char *ask_after_server(struct detour *detour)
 		return "the other end is another user's";
 	if (detour->writing.sweeps < SWEEPS(LONG_STALL) || answer == KNOCK_PENDING)
 		return NULL;
-	if (answer == KNOCK_AWAITED || detour->role != TCP_ROLE_CLIENT)
+	if (answer == KNOCK_AWAITED || answer == KNOCK_DEFERRED || detour->role != TCP_ROLE_CLIENT)
 		return "the other end has not answered";
 	if (detour->writing.sweeps % SWEEPS(SECOND))
 		return NULL;
@@ -92,8 +92,10 @@ static void judge(struct detour *detour, bool insists)
 {
 	const char *reason = NULL;
 
-	if (detour->taken && (tenure_is_wanted(detour->fd) || !tenure_take(detour->fd))) {
+	if (detour->taken && !tenure_keep(detour->fd)) {
 		detour_depart(detour, DEPARTURE_HANDS_OVER, "another process uses it too");
+	} else if (detour->twin >= 0 && tenure_is_wanted(detour->twin)) {
+		reason = "another process uses the other end";
 	} else if (stalls(detour, insists)) {
 		detour->lay_unread |= detour->reading.sweeps;
 		reason = "its bytes lay unread";

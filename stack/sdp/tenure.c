@@ -3,53 +3,70 @@
 
 #include <fcntl.h>
 
+#include "stack/base/clock.h"
 #include "stack/base/next.h"
 
 /* Each is a lock on one byte. */
 enum tenure_lock {
-	LOCK_USE,      /* shared by users, and exclusive for the process that has taken it */
-	LOCK_WANT,     /* held by those who wait to join */
-	LOCK_AWAY,     /* the open file's own, so that it outlives the process that set it */
+	LOCK_USE,      /* shared by users, and by those who wait to join */
+	LOCK_OWN,      /* of the process that has taken it */
 	LOCK_STAND_BY, /* the peer's */
 	LOCK_WRITING,
+	/* Any byte from here on. It is the open file's, so it outlives the process that set it. */
+	LOCK_AWAY,
 };
 
-static bool change(int fd, int command, enum tenure_lock lock, short type)
+static struct flock range_of(int64_t lock, short type)
 {
-	return !NEXT(fcntl)(fd, command,
-			    &(struct flock){.l_type = type, .l_start = lock, .l_len = 1});
+	return (struct flock){.l_type = type, .l_start = lock, .l_len = lock != LOCK_AWAY};
 }
 
-static bool is_locked(int fd, int command, enum tenure_lock lock)
+static bool change(int fd, int command, int64_t lock, short type)
 {
-	struct flock found = {.l_type = F_WRLCK, .l_start = lock, .l_len = 1};
+	struct flock range = range_of(lock, type);
 
-	return !NEXT(fcntl)(fd, command, &found) && found.l_type != F_UNLCK;
+	return !NEXT(fcntl)(fd, command, &range);
 }
 
+/* Returns the byte that is locked, or -1. */
+static int64_t find_lock(int fd, int command, enum tenure_lock lock)
+{
+	struct flock found = range_of(lock, F_WRLCK);
+
+	return !NEXT(fcntl)(fd, command, &found) && found.l_type != F_UNLCK ? found.l_start : -1;
+}
+
+/* This and tenure_take() each set a lock and then look for the other's. */
 enum tenure_state tenure_join(int fd)
 {
-	bool taken =
-		!change(fd, F_SETLK, LOCK_USE, F_RDLCK) && (errno == EAGAIN || errno == EACCES);
-
-	if (!taken && !is_locked(fd, F_GETLK, LOCK_AWAY)) {
-		change(fd, F_SETLK, LOCK_WANT, F_UNLCK);
+	change(fd, F_SETLK, LOCK_USE, F_RDLCK);
+	if (find_lock(fd, F_GETLK, LOCK_AWAY) < 0)
 		return TENURE_JOINED;
-	}
-	change(fd, F_SETLK, LOCK_USE, F_UNLCK);
-	change(fd, F_SETLK, LOCK_WANT, F_RDLCK);
-	return taken || is_locked(fd, F_OFD_GETLK, LOCK_STAND_BY) ? TENURE_TAKEN : TENURE_ORPHANED;
+	if (tenure_is_stood_by(fd))
+		return TENURE_STOOD_BY;
+	return tenure_is_held(fd) ? TENURE_TAKEN : TENURE_ORPHANED;
 }
 
 bool tenure_take(int fd)
 {
-	return change(fd, F_SETLK, LOCK_USE, F_WRLCK) &&
-	       change(fd, F_OFD_SETLK, LOCK_AWAY, F_WRLCK);
+	int64_t number = LOCK_AWAY + 1 + (int64_t)clock_now_ns();
+
+	if (change(fd, F_SETLK, LOCK_OWN, F_WRLCK) && change(fd, F_OFD_SETLK, number, F_WRLCK) &&
+	    !tenure_is_wanted(fd))
+		return change(fd, F_SETLK, LOCK_USE, F_UNLCK);
+	tenure_relieve(fd, number);
+	change(fd, F_SETLK, LOCK_OWN, F_UNLCK);
+	return false;
+}
+
+bool tenure_keep(int fd)
+{
+	return change(fd, F_SETLK, LOCK_OWN, F_WRLCK) && !tenure_is_wanted(fd);
 }
 
 bool tenure_is_wanted(int fd)
 {
-	return is_locked(fd, F_GETLK, LOCK_WANT);
+	return find_lock(fd, F_GETLK, LOCK_USE) >= 0;
 }
 
 void tenure_clear(int fd)
@@ -59,17 +76,28 @@ void tenure_clear(int fd)
 
 void tenure_leave(int fd)
 {
-	change(fd, F_SETLK, LOCK_USE, F_UNLCK);
+	NEXT(fcntl)(fd, F_SETLK, &(struct flock){.l_type = F_UNLCK, .l_len = LOCK_OWN + 1});
 }
 
-void tenure_stand_by(int fd)
+int64_t tenure_stand_by(int fd)
 {
 	change(fd, F_SETLK, LOCK_STAND_BY, F_RDLCK);
+	return find_lock(fd, F_GETLK, LOCK_AWAY);
+}
+
+void tenure_relieve(int fd, int64_t number)
+{
+	change(fd, F_OFD_SETLK, number, F_UNLCK);
+}
+
+bool tenure_is_stood_by(int fd)
+{
+	return find_lock(fd, F_OFD_GETLK, LOCK_STAND_BY) >= 0;
 }
 
 bool tenure_is_held(int fd)
 {
-	return is_locked(fd, F_OFD_GETLK, LOCK_USE);
+	return find_lock(fd, F_OFD_GETLK, LOCK_OWN) >= 0;
 }
 
 void tenure_lock_writing(int fd)

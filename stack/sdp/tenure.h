@@ -7,25 +7,34 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 enum tenure_state {
 	TENURE_JOINED,
 	TENURE_TAKEN,	 /* a living process has bytes of the stream, and has been asked to stop */
+	TENURE_STOOD_BY, /* and its peer can put them back in its place */
 	TENURE_ORPHANED, /* one had some, and nobody seems left to put them back */
 };
 
 /* Makes this process a user of the stream, so that no other moves it. */
 enum tenure_state tenure_join(int fd);
-/* Takes the stream, unless another process uses it. It may be repeated. */
+/* Takes the stream, unless another process uses it. */
 bool tenure_take(int fd);
+/* Renews that. False if another process wants it. */
+bool tenure_keep(int fd);
 /* Whether another process waits to join. */
 bool tenure_is_wanted(int fd);
 /* Says that all bytes are on TCP, or that the connection has been reset. */
 void tenure_clear(int fd);
 void tenure_leave(int fd);
 
-/* For the holder of a peer's socket, who can put the bytes back in the peer's place. */
-void tenure_stand_by(int fd);
+/*
+ * For the holder of a peer's socket, who can put the bytes back in the peer's place. The number
+ * names the peer's present tenure, so that a late relief leaves its next one alone.
+ */
+int64_t tenure_stand_by(int fd);
+void tenure_relieve(int fd, int64_t number);
+bool tenure_is_stood_by(int fd);
 bool tenure_is_held(int fd);
 
 /* Around writing bytes back, which either end may do. */

@@ -64,8 +64,13 @@ EXPORT int shutdown(int fd, int how)
 
 EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
+	int result;
+
 	SERVE_IF(is_stream(fd), sockets_set_option(fd, level, name, value, length));
-	return NEXT(setsockopt)(fd, level, name, value, length);
+	result = NEXT(setsockopt)(fd, level, name, value, length);
+	if (unlikely(sockets_kind(fd) == FILE_LISTENER) && level == IPPROTO_TCP)
+		sockets_listening(fd);
+	return result;
 }
 
 EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)

@@ -10,6 +10,7 @@
 #include <linux/userfaultfd.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "stack/abi/libc/descriptors.h"
@@ -17,6 +18,7 @@
 #include "stack/abi/rdmacm/rdmacm.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
+#include "stack/mem/guard.h"
 
 #define SIGNALLED "it has O_ASYNC or an owner for signals"
 
@@ -107,6 +109,33 @@ EXPORT int dup3(int from, int to, int flags)
 	if (from == to || flags & ~O_CLOEXEC)
 		return NEXT(dup3)(from, to, flags);
 	return vacate(from, to) ? copied(from, NEXT(dup3)(from, to, flags)) : -1;
+}
+
+EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,
+		   struct rlimit *before)
+{
+	rlim_t count;
+
+	if (sockets_in_use() && resource == RLIMIT_NOFILE && (!process || process == getpid()) &&
+	    limit && guarded_copy(&count, &limit->rlim_cur, sizeof(count)))
+		sockets_limit_descriptors(count);
+	return NEXT(prlimit)(process, resource, limit, before);
+}
+
+EXPORT int setrlimit(__rlimit_resource_t resource, const struct rlimit *limit)
+{
+	return prlimit(0, resource, limit, NULL);
+}
+
+EXPORT int prlimit64(pid_t process, enum __rlimit_resource resource, const struct rlimit64 *limit,
+		     struct rlimit64 *before)
+{
+	return prlimit(process, resource, (const void *)limit, (void *)before);
+}
+
+EXPORT int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limit)
+{
+	return prlimit64(0, resource, limit, NULL);
 }
 
 /* Like the C library, these two take a pointer's worth of argument whether or not there is one. */

@@ -117,6 +117,8 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
 EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
 		      __CONST_SOCKADDR_ARG address, socklen_t address_length)
 {
+	if (unlikely(flags & MSG_FASTOPEN) && is_stream(fd))
+		sockets_fast_open(fd, address.__sockaddr__, address_length);
 	TRANSFER_IF(true, DIRECTION_OUT, ONE_PART(buffer, length), 1, flags,
 		    NEXT(sendto)(fd, buffer, length, flags, address, address_length));
 	return NEXT(sendto)(fd, buffer, length, flags, address, address_length);
@@ -169,6 +171,8 @@ EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
 	if (sockets_in_use() && message && message->msg_control)
 		for_each_passed(message, sockets_hand_over);
+	if (unlikely(flags & MSG_FASTOPEN) && is_stream(fd) && message)
+		sockets_fast_open(fd, message->msg_name, message->msg_namelen);
 	/* Control messages are the kernel's, as a flag would be that we do not know. */
 	TRANSFER_IF(message, DIRECTION_OUT, message->msg_iov, message->msg_iovlen,
 		    flags | (message->msg_controllen ? MSG_PROXY : 0),

@@ -13,6 +13,8 @@
 #include "stack/base/thread.h"
 
 #define SPARES_MIN 2
+#define WAITERS_FEW 32
+#define NAP (5 * MILLISECOND)
 
 /* A waiting thread. */
 struct waiter {
@@ -37,6 +39,7 @@ static THREAD_LOCAL struct {
 
 static struct list waiters = LIST_INITIALIZER(waiters);
 static struct list spare_waiters = LIST_INITIALIZER(spare_waiters);
+static unsigned int waiter_count;
 static int spares_wanted = SPARES_MIN; /* beyond those that there are */
 
 bool call_begin(void)
@@ -136,6 +139,7 @@ static struct waiter *join_waiters(uint64_t files)
 	waiter->files = files;
 	store_relaxed(&waiter->woken, false);
 	list_append(&waiters, &waiter->node);
+	waiter_count++;
 	return waiter;
 }
 
@@ -153,6 +157,7 @@ void call_expect_waiters(int change)
 static void leave_waiters(struct waiter *waiter)
 {
 	list_remove(&waiter->node);
+	waiter_count--;
 	if (waiter->fd < 0) {
 		free(waiter);
 		return;
@@ -284,11 +289,12 @@ int call_wait(struct wait *wait)
 	struct stream_wait self = {
 		.waiting = {.progress = cm_progress, .look = look, .sleep = sleep_once},
 		.wait = wait};
+	bool leaves = wait->may_leave && !wait->spin && !wait->naps &&
+		      (!wait->wants_waking || waiter_count >= WAITERS_FEW);
 	uint64_t now_ns = clock_now_ns();
 	int result;
 
-	if (wait->may_leave && !wait->spin && !wait->deadline_ns && wait->timeout_ns &&
-	    !is_interrupted(wait))
+	if (leaves && !wait->deadline_ns && wait->timeout_ns && !is_interrupted(wait))
 		return -ERESTART;
 	if (!wait->deadline_ns)
 		start_waiting(wait, now_ns);
@@ -297,7 +303,7 @@ int call_wait(struct wait *wait)
 	if (now_ns >= wait->deadline_ns)
 		return -ETIMEDOUT;
 	/* A signal that its own mask lets in could not end the kernel's wait before that began. */
-	if (wait->may_leave && !wait->spin && !wait->signals) {
+	if (leaves && !wait->signals) {
 		if (wait->timeout_ns != NEVER)
 			wait->timeout_ns =
 				howmany(wait->deadline_ns - now_ns, MILLISECOND) * MILLISECOND;
@@ -308,12 +314,12 @@ int call_wait(struct wait *wait)
 	if (!self.waiter)
 		return -ENOMEM;
 	self.waiting.has_looked = true;
-	self.waiting.deadline_ns = wait->deadline_ns;
+	self.waiting.deadline_ns = MIN(wait->deadline_ns, wait->naps ? now_ns + NAP : NEVER);
 	hub_unlock();
 	if (wait->spin)
 		result = adapter_wait(&self.waiting);
 	else
-		result = sleep_once(&self.waiting, NULL, 0, wait->deadline_ns - now_ns);
+		result = sleep_once(&self.waiting, NULL, 0, self.waiting.deadline_ns - now_ns);
 	hub_lock();
 	hub_serve();
 	leave_waiters(self.waiter);
@@ -334,5 +340,6 @@ void call_forget_others(void)
 	list_init(&waiters);
 	list_init(&spare_waiters);
 	spares_wanted = SPARES_MIN;
+	waiter_count = 0;
 	hub_attend();
 }

@@ -30,9 +30,11 @@ struct wait {
 	struct pollfd
 		*kernel; /* further descriptors; if several, with room for WAIT_FDS_ADDED more */
 	nfds_t kernel_count;
-	bool spin;	/* it waits for the links, so it runs the engine */
-	bool firm;	/* no signal or cancellation ends it */
-	bool may_leave; /* to wait in the kernel, which takes no descriptor of ours */
+	bool spin;	   /* it waits for the links, so it runs the engine */
+	bool firm;	   /* no signal or cancellation ends it */
+	bool naps;	   /* nothing will wake it */
+	bool wants_waking; /* so it leaves only if many wait */
+	bool may_leave;	   /* to wait in the kernel, which takes no descriptor of ours */
 
 	uint64_t deadline_ns;
 };

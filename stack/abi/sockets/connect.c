@@ -28,13 +28,15 @@ void sockets_touch(int fd)
 
 void sockets_listening(int fd)
 {
-	struct socket *socket = sockets_memory_is_borrowed() ? NULL : call_begin_on_stream(fd);
+	struct file *file = sockets_memory_is_borrowed() ? NULL : call_begin_on(fd);
 
-	if (socket) {
-		file_set_kind(&socket->file, FILE_LISTENER);
-		socket->file.needs |= NEED_FIRST_USE;
-		call_end();
+	if (!file)
+		return;
+	if (file->kind != FILE_EPOLL) {
+		file_set_kind(file, FILE_LISTENER);
+		file->needs |= NEED_FIRST_USE;
 	}
+	call_end();
 	sockets_touch(fd);
 }
 
@@ -45,7 +47,10 @@ static bool is_near(const struct tcp_ends *ends)
 	return gid_is_any(address) || gid_is_loopback(address) || port_owns(address);
 }
 
-/* Returns 0 for a welcome, or -errno. A listener on this host is only silent if it is stopped. */
+/*
+ * Returns 0 for a welcome, SOCKETS_PASS if the bytes must start on TCP, or -errno. A listener on
+ * this host is only silent if it is stopped.
+ */
 static int knock_once(struct socket *socket, const struct tcp_ends *ends)
 {
 	enum knock_answer answer;
@@ -58,6 +63,8 @@ static int knock_once(struct socket *socket, const struct tcp_ends *ends)
 		call_pause(&socket->file, SECOND);
 	answer = knock->answer;
 	knock_end(knock);
+	if (answer == KNOCK_DEFERRED)
+		return SOCKETS_PASS;
 	if (answer == KNOCK_REFUSED)
 		return -ECONNREFUSED;
 	return answer >= KNOCK_WELCOMED || is_near(ends) ? 0 : -ETIMEDOUT;
@@ -88,6 +95,8 @@ static void flag_for_server(struct socket *socket, int fd, const struct tcp_ends
 	port_query(&port);
 	if (port.has_uplink && !is_near(ends))
 		socket->flagged = tcp_raise_flag(fd, &ends->remote.address);
+	if (socket->flagged && !socket->is_special)
+		socket->writer = -1;
 }
 
 static bool may_come_yet(int verdict)
@@ -102,7 +111,7 @@ static int insist(struct socket *socket, const struct tcp_ends *ends, int verdic
 	struct tcp_view view;
 
 	socket_seek(socket, HASTE_INSISTS);
-	while (verdict &&
+	while (verdict && verdict != SOCKETS_PASS &&
 	       clock_now_ns() - start_ns < (verdict == -ETIMEDOUT ? GRACE_FOR_SILENCE : GRACE)) {
 		/* If the kernel's attempt has failed, the program learns that from the kernel. */
 		if (socket->has_met || !tcp_look(socket_fd(socket), &view) ||
@@ -113,23 +122,24 @@ static int insist(struct socket *socket, const struct tcp_ends *ends, int verdic
 	}
 	if (!verdict || socket->has_met)
 		return 0;
-	socket_settle(socket, "it is not connected");
+	socket->owed = false;
+	socket_settle(socket, "it has not been busy");
+	socket->sought = false;
+	if (verdict == SOCKETS_PASS)
+		return 0;
 	NEXT(connect)
 	(socket_fd(socket), &(struct sockaddr){AF_UNSPEC, {0}}, sizeof(struct sockaddr));
 	tcp_option(socket_fd(socket), SOL_SOCKET, SO_ERROR);
-	socket->sought = false;
 	return verdict;
 }
 
-/* Returns SOCKETS_PASS unless the call starts a connection that must be on SDP. */
-static int prepare(struct socket *socket, int fd, const struct sockaddr *address, socklen_t length,
-		   struct tcp_ends *ends)
+/* Returns whether the call starts a connection that may move. */
+static bool prepare(struct socket *socket, int fd, const struct sockaddr *address, socklen_t length,
+		    struct tcp_ends *ends)
 {
-	struct tcp_view view;
-
 	if (!endpoint_from_address(&ends->remote, &ends->scope, address, length)) {
 		socket_settle(socket, "it is not connected");
-		return SOCKETS_PASS;
+		return false;
 	}
 	if (socket->role == TCP_ROLE_UNKNOWN && !socket->shared) {
 		count_shared(COUNTER_SDP_STREAMS, 1);
@@ -137,23 +147,34 @@ static int prepare(struct socket *socket, int fd, const struct sockaddr *address
 	}
 	socket_engage(socket);
 	if (!sdp_takes_port(settings_get(), ends->remote.port))
-		return SOCKETS_PASS;
+		return false;
 	flag_for_server(socket, fd, ends);
-	if (settings_get()->sdp != SDP_ONLY || !tcp_look(fd, &view) || view.phase != PHASE_CLOSED)
-		return SOCKETS_PASS;
-	return knock_first(socket, fd, ends);
+	return true;
+}
+
+void sockets_fast_open(int fd, const struct sockaddr *address, socklen_t length)
+{
+	struct socket *socket = sockets_memory_is_borrowed() ? NULL : call_begin_on_stream(fd);
+
+	if (socket) {
+		prepare(socket, fd, address, length, &(struct tcp_ends){0});
+		call_end();
+	}
 }
 
 int sockets_connect(int fd, const struct sockaddr *address, socklen_t length)
 {
 	struct socket *socket = sockets_memory_is_borrowed() ? NULL : call_begin_on_stream(fd);
 	struct tcp_ends ends = {0};
-	int verdict;
+	int verdict = SOCKETS_PASS;
+	struct tcp_view view;
 	int result;
 
 	if (!socket)
 		return SOCKETS_PASS;
-	verdict = prepare(socket, fd, address, length, &ends);
+	if (prepare(socket, fd, address, length, &ends) && settings_get()->sdp == SDP_ONLY &&
+	    tcp_look(fd, &view) && view.phase == PHASE_CLOSED)
+		verdict = knock_first(socket, fd, &ends);
 	call_end();
 	if (verdict && !may_come_yet(verdict))
 		return verdict;

@@ -595,6 +595,7 @@ static int wait_in_kernel(struct file *set, int epoll_fd, struct epoll_event *ev
 	uint64_t start_ns = timeout_ns && timeout_ns != NEVER ? clock_now_ns() : 0;
 	struct timespec timeout = timespec_from_ns(timeout_ns);
 	struct passage passage;
+	uint64_t spent_ns;
 	int count;
 
 	/* With place(): one of the two sees what the other wrote. */
@@ -613,8 +614,8 @@ static int wait_in_kernel(struct file *set, int epoll_fd, struct epoll_event *ev
 	passage_end(&passage);
 	if (!count || (count = without_bell(events, count)))
 		return count;
-	if (start_ns)
-		wait->timeout_ns -= MIN(timeout_ns, clock_now_ns() - start_ns);
+	spent_ns = start_ns ? clock_now_ns() - start_ns : 0;
+	wait->timeout_ns -= MIN(timeout_ns, spent_ns);
 	return -ERESTART;
 }
 

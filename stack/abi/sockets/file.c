@@ -318,11 +318,15 @@ void sockets_forget(int fd)
 	if (!call_begin())
 		return;
 	file = file_at(fd);
-	if (file && file->kind == FILE_STREAM && file->fd == fd && table[fd].next < 0) {
+	if (!file || file->kind != FILE_STREAM || file->fd != fd || table[fd].next >= 0) {
+		file_detach(fd, true);
+	} else {
 		file->references++;
 		socket_linger(socket_of(file));
+		socket_of(file)->closing = true;
+		file_detach(fd, true);
+		socket_see_off(socket_of(file), fd);
 		file_release(file);
 	}
-	file_detach(fd, true);
 	call_end();
 }

@@ -4,6 +4,7 @@
 
 #include "stack/abi/sockets/holders.h"
 #include "stack/abi/sockets/sockets.h"
+#include "stack/base/thread.h"
 #include "stack/sdp/detour.h"
 
 /* The poll events that the kernel cannot report while a direction is off TCP. */
@@ -41,6 +42,7 @@ struct socket {
 	struct owner owner;
 	struct detour *detour;
 	struct cm_id *knocks; /* a listener's */
+	atomic_bool defers;
 	enum tcp_role role;
 	uint64_t identity; /* 0 until it is needed */
 	int kept_fd;	   /* a private copy, for what outlasts the program's last close(); or -1 */
@@ -55,17 +57,21 @@ struct socket {
 	atomic_bool hopeless;	/* it is unlikely to move */
 	atomic_bool lay_unread; /* and no read has been seen since */
 	bool pinned;
+	bool is_special;    /* an option may have changed what a read does */
 	bool waits_briefly; /* the last call that had to wait was allowed to, and was soon done */
 	bool used;
 	bool owed; /* a start on SDP: a client insisted, and no byte has been carried yet */
 	bool sought;
+	bool closing; /* close() has a reference */
 	bool has_met;
-	bool flagged; /* see tcp_raise_flag() */
+	_Atomic pid_t writer; /* see socket_wants_waking(); -1 until there is one */
+	bool flagged;	      /* see tcp_raise_flag() */
 
 	/* Other processes. */
 	atomic_bool shared;
 	atomic_bool wanted; /* by a child of vfork() */
 	bool joined;	    /* see tenure.h */
+	uint64_t barred_ns; /* since when another has kept this one from joining; or 0 */
 	bool promised;
 	bool forked;
 	bool bequeathed; /* to a child, before its detour could end */
@@ -96,6 +102,17 @@ static inline struct poller *poller_of(struct file *file)
 static inline int socket_fd(const struct socket *socket)
 {
 	return socket->file.fd >= 0 ? socket->file.fd : socket->kept_fd;
+}
+
+/*
+ * Between hosts, a client's bytes move only after the server's direction has, which a thread that
+ * waits in the kernel would prevent. So one that is not the writer waits where it can be woken.
+ */
+static inline bool socket_wants_waking(struct socket *socket)
+{
+	pid_t writer = load_relaxed(&socket->writer);
+
+	return unlikely(writer) && writer != thread_id() && !socket->hopeless;
 }
 
 /* False in a child that fork() did not make, and after sockets_stop(). Needs no lock. */

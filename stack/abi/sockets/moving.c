@@ -2,6 +2,7 @@
 #include "stack/abi/sockets/moving.h"
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
@@ -26,6 +27,13 @@
 #define HOPEFUL_CALLS 7
 /* A process that closes a copy of a descriptor is without its locks for less than this. */
 #define ORPHAN_PATIENCE SECOND
+/* A process that has a stream moved gives it up, or its peer on this host does, within these. */
+#define OWNER_PATIENCE (100 * MILLISECOND)
+#define STAND_BY_PATIENCE (2 * SECOND)
+/* How long a close waits for its bytes to be back on TCP, and for a peer to let go of its socket.
+ */
+#define CLOSE_PATIENCE SECOND
+#define TWIN_PATIENCE (20 * MILLISECOND)
 /* With --sdp=only, a close waits this long for the peer to read, or to be met. */
 #define LINGER_FOR_READER (20 * MILLISECOND)
 #define LINGER_FOR_MEETING (200 * MILLISECOND)
@@ -81,9 +89,10 @@ static void follow_attendance(struct socket *socket)
 static void end_detour(struct socket *socket)
 {
 	struct detour *detour = socket->detour;
+	bool was_called = detour->has_met || (detour->taken && socket->role == TCP_ROLE_SERVER);
 	bool stays = !detour->departure && !socket->bequeathed;
 
-	socket->owed = socket->owed && !socket->activity && (detour->has_met || moving_paused) &&
+	socket->owed = socket->owed && !socket->activity && (was_called || moving_paused) &&
 		       socket->returns < PROMPT_RETURNS && detours_have_room();
 	socket->reason = detour->reason;
 	socket->returns += detour->taken;
@@ -198,8 +207,9 @@ static void answer_knocks(struct socket *listener)
 	struct tcp_ends ends;
 
 	tcp_read_ends(listener->file.fd, &ends);
+	listener->defers = tcp_option(listener->file.fd, IPPROTO_TCP, TCP_DEFER_ACCEPT);
 	if (!listener->knocks && sdp_takes_port(settings_get(), ends.local.port))
-		knocks_listen(ends.local.port, &listener->knocks);
+		knocks_listen(ends.local.port, &listener->defers, &listener->knocks);
 }
 
 bool tcp_needs_port(void)
@@ -267,6 +277,35 @@ static void await_meeting(struct socket *socket)
 		call_pause(&socket->file, MILLISECOND);
 }
 
+/* Unless it is `firm`, it leaves the stream barred if the process that has it does not answer. */
+static void join(struct socket *socket, bool firm)
+{
+	uint64_t owned_ns = 0;
+
+	while (socket->shared && !socket->joined && socket->file.fd >= 0 &&
+	       !(socket->detour && socket->detour->taken)) {
+		uint64_t identity = tcp_identity(socket->file.fd);
+		enum tenure_state state = identity ? tenure_join(socket->file.fd) : TENURE_JOINED;
+		uint64_t now_ns = clock_now_ns();
+
+		socket->joined = state == TENURE_JOINED;
+		socket->barred_ns = socket->barred_ns ?: now_ns;
+		if (state != TENURE_ORPHANED || !owned_ns)
+			owned_ns = now_ns;
+		if (!firm && !socket->joined && state != TENURE_ORPHANED &&
+		    now_ns - socket->barred_ns >
+			    (state == TENURE_TAKEN ? OWNER_PATIENCE : STAND_BY_PATIENCE))
+			return;
+		if (now_ns - owned_ns > ORPHAN_PATIENCE) {
+			tcp_reset(socket->file.fd);
+			tenure_clear(socket->file.fd);
+		} else if (!socket->joined) {
+			call_pause(NULL, MILLISECOND);
+		}
+	}
+	socket->barred_ns = 0;
+}
+
 static void use_first(struct socket *socket)
 {
 	enum detour_haste haste;
@@ -279,7 +318,9 @@ static void use_first(struct socket *socket)
 		answer_knocks(socket);
 		return;
 	}
-	socket_join(socket);
+	join(socket, false);
+	if (socket->barred_ns)
+		return;
 	haste = choose_haste(socket);
 	if (!socket->counted_from_ns)
 		socket->counted_from_ns = clock_now_ns();
@@ -311,6 +352,8 @@ void socket_engage(struct socket *socket)
 		return;
 	if (needs & NEED_FIRST_USE)
 		use_first(socket);
+	if (socket->barred_ns)
+		return;
 	socket->file.needs &= ~needs;
 	if (!(needs & NEED_LOOK) || socket->file.kind != FILE_STREAM)
 		return;
@@ -341,29 +384,14 @@ void socket_share(struct socket *socket)
 		tenure_leave(socket->file.fd);
 		socket->joined = false;
 	}
+	socket->writer = 0;
 	socket->shared = true;
 	socket->file.needs |= NEED_FIRST_USE;
 }
 
 void socket_join(struct socket *socket)
 {
-	uint64_t owned_ns = 0;
-
-	while (socket->shared && !socket->joined && socket->file.fd >= 0 &&
-	       !(socket->detour && socket->detour->taken)) {
-		uint64_t identity = tcp_identity(socket->file.fd);
-		enum tenure_state state = identity ? tenure_join(socket->file.fd) : TENURE_JOINED;
-
-		socket->joined = state == TENURE_JOINED;
-		if (state != TENURE_ORPHANED || !owned_ns)
-			owned_ns = clock_now_ns();
-		if (clock_now_ns() - owned_ns > ORPHAN_PATIENCE) {
-			tcp_reset(socket->file.fd);
-			tenure_clear(socket->file.fd);
-		} else if (!socket->joined) {
-			call_pause(NULL, MILLISECOND);
-		}
-	}
+	join(socket, true);
 }
 
 void socket_evict(struct socket *socket, enum departure departure, const char *reason)
@@ -413,6 +441,24 @@ void socket_linger(struct socket *socket)
 	}
 }
 
+static bool close_resets(int fd)
+{
+	return tcp_option(fd, SOL_SOCKET, SO_LINGER) || tcp_unread(fd);
+}
+
+void socket_see_off(struct socket *socket, int fd)
+{
+	uint64_t start_ns = socket->detour || socket->has_met ? clock_now_ns() : 0;
+
+	hub_serve();
+	while (socket->detour && clock_now_ns() - start_ns < CLOSE_PATIENCE)
+		call_pause(&socket->file, CLOSE_PATIENCE);
+	/* A reset frees the port at once. */
+	while (socket->has_met && clock_now_ns() - start_ns < TWIN_PATIENCE && close_resets(fd) &&
+	       tenure_is_stood_by(fd))
+		call_pause(NULL, LINGER_STEP);
+}
+
 void socket_conclude(struct socket *socket)
 {
 	count_shared(COUNTER_SDP_FALLBACKS, socket->sought && !socket->has_met);
@@ -433,7 +479,7 @@ void socket_lose_descriptor(struct socket *socket, int fd, bool still_open)
 		detour->known_fd = -1;
 	if (socket->file.fd < 0) {
 		/* As in the kernel, the socket outlives its descriptors while a call uses it. */
-		bool is_used = socket->file.references > 1U + !!detour;
+		bool is_used = socket->file.references > 1U + !!detour + socket->closing;
 
 		socket_conclude(socket);
 		if (is_used && still_open)
@@ -465,5 +511,6 @@ void moving_forget(void)
 		socket->kept_fd = socket->watched_fd = -1;
 		socket->joined = socket->sought = socket->has_met = socket->bequeathed = false;
 		socket->returns = socket->activity = 0;
+		socket->barred_ns = 0;
 	}
 }

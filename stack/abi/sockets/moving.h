@@ -6,7 +6,7 @@
 
 void socket_init(struct socket *socket);
 
-/* Does what `needs` asks for, but for NEED_SERVICE. It may wait. */
+/* Does what `needs` asks for, but for NEED_SERVICE. It may wait, and leave it barred. */
 void socket_engage(struct socket *socket);
 /* Counts a call that moved that many bytes over TCP. Needs no lock. */
 void socket_count(struct socket *socket, size_t bytes);
@@ -22,6 +22,8 @@ void socket_settle(struct socket *socket, const char *reason);
 void socket_decline(struct socket *socket, const char *reason);
 /* With --sdp=only, gives the peer a moment to read what it would otherwise get by TCP. */
 void socket_linger(struct socket *socket);
+/* After its last descriptor, which is still open: waits until only the kernel has the stream. */
+void socket_see_off(struct socket *socket, int fd);
 /* The file has just lost that descriptor. */
 void socket_lose_descriptor(struct socket *socket, int fd, bool still_open);
 /* Counts it, if it is being closed without ever having met its peer. */

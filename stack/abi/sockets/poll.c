@@ -16,7 +16,7 @@
 
 /* What a look at a call's descriptors can find, beside their needs. */
 #define FOUND_STREAM (NEED_SERVICE << 1)
-#define FOUND_CHANNEL (NEED_SERVICE << 2)
+#define FOUND_OTHER (NEED_SERVICE << 2) /* something for which the kernel's wait will not do */
 
 struct polling {
 	struct pollfd *entries;
@@ -36,6 +36,22 @@ static struct detour *detour_at(int fd)
 	struct file *file = sockets_kind(fd) == FILE_STREAM ? file_at(fd) : NULL;
 
 	return file && file->needs & NEED_SERVICE ? socket_of(file)->detour : NULL;
+}
+
+static bool is_barred(const struct pollfd *entry)
+{
+	return sockets_kind(entry->fd) == FILE_STREAM && entry->events & EVENTS_OF_BYTES &&
+	       socket_of(file_at(entry->fd))->barred_ns;
+}
+
+static bool wants_waking(const struct pollfd *entry)
+{
+	struct file *file = sockets_kind(entry->fd) == FILE_STREAM ? file_at(entry->fd) : NULL;
+
+	/* One that asks for urgent data alone would not be woken by the stream's being busy. */
+	return file &&
+	       (entry->events & EVENTS_IN ? socket_wants_waking(socket_of(file))
+					  : entry->events & POLLPRI && !socket_of(file)->hopeless);
 }
 
 /* A call that will not wait must see all that has been done by now. */
@@ -63,7 +79,7 @@ static int sort_out(struct pollfd *entries, nfds_t count, struct wait *wait)
 	int ready = 0;
 
 	wait->kernel_count = 0;
-	wait->spin = false;
+	wait->spin = wait->naps = wait->wants_waking = false;
 	wait->may_leave = true;
 	for (struct pollfd *entry = entries; entry < entries + count; entry++) {
 		struct file *file = file_at(entry->fd);
@@ -78,10 +94,13 @@ static int sort_out(struct pollfd *entries, nfds_t count, struct wait *wait)
 						 (asked | POLLERR | POLLHUP | POLLNVAL));
 			ready += entry->revents != 0;
 			wait->spin = true;
+		} else if (is_barred(entry)) {
+			wait->naps = true;
 		} else if (entry->fd >= 0) {
 			if (unlikely(file && file->kind == FILE_EPOLL))
 				poller_expose(poller_of(file));
 			wait->may_leave &= !file || !(file->needs & NEED_SERVICE);
+			wait->wants_waking |= wants_waking(entry);
 			wait->kernel[wait->kernel_count++] = *entry;
 			wait->spin |= channel_kind(entry->fd) != CHANNEL_NONE;
 		}
@@ -97,7 +116,7 @@ static int ask_kernel(struct pollfd *entries, nfds_t count, const struct wait *w
 	if (ready <= 0)
 		return ready && errno != EINTR ? -errno : 0;
 	for (struct pollfd *entry = entries; entry < entries + count; entry++)
-		if (entry->fd >= 0 && !detour_at(entry->fd))
+		if (entry->fd >= 0 && !detour_at(entry->fd) && !is_barred(entry))
 			entry->revents = answer++->revents;
 	return ready;
 }
@@ -117,6 +136,8 @@ static int poll_until_ready(struct pollfd *entries, nfds_t count, struct wait *w
 			hub_serve();
 		else if (!result)
 			result = call_wait(wait);
+		if (unlikely(!result && wait->naps))
+			prepare(entries, count, true);
 	} while (!result);
 	if (result > 0 && wait->spin && (result > 1 || !wait->deadline_ns))
 		adapter_note_events((unsigned int)result);
@@ -130,12 +151,13 @@ static unsigned int survey(const struct pollfd *entry)
 	unsigned int needs = NEED_SERVICE | (entry->events & EVENTS_OF_BYTES ? NEED_FIRST_USE : 0);
 
 	if (!file)
-		return channel_kind(entry->fd) != CHANNEL_NONE ? FOUND_CHANNEL : 0;
+		return channel_kind(entry->fd) != CHANNEL_NONE ? FOUND_OTHER : 0;
 	if (sockets_kind(entry->fd) == FILE_EPOLL)
 		poller_of(file)->exposed = true;
 	else
 		store_relaxed(&socket_of(file)->waited, true);
-	return (file->needs & needs) | (sockets_kind(entry->fd) == FILE_STREAM ? FOUND_STREAM : 0);
+	return (file->needs & needs) | (sockets_kind(entry->fd) == FILE_STREAM ? FOUND_STREAM : 0) |
+	       (wants_waking(entry) ? FOUND_OTHER : 0);
 }
 
 static bool concerns_us(const struct polling *polling)

@@ -153,8 +153,11 @@ static void evict_for_exit(struct socket *socket)
 
 static void await_end(struct socket *socket)
 {
-	while (socket->detour && (socket->bequeathed || clock_now_ns() < exit_limit_ns))
+	while (socket->detour && (socket->bequeathed || clock_now_ns() < exit_limit_ns)) {
 		call_pause(&socket->file, 10 * MILLISECOND);
+		if (!socket->detour)
+			exit_limit_ns = clock_now_ns() + EXIT_PATIENCE;
+	}
 	socket_conclude(socket);
 }
 
@@ -243,19 +246,33 @@ void sockets_stop(void)
 	sockets_highest = -1;
 }
 
-static void settle_for_ring(struct socket *socket)
+static const char *reason_for_all;
+
+static void settle(struct socket *socket)
 {
 	if (socket->detour)
-		socket_settle(socket, "the program has an io_uring");
+		socket_settle(socket, reason_for_all);
+}
+
+static void settle_all(const char *reason)
+{
+	if (!sockets_memory_is_borrowed() && call_begin()) {
+		reason_for_all = reason;
+		streams_each(settle);
+		call_end();
+	}
+}
+
+void sockets_limit_descriptors(uint64_t limit)
+{
+	if (limit <= WAIT_FDS_ADDED + 1)
+		settle_all("descriptors are short");
 }
 
 void sockets_expect_io_uring(void)
 {
 	unseen_ring_expect();
-	if (!sockets_memory_is_borrowed() && call_begin()) {
-		streams_each(settle_for_ring);
-		call_end();
-	}
+	settle_all("the program has an io_uring");
 }
 
 static void evict_for_fork(struct socket *socket)

@@ -60,6 +60,9 @@ void sockets_forget(int fd);
 
 /* Connections. */
 int sockets_connect(int fd, const struct sockaddr *address, socklen_t length);
+/* Before a send with MSG_FASTOPEN. */
+void sockets_fast_open(int fd, const struct sockaddr *address, socklen_t length);
+/* After listen(), and after a listener's options have changed. */
 void sockets_listening(int fd);
 /* Before a call on a listener that this process may have inherited. */
 void sockets_touch(int fd);
@@ -119,5 +122,7 @@ void sockets_resume(void);
 void sockets_exit(bool flush_stdio);
 /* Leaves all to the kernel for good, since a sandbox may forbid the calls that we make. */
 void sockets_stop(void);
+/* Before the limit on open files is set, under which we may be unable to wait. */
+void sockets_limit_descriptors(uint64_t limit);
 /* Keeps every stream on TCP, since the program can now read and write them unseen. */
 void sockets_expect_io_uring(void);

@@ -38,6 +38,7 @@ struct progress {
 	int flags;
 	size_t done;
 	bool is_long;
+	bool wants_waking;
 	bool on_tcp; /* the last step was */
 	bool knows;  /* whether it blocks, and for how long */
 	bool blocks;
@@ -110,6 +111,8 @@ static ssize_t step(struct progress *transfer)
 					     &limit);
 		}
 	}
+	if (unlikely(socket->barred_ns))
+		result = -EAGAIN;
 	transfer->on_tcp = result == DETOUR_USE_TCP;
 	return transfer->on_tcp ? step_on_tcp(transfer, limit) : result;
 }
@@ -153,6 +156,8 @@ static int block(struct progress *transfer)
 	wait->kernel = kernel;
 	wait->kernel_count = transfer->on_tcp;
 	wait->spin = transfer->socket->file.needs & NEED_SERVICE;
+	wait->wants_waking = transfer->wants_waking;
+	wait->naps = transfer->socket->barred_ns;
 	wait->may_leave = transfer->knows && wait->timeout_ns == NEVER && !transfer->done &&
 			  !transfer->is_long && file_at(transfer->fd) == &transfer->socket->file;
 	error = call_wait(wait);
@@ -234,6 +239,13 @@ static bool is_long(const struct socket *socket, enum direction direction, size_
 	       !socket->hopeless;
 }
 
+/* A stream that has been waited for is not expected to block. */
+static bool wants_waking(struct socket *socket, enum direction direction, int flags)
+{
+	return direction == DIRECTION_IN && socket_wants_waking(socket) && !socket->waited &&
+	       !(flags & MSG_DONTWAIT);
+}
+
 /* Bytes in memory come first whatever TCP has done, so their read checks only its descriptor. */
 static struct socket *begin(int fd, enum direction direction)
 {
@@ -268,11 +280,15 @@ static ssize_t serve(int fd, enum direction direction, struct buffers buffers, i
 		return SOCKETS_PASS;
 	hub_serve();
 	socket_engage(socket);
+	transfer.wants_waking = wants_waking(socket, direction, flags);
 	transfer.is_long = is_long(socket, direction, buffers.left, flags);
-	if (likely(load_relaxed(&socket->file.needs) & NEED_SERVICE) ||
-	    (transfer.is_long && tcp_identity(fd) && !tcp_obstacle(fd)))
+	if (likely(load_relaxed(&socket->file.needs) & NEED_SERVICE) || socket->barred_ns ||
+	    transfer.wants_waking || (transfer.is_long && tcp_identity(fd) && !tcp_obstacle(fd)))
 		result = transfer_all(&transfer);
-	else
+	if (unlikely(result == -ERESTART) && !signals_arrived() &&
+	    !(socket->file.needs & NEED_SERVICE))
+		result = SOCKETS_PASS;
+	if (result == SOCKETS_PASS)
 		passage_begin(passage, &socket->file, direction);
 	items_review(socket);
 	call_end();
@@ -321,7 +337,10 @@ ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *v
 		sockets_bypass(fd, direction, "a call had flags that only TCP knows", passage);
 		return SOCKETS_PASS;
 	}
-	if ((count != 1 || !vector ||
+	if (direction == DIRECTION_OUT && load_relaxed(&socket_of(file)->writer))
+		store_relaxed(&socket_of(file)->writer, thread_id());
+	if (!wants_waking(socket_of(file), direction, flags) &&
+	    (count != 1 || !vector ||
 	     !is_long(socket_of(file), direction, vector->iov_len, flags)) &&
 	    passes(file, direction, passage))
 		return SOCKETS_PASS;
@@ -375,7 +394,8 @@ void sockets_expect_control(int fd)
 	struct file *file = file_at(fd);
 	int error = errno;
 
-	if (file && file->needs && tcp_gives_control_messages(fd))
+	if (file && (file->needs || socket_wants_waking(socket_of(file))) &&
+	    tcp_gives_control_messages(fd))
 		sockets_pin(fd, "the program reads its control messages");
 	errno = error;
 }
