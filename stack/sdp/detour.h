@@ -130,7 +130,7 @@ struct detour {
 	bool proven;
 	bool discredited; /* a mark went unanswered, so the stream must get no other */
 	bool peer_has_left;
-	bool mark_was_missed; /* an unseen read has stepped over the last */
+	bool peer_stays; /* and so looks for our last mark */
 	unsigned int marks_sent;
 	unsigned int marks_taken;
 	uint64_t sent_marks;

@@ -162,6 +162,7 @@ static void take_last_mark(struct detour *detour, uint8_t mark)
 
 	tcp_drop_mark(detour->fd);
 	detour->peer_has_left = mark & MARK_LEFT;
+	detour->peer_stays = !detour->peer_has_left;
 	detour_give_up(detour, "the other end heard no answer");
 	if (missed > STREAM_SLOTS) {
 		cut(detour);
@@ -189,7 +190,7 @@ static void await_last_mark(struct detour *detour)
 	if (finding == FOUND_MARK) {
 		take_last_mark(detour, mark);
 	} else if (finding == FOUND_OTHER && tcp_consumed(detour->fd) > detour->position) {
-		detour->halted = detour->mark_was_missed = true;
+		detour->halted = true;
 		detour_give_up(detour, "it was read past the C library");
 		if (detour_is_unanswered(detour))
 			writer_knows_place(stream) ? enter(detour, INPUT_DONE) : cut(detour);

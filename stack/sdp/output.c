@@ -9,6 +9,8 @@
 #define FIRST_WINDOW_MIN 4096
 /* A reader on this host reports this many times in each window, unless data does it sooner. */
 #define REPORTS_PER_WINDOW 4
+/* More than an exit takes, from giving up its streams to closing them. */
+#define CLOSING_SWEEPS 60
 
 bool output_prepare(struct detour *detour)
 {
@@ -180,12 +182,17 @@ static bool write_back(struct detour *detour)
 	return ledger_return(detour->ledger, detour->fd);
 }
 
-/* The peer may have closed, and its kernel would answer a mark with a reset, ahead of its bytes. */
-static bool mark_should_wait(const struct detour *detour)
+/*
+ * The peer may be closing, and its kernel would answer a mark with a reset, ahead of its bytes. So
+ * a mark that nothing needs yet waits for the peer's FIN, or for as long as that may be held up.
+ */
+static bool mark_should_wait(struct detour *detour)
 {
-	return detour->mark_was_missed && detour->stream.released == detour->stream.written &&
-	       !detour->departure && detour->leaving <= LEAVING_SWEEPS &&
-	       !tcp_events(detour->fd, POLLRDHUP);
+	if (tcp_unread(detour->fd) > (size_t)tcp_option(detour->fd, SOL_SOCKET, SO_RCVBUF) / 8)
+		detour->leaving = MIN(detour->leaving, LEAVING_SWEEPS + 1);
+	return detour->stream.released == detour->stream.written && !detour->departure &&
+	       !detour->output_returns && !detour->peer_stays && detour->output == OUTPUT_SDP &&
+	       detour->leaving <= CLOSING_SWEEPS && !tcp_events(detour->fd, POLLRDHUP);
 }
 
 /* Without an echo, the marks may be lying bare before a reader that needs them all. */
@@ -358,7 +365,7 @@ ssize_t detour_write(struct detour *detour, struct buffers *source)
 		return source->faulted ? -EFAULT : -EAGAIN;
 	}
 	stream->written += length;
-	if (unlikely(detour->output != OUTPUT_SDP))
+	if (unlikely(detour->output != OUTPUT_SDP || !detour->linked))
 		output_advance(detour);
 	detour_transmit(detour);
 	return (ssize_t)length;
