@@ -227,7 +227,8 @@ static void await_repeat(struct detour *detour)
 static void skip(struct detour *detour)
 {
 	bool ended = tcp_events(detour->fd, POLLRDHUP);
-	size_t length = MIN(detour->ahead, tcp_unread(detour->fd));
+	size_t unread = tcp_unread(detour->fd);
+	size_t length = MIN(detour->ahead, unread);
 	ssize_t skipped =
 		length ? NEXT(recv)(detour->fd, NULL, length, MSG_TRUNC | MSG_DONTWAIT) : 0;
 

@@ -314,13 +314,12 @@ void output_advance(struct detour *detour)
 size_t detour_unconsumed(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
+	uint64_t consumed;
 
 	if (!output_is_ours(detour))
 		return 0;
-	if (detour->near)
-		stream->released =
-			MAX(stream->released,
-			    MIN(ledger_offset(&detour->ledger->consumed), stream->written));
+	consumed = detour->near ? ledger_offset(&detour->ledger->consumed) : 0;
+	stream->released = MAX(stream->released, MIN(consumed, stream->written));
 	return stream->written - stream->released;
 }
 
