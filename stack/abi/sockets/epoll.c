@@ -119,7 +119,7 @@ void items_review(struct socket *socket)
 
 static bool is_shared(const struct item *item)
 {
-	return item->socket->forked && item->poller->holders.forked;
+	return item->socket->passed_on && item->poller->holders.others;
 }
 
 static bool is_in_the_way(const struct item *item, unsigned int events)
@@ -143,14 +143,31 @@ static void follow_kernel(const struct item *item)
 		detour_give_up(item->socket->detour, why_stuck(item) ?: "descriptors are short");
 }
 
+static bool reread(struct poller *poller);
+
+static void fall_dormant(struct poller *poller)
+{
+	poller->dormant = true;
+	poller->file.needs = NEED_FIRST_USE;
+}
+
+void poller_adopt(struct poller *poller)
+{
+	poller->holders.others = true;
+	fall_dormant(poller);
+}
+
 static void wake_up(struct poller *poller)
 {
 	if (likely(!poller->dormant))
 		return;
 	poller->dormant = false;
 	poller->file.needs = 0;
-	list_for_each(node, &poller->file.items)
+	reread(poller);
+	list_for_each(node, &poller->file.items) {
+		item_in_poller(node)->socket->passed_on = true;
 		follow_kernel(item_in_poller(node));
+	}
 }
 
 void poller_expose(struct poller *poller)
@@ -167,8 +184,7 @@ static void place(struct item *item, bool in_kernel)
 	struct poller *poller = item->poller;
 
 	poller->ours += (unsigned int)(item->in_kernel - in_kernel);
-	poller->file.needs =
-		(poller->ours ? NEED_SERVICE : 0) | (poller->dormant ? NEED_FIRST_USE : 0);
+	poller->file.needs = poller->ours ? NEED_SERVICE : poller->dormant ? NEED_FIRST_USE : 0;
 	item->in_kernel = in_kernel;
 	list_remove(&item->in_ready);
 	mark_ready(item);
@@ -183,7 +199,7 @@ void pollers_share(void)
 		if (file->kind == FILE_EPOLL)
 			holders_add(&poller_of(file)->holders);
 		else
-			socket_of(file)->forked = true;
+			socket_of(file)->passed_on = true;
 	}
 }
 
@@ -197,9 +213,10 @@ void pollers_forget(void)
 			continue;
 		poller_of(file)->bell = -1;
 		poller_of(file)->rung = false;
-		poller_of(file)->dormant = !poller_of(file)->exposed;
 		list_for_each(entry, &file->items)
 			place(item_in_poller(entry), true);
+		if (!poller_of(file)->exposed)
+			fall_dormant(poller_of(file));
 	}
 }
 
@@ -318,7 +335,7 @@ static struct item *find_item(const struct file *set, struct socket *socket, int
 	return NULL;
 }
 
-/* A set that was inherited across exec, or made past the C library, is new to us. */
+/* A set that was made past the C library is new to us. */
 static struct item *add_item(int epoll_fd, struct socket *socket, int fd)
 {
 	struct file *set = sockets_kind(epoll_fd) == FILE_EPOLL ? file_at(epoll_fd)
@@ -353,12 +370,19 @@ static bool reread(struct poller *poller)
 		int fd = (int)field_of(line, "tfd:", 10);
 		struct epoll_event event = {(uint32_t)field_of(line, "events:", 16),
 					    {.u64 = field_of(line, "data:", 16)}};
-		struct socket *socket = socket_of(file_at(fd));
+		uint64_t identity = field_of(line, " ino:", 16);
+		struct file *file = file_at(fd);
+		struct socket *socket;
 		struct item *item;
 
-		if (sockets_kind(fd) != FILE_STREAM ||
-		    tcp_identity(fd) != field_of(line, " ino:", 16))
+		/* Another program may have known it by another number. */
+		if (!file || tcp_identity(fd) != identity)
+			file = poller->holders.others && !poller->holders.segment
+				       ? file_of_socket(identity)
+				       : NULL;
+		if (!file || file->kind != FILE_STREAM)
 			continue;
+		socket = socket_of(file);
 		item = find_item(&poller->file, socket, fd)
 			       ?: add_item(poller->file.fd, socket, fd);
 		if (item && item->in_kernel) {
@@ -442,7 +466,7 @@ static int control(int epoll_fd, int operation, struct socket *socket, int fd,
 
 	if (item && !item->in_kernel)
 		return control_ours(item, operation, event);
-	if (takes && poller && socket->forked)
+	if (takes && poller && socket->passed_on)
 		see_who_shares(poller);
 	takes = takes &&
 		(!poller || may_take(&(struct item){.poller = poller, .socket = socket, .fd = fd}));
@@ -495,7 +519,8 @@ int sockets_epoll_control(int epoll_fd, int operation, int fd, struct epoll_even
 		poller_expose(poller_of(file));
 	} else if (socket_check(socket, fd)) {
 		socket->waited |= operation != EPOLL_CTL_DEL;
-		if (operation != EPOLL_CTL_DEL && event && event->events & EVENTS_OF_BYTES)
+		if (operation != EPOLL_CTL_DEL && event &&
+		    socket_is_used_by_wait(socket, event->events))
 			socket_engage(socket);
 		if (file->kind == FILE_STREAM && file_at(fd) == file)
 			result = control(epoll_fd, operation, socket, fd, event);

@@ -10,6 +10,8 @@
 #include "stack/abi/sockets/file.h"
 
 void poller_init(struct poller *poller);
+/* For a set that has come from another program, which may keep it. */
+void poller_adopt(struct poller *poller);
 /* For a set that is itself waited for: makes the kernel's readiness true of our items too. */
 void poller_expose(struct poller *poller);
 /* Before a fork, and in the child. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/abi/sockets/file.h"
 
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -249,7 +250,7 @@ void sockets_accepted(int listener, int fd)
 	errno = error;
 }
 
-static struct file *find_socket(uint64_t identity)
+struct file *file_of_socket(uint64_t identity)
 {
 	list_for_each(node, &all_files) {
 		struct file *file = file_of(node);
@@ -266,7 +267,7 @@ static struct file *find_socket(uint64_t identity)
 
 static void adopt(int fd)
 {
-	struct file *file = find_socket(tcp_identity(fd));
+	struct file *file = file_of_socket(tcp_identity(fd));
 	bool listens = tcp_option(fd, SOL_SOCKET, SO_ACCEPTCONN);
 
 	if (file) {
@@ -282,13 +283,28 @@ static void adopt(int fd)
 		socket_join(socket_of(file));
 }
 
+static bool is_epoll(int fd)
+{
+	static const char wanted[] = "anon_inode:[eventpoll]";
+	char path[48];
+	char target[sizeof(wanted)] = "";
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	return readlink(path, target, sizeof(target)) > 0 &&
+	       !memcmp(target, wanted, sizeof(wanted));
+}
+
 void sockets_adopt(int fd)
 {
+	struct file *set;
+
 	if (!settings_get() || !begin_change())
 		return;
 	file_detach(fd, false);
 	if (fd < SOCKETS_MAX && is_tcp(fd))
 		adopt(fd);
+	else if (is_epoll(fd) && (set = file_open(FILE_EPOLL, fd)))
+		poller_adopt(poller_of(set));
 	call_end();
 }
 

@@ -73,7 +73,7 @@ struct socket {
 	bool joined;	    /* see tenure.h */
 	uint64_t barred_ns; /* since when another has kept this one from joining; or 0 */
 	bool promised;
-	bool forked;
+	bool passed_on;	 /* perhaps along with an epoll set that has it */
 	bool bequeathed; /* to a child, before its detour could end */
 };
 
@@ -115,6 +115,12 @@ static inline bool socket_wants_waking(struct socket *socket)
 	return unlikely(writer) && writer != thread_id() && !socket->hopeless;
 }
 
+/* Whoever only watches for its end leaves it to other processes. Needs no lock. */
+static inline bool socket_is_used_by_wait(struct socket *socket, unsigned int events)
+{
+	return events & EVENTS_OF_BYTES || !socket->shared;
+}
+
 /* False in a child that fork() did not make, and after sockets_stop(). Needs no lock. */
 bool sockets_are_live(void);
 
@@ -123,6 +129,9 @@ extern struct list all_files;
 
 /* Needs no lock. */
 struct file *file_at(int fd);
+
+/* See tcp_identity(). It looks at every file. */
+struct file *file_of_socket(uint64_t identity);
 
 /* A zeroed file with its first descriptor; or NULL. */
 struct file *file_open(enum file_kind kind, int fd);

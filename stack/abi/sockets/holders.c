@@ -13,9 +13,9 @@ void holders_add(struct holders *holders)
 {
 	void *segment;
 
-	if (holders->forked)
+	if (holders->others)
 		return;
-	holders->forked = true;
+	holders->others = true;
 	holders->id = segments < SEGMENTS_MAX ? shmget(IPC_PRIVATE, 1, SHM_R) : -1;
 	segment = shmat(holders->id, NULL, SHM_RDONLY);
 	shmctl(holders->id, IPC_RMID, NULL);

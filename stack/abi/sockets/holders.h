@@ -9,9 +9,9 @@
 
 /* Zeroed at first. */
 struct holders {
-	bool forked;
+	bool others; /* there have been some */
 	int id;
-	void *segment; /* NULL if there was none to be had, and the others count as there for good
+	void *segment; /* NULL if the others cannot be counted, and so are there for good
 			*/
 };
 

@@ -38,7 +38,7 @@
 #define LINGER_FOR_READER (20 * MILLISECOND)
 #define LINGER_FOR_MEETING (200 * MILLISECOND)
 #define LINGER_STEP (50 * MICROSECOND)
-/* How long a server's first use of a stream waits to meet a client on this host that insists. */
+/* How long a first use waits for the ends to meet, on one host, when the client insists. */
 #define MEETING_PATIENCE (20 * MILLISECOND)
 
 unsigned int moving_paused;
@@ -267,7 +267,7 @@ static enum detour_haste choose_haste(const struct socket *socket)
 	return is_only() ? HASTE_WATCHES : HASTE_NONE;
 }
 
-/* The client's bytes would have been here by now, had it not held them back. */
+/* Until then, the client's bytes are held back: they come late, and end with their writer. */
 static void await_meeting(struct socket *socket)
 {
 	uint64_t limit_ns = clock_now_ns() + MEETING_PATIENCE;
@@ -327,7 +327,7 @@ static void use_first(struct socket *socket)
 	if (haste || (socket->used && is_only() && socket->returns <= PROMPT_RETURNS))
 		socket_seek(socket, haste);
 	socket->used = true;
-	if (haste == HASTE_EXPECTS)
+	if (haste == HASTE_EXPECTS || (haste == HASTE_INSISTS && socket->shared))
 		await_meeting(socket);
 }
 

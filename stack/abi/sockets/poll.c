@@ -63,7 +63,7 @@ static void prepare(const struct pollfd *entries, nfds_t count, bool waits)
 		if (!file || file->kind == FILE_EPOLL)
 			continue;
 		file->references++;
-		if (entry->events & EVENTS_OF_BYTES)
+		if (socket_is_used_by_wait(socket_of(file), (unsigned short)entry->events))
 			socket_engage(socket_of(file));
 		if (!waits && socket_check(socket_of(file), entry->fd) && detour_at(entry->fd))
 			detour_catch_up(detour_at(entry->fd), 1);
@@ -148,15 +148,20 @@ static int poll_until_ready(struct pollfd *entries, nfds_t count, struct wait *w
 static unsigned int survey(const struct pollfd *entry)
 {
 	struct file *file = file_at(entry->fd);
-	unsigned int needs = NEED_SERVICE | (entry->events & EVENTS_OF_BYTES ? NEED_FIRST_USE : 0);
+	enum file_kind kind = sockets_kind(entry->fd);
+	unsigned int found;
 
 	if (!file)
 		return channel_kind(entry->fd) != CHANNEL_NONE ? FOUND_OTHER : 0;
-	if (sockets_kind(entry->fd) == FILE_EPOLL)
+	found = file->needs & (NEED_FIRST_USE | NEED_SERVICE);
+	if (kind == FILE_EPOLL) {
 		poller_of(file)->exposed = true;
-	else
-		store_relaxed(&socket_of(file)->waited, true);
-	return (file->needs & needs) | (sockets_kind(entry->fd) == FILE_STREAM ? FOUND_STREAM : 0) |
+		return found;
+	}
+	store_relaxed(&socket_of(file)->waited, true);
+	if (!socket_is_used_by_wait(socket_of(file), (unsigned short)entry->events))
+		found &= NEED_SERVICE;
+	return found | (kind == FILE_STREAM ? FOUND_STREAM : 0) |
 	       (wants_waking(entry) ? FOUND_OTHER : 0);
 }
 

@@ -62,6 +62,7 @@ static void hand_over(struct socket *socket)
 	/* One that has not been used here is left as it is, so that its next owner can hurry. */
 	socket_settle(socket, socket->used ? HANDED_OVER : socket->reason);
 	socket_share(socket);
+	socket->passed_on = true;
 }
 
 static void give_up_if_wanted(struct socket *socket)
@@ -103,6 +104,11 @@ void sockets_hand_over(int fd)
 	struct file *file = sockets_kind(fd) == FILE_STREAM ? file_at(fd) : NULL;
 	struct socket *socket;
 
+	if (sockets_kind(fd) == FILE_EPOLL && !sockets_memory_is_borrowed() && call_begin_on(fd)) {
+		holders_leave(&poller_of(file_at(fd))->holders);
+		poller_of(file_at(fd))->holders.others = true;
+		call_end();
+	}
 	if (!file || !sockets_are_live())
 		return;
 	if (sockets_memory_is_borrowed()) {

@@ -1,0 +1,200 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Both ends of a conversation, for any link: `duets.py NAME PORT [SERVER_ADDRESS]`.
+
+The one that is given an address is the client. Each holds on the kernel's TCP too.
+"""
+
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.scenarios import BULK, ON_SDP, die, fork, join, read_all, received_by_tcp, warm
+
+PORT = int(sys.argv[2])
+SERVER = (sys.argv[3], PORT) if sys.argv[3:] else None
+LISTENER = socket.socket() if SERVER else socket.create_server(("", PORT), backlog=512)
+
+
+def meet() -> socket.socket:
+    return socket.create_connection(SERVER) if SERVER else LISTENER.accept()[0]
+
+
+def meet_warm() -> socket.socket:
+    warm(sock := meet())
+    return sock
+
+
+def sent_by_tcp(sock: socket.socket) -> int:
+    return int(struct.unpack_from("Q", sock.getsockopt(6, socket.TCP_INFO, 208), 200)[0])
+
+
+def upload(sock: socket.socket) -> None:
+    """Goes on until a whole piece has gone by SDP."""
+    deadline = time.monotonic() + 20
+    while SERVER:
+        before = sent_by_tcp(sock)
+        sock.sendall(BULK)
+        if not ON_SDP or sent_by_tcp(sock) == before:
+            sock.shutdown(socket.SHUT_WR)
+            return
+        assert time.monotonic() < deadline, "the upload did not move"
+    while data := sock.recv(len(BULK), socket.MSG_WAITALL):
+        assert data == BULK
+
+
+def upload_beside(wait: Callable[[socket.socket], object]) -> None:
+    sock = meet()
+    if not SERVER:
+        upload(sock)
+        sock.send(b"done")
+        return
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(lambda: (wait(sock), sock.recv(9)))
+        time.sleep(0.02)
+        upload(sock)
+        assert answer.result()[1] == b"done"
+
+
+def uploads_beside_a_waiting_thread() -> None:
+    upload_beside(lambda _: None)
+    upload_beside(lambda sock: select.select([sock], [], []))
+
+
+def upload_after_a_slow_read() -> None:
+    sock = meet_warm()
+    if SERVER:
+        time.sleep(0.4)
+        assert sock.recv(1) == b"a"
+    else:
+        sock.send(b"a")
+    upload(sock)
+
+
+def no_urgent_data_shows() -> None:
+    sock, (ours, theirs) = meet(), socket.socketpair()
+    with ThreadPoolExecutor() as pool:
+        seen = pool.submit(select.select, [theirs], [], [sock])
+        time.sleep(0.02)
+        warm(sock)
+        ours.close()
+        assert seen.result() == ([theirs], [], [])
+
+
+def fast_open() -> None:
+    if SERVER:
+        (sock := socket.socket()).sendto(b"a", socket.MSG_FASTOPEN, SERVER)
+    else:
+        assert (sock := meet()).recv(1) == b"a"
+    warm(sock)
+
+
+def close_keeps_the_bytes_safe_from_a_kill() -> None:
+    if SERVER:
+        assert read_all(meet_warm()) == BULK[:100_000]
+        return
+
+    def write() -> None:
+        with meet_warm() as sock:
+            sock.sendall(BULK[:100_000])
+        die()
+
+    os.waitpid(fork(write), 0)
+
+
+def reset_frees_the_port() -> None:
+    for _ in range(8):
+        if not SERVER:
+            assert select.select([meet_warm()], [], [])[0]
+            continue
+        with socket.create_connection(SERVER, source_address=("", PORT + 1)) as sock:
+            warm(sock)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def stopped_worker_holds_up_no_call_that_does_not_wait() -> None:
+    sock = meet()
+    if SERVER:
+        warm(sock)
+        assert sock.recv(1) == b"?"
+        sock.send(b"!")
+        return
+    worker = fork(lambda: (warm(sock), signal.raise_signal(signal.SIGSTOP)))
+    os.waitpid(worker, os.WUNTRACED)
+    assert select.select([sock], [], [], 0)[0] == []
+    os.kill(worker, signal.SIGCONT)
+    sock.send(b"?")
+    assert sock.recv(1) == b"!"
+    join(worker)
+
+
+def slow_reader_sends_nothing_that_a_closed_peer_would_reset() -> None:
+    if SERVER:
+        sock = meet_warm()
+        before = sent_by_tcp(sock)
+        time.sleep(0.8)
+        assert sent_by_tcp(sock) == before
+        assert read_all(sock) == BULK[:1000]
+        return
+
+    def write() -> None:
+        (sock := meet_warm()).send(BULK[:1000])
+        time.sleep(0.05)
+        signal.raise_signal(signal.SIGSTOP)
+        sock.close()
+
+    os.waitpid(writer := fork(write), os.WUNTRACED)
+    time.sleep(0.9)
+    os.kill(writer, signal.SIGCONT)
+    join(writer)
+
+
+def crowd_exits() -> None:
+    crowd = [meet_warm() for _ in range(300)]
+    for sock in crowd:
+        warm(sock)
+    for sock in crowd:
+        if SERVER:
+            assert read_all(sock) == BULK[:100_000]
+        else:
+            sock.sendall(BULK[:100_000])
+    os._exit(0)
+
+
+def deferred_accept() -> None:
+    """A client that held its bytes back would give up only after 2 s."""
+    if not SERVER:
+        LISTENER.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 30)
+        Path("deferring").touch()
+        assert (sock := meet()).recv(1) == b"a"
+    else:
+        while not Path("deferring").exists():
+            time.sleep(0.005)
+        (sock := meet()).send(b"a")
+        assert sent_by_tcp(sock) == 1
+    warm(sock)
+
+
+def child_uploads_at_once() -> None:
+    for _ in range(30):
+        with meet() as sock:
+            if SERVER:
+                child = fork(lambda: sock.sendall(BULK[:600_000]))
+            else:
+                select.select([sock], [], [])
+                assert sock.recv(600_000, socket.MSG_WAITALL) == BULK[:600_000]
+                assert not ON_SDP or received_by_tcp(sock) < 600_000
+        if SERVER:
+            join(child)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1].split(","):
+        globals()[name]()

@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Streams that move under hard conditions: on a small stack, in a signal handler that breaks into
+ * malloc(), and after calls that never returned. Each case runs in a child of its own.
+ */
+#include <arpa/inet.h>
+#include <err.h>
+#include <linux/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define CHECK(condition) ((condition) ? (void)0 : err(EXIT_FAILURE, "line %d", __LINE__))
+#define QUEUED_SIGNALS 1000
+
+static int client;
+static int server;
+static sigjmp_buf escape;
+static pthread_t main_thread;
+static atomic_int handled;
+
+static void connect_ends(void)
+{
+	struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+	struct sockaddr *any = (struct sockaddr *)&address;
+	socklen_t length = sizeof(address);
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+	client = socket(AF_INET, SOCK_STREAM, 0);
+	CHECK(listener >= 0 && client >= 0 && !bind(listener, any, length) && !listen(listener, 1));
+	CHECK(!getsockname(listener, any, &length) && !connect(client, any, length));
+	server = accept(listener, NULL, NULL);
+	CHECK(server >= 0 && !close(listener));
+}
+
+/* Returns whether the byte went as it should in the end: by SDP, if that is on. */
+static bool pass_a_byte(void)
+{
+	struct tcp_info before;
+	struct tcp_info after;
+	char byte = 'a';
+
+	CHECK(!getsockopt(server, IPPROTO_TCP, TCP_INFO, &before, &(socklen_t){sizeof(before)}));
+	CHECK(write(client, &byte, 1) == 1 && read(server, &byte, 1) == 1 && byte == 'a');
+	CHECK(!getsockopt(server, IPPROTO_TCP, TCP_INFO, &after, &(socklen_t){sizeof(after)}));
+	return after.tcpi_bytes_received == before.tcpi_bytes_received || !getenv("UROCE_SDP");
+}
+
+static void *warm(void *argument)
+{
+	while (!pass_a_byte())
+		continue;
+	return argument;
+}
+
+static void small_stack(void)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	CHECK(!pthread_attr_init(&attributes));
+	CHECK(!pthread_attr_setstacksize(&attributes, (size_t)PTHREAD_STACK_MIN));
+	CHECK(!pthread_create(&thread, &attributes, warm, NULL) && !pthread_join(thread, NULL));
+}
+
+static void use_and_close(int number)
+{
+	if (number != SIGUSR1 || !pass_a_byte())
+		return;
+	CHECK(!close(client) && !close(server));
+	if (++handled == 5)
+		_exit(EXIT_SUCCESS);
+	connect_ends();
+}
+
+static void *keep_signalling(void *argument)
+{
+	while (!pthread_kill(main_thread, SIGUSR1))
+		usleep(20);
+	return argument;
+}
+
+static void handler_breaks_into_the_allocator(void)
+{
+	void *volatile blocks[16];
+	pthread_t thread;
+
+	CHECK(signal(SIGUSR1, use_and_close) != SIG_ERR);
+	CHECK(!pthread_create(&thread, NULL, keep_signalling, NULL));
+	for (;;) {
+		for (size_t i = 0; i < 16; i++)
+			blocks[i] = malloc(2000 + 3000 * i);
+		for (size_t i = 0; i < 16; i++)
+			free(blocks[i]);
+	}
+}
+
+static void *wait_for_ever(void *polls)
+{
+	char byte;
+
+	errx(EXIT_FAILURE, "a wait gave %zd",
+	     polls ? poll(&(struct pollfd){server, POLLIN, 0}, 1, -1) : read(server, &byte, 1));
+}
+
+static void jump_away(int number)
+{
+	siglongjmp(escape, number);
+}
+
+static void *signal_soon(void *argument)
+{
+	usleep(10000);
+	CHECK(!pthread_kill(main_thread, SIGUSR1));
+	return argument;
+}
+
+static void abandon_waits(void *polls)
+{
+	pthread_t thread;
+
+	CHECK(!pthread_create(&thread, NULL, wait_for_ever, polls));
+	usleep(10000);
+	CHECK(!pthread_cancel(thread) && !pthread_join(thread, NULL));
+	CHECK(signal(SIGUSR1, jump_away) != SIG_ERR);
+	if (!sigsetjmp(escape, 1)) {
+		CHECK(!pthread_create(&thread, NULL, signal_soon, NULL));
+		wait_for_ever(polls);
+	}
+}
+
+static void abandoned_waits(void)
+{
+	abandon_waits(NULL);
+	abandon_waits(&server);
+	warm(NULL);
+}
+
+static void count_in_order(int number, siginfo_t *info, void *context)
+{
+	CHECK(number == SIGRTMIN && context && info->si_value.sival_int == handled++);
+}
+
+static void *queue_signals(void *argument)
+{
+	for (int i = 0; i < QUEUED_SIGNALS; i++) {
+		CHECK(!pthread_sigqueue(main_thread, SIGRTMIN, (union sigval){.sival_int = i}));
+		if (i % 5 == 0)
+			usleep(50);
+	}
+	CHECK(write(client, "", 1) == 1);
+	return argument;
+}
+
+static void real_time_signals_keep_their_order(void)
+{
+	struct sigaction action = {.sa_sigaction = count_in_order,
+				   .sa_flags = SA_SIGINFO | SA_RESTART};
+	pthread_t thread;
+	char byte;
+
+	warm(NULL);
+	CHECK(!sigaction(SIGRTMIN, &action, NULL));
+	CHECK(!pthread_create(&thread, NULL, queue_signals, NULL));
+	CHECK(read(server, &byte, 1) == 1 && !pthread_join(thread, NULL));
+	CHECK(handled == QUEUED_SIGNALS);
+}
+
+static void run(void (*work)(void), const char *name)
+{
+	int status;
+
+	if (!fork()) {
+		alarm(20);
+		main_thread = pthread_self();
+		connect_ends();
+		work();
+		_exit(EXIT_SUCCESS);
+	}
+	if (wait(&status) < 0 || status)
+		errx(EXIT_FAILURE, "%s ended with status %#x", name, status);
+}
+
+#define RUN(work) run(work, #work)
+
+int main(void)
+{
+	RUN(small_stack);
+	RUN(handler_breaks_into_the_allocator);
+	RUN(abandoned_waits);
+	RUN(real_time_signals_keep_their_order);
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Waiting, sharing and closing give what TCP gives, and leave busy streams free to move."""
+
+import sys
+
+import pytest
+
+from lab import product
+from lab.host import Host
+from lab.network import Pair
+
+PROGRAMS = product.SOURCE / "test/abi/sockets"
+PORT = 7000
+DUETS = (
+    "uploads_beside_a_waiting_thread",
+    "upload_after_a_slow_read",
+    "no_urgent_data_shows",
+    "fast_open",
+    "close_keeps_the_bytes_safe_from_a_kill",
+    "reset_frees_the_port",
+    "stopped_worker_holds_up_no_call_that_does_not_wait",
+    "slow_reader_sends_nothing_that_a_closed_peer_would_reset",
+)
+DUETS_FOR_ONLY = "child_uploads_at_once", "deferred_accept"
+
+
+def play(pair: Pair, *names: str) -> None:
+    command = [sys.executable, PROGRAMS / "duets.py", ",".join(names), str(PORT)]
+    for end in pair.run(command, [*command, pair.server.address], PORT, 120):
+        assert end.errors == ""
+
+
+@pytest.mark.parametrize("options", ["", pytest.param("--sdp", marks=pytest.mark.sanitized)])
+def test_waits(host: Host, options: str) -> None:
+    command = [sys.executable, PROGRAMS / "waits.py"]
+    program = host.run(command, options, 90) if options else host.run_plain(command)
+    assert "Traceback" not in program.errors
+
+
+def test_interruptions(host: Host) -> None:
+    program = product.BUILD / "test/abi/sockets/interruptions"
+    host.run_plain([program])
+    assert host.run([program], "--sdp", 90).errors == ""
+
+
+@pytest.mark.parametrize(
+    ("link", "name"),
+    [
+        *(("udp", name) for name in DUETS),
+        ("shm", "reset_frees_the_port"),
+        pytest.param("udp", "crowd_exits", marks=pytest.mark.full),
+    ],
+)
+def test_duet(pair: Pair, name: str) -> None:
+    play(pair.with_options("--sdp"), name)
+
+
+@pytest.mark.parametrize("link", ["shm"])
+def test_duets_with_only(pair: Pair) -> None:
+    play(pair.with_options("--sdp=only"), *DUETS_FOR_ONLY)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("link", ["udp"])
+@pytest.mark.parametrize("name", [*DUETS, *DUETS_FOR_ONLY, "crowd_exits"])
+def test_the_duets_hold_on_the_kernel(pair: Pair, name: str) -> None:
+    play(pair.native(), name)
+
+
+def test_a_low_limit_on_file_size_is_explained_once(host: Host) -> None:
+    chat = "a = create_connection((l := create_server(('127.0.0.1', 0))).getsockname())\n"
+    chat += "b = l.accept()[0]\nfor _ in range(3000): a.send(b'a'); assert b.recv(9) == b'a'"
+    command = ["prlimit", "--fsize=200000", sys.executable, "-c", f"from socket import *\n{chat}"]
+    assert host.run(command, "--sdp").errors.count("ulimit -f") == 1
