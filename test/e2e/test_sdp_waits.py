@@ -14,7 +14,7 @@ PORT = 7000
 DUETS = (
     "uploads_beside_a_waiting_thread",
     "upload_after_a_slow_read",
-    "no_urgent_data_shows",
+    "no_urgent_data_shows,no_urgent_data_shows_to_a_parent",
     "fast_open",
     "close_keeps_the_bytes_safe_from_a_kill",
     "reset_frees_the_port",

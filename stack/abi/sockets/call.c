@@ -294,19 +294,16 @@ int call_wait(struct wait *wait)
 	uint64_t now_ns = clock_now_ns();
 	int result;
 
-	if (leaves && !wait->deadline_ns && wait->timeout_ns && !is_interrupted(wait))
-		return -ERESTART;
-	if (!wait->deadline_ns)
+	if (!wait->deadline_ns && (!leaves || !wait->timeout_ns))
 		start_waiting(wait, now_ns);
 	if (is_interrupted(wait))
 		return -EINTR;
-	if (now_ns >= wait->deadline_ns)
+	if (wait->deadline_ns && now_ns >= wait->deadline_ns)
 		return -ETIMEDOUT;
-	/* A signal that its own mask lets in could not end the kernel's wait before that began. */
-	if (leaves && !wait->signals) {
-		if (wait->timeout_ns != NEVER)
-			wait->timeout_ns =
-				howmany(wait->deadline_ns - now_ns, MILLISECOND) * MILLISECOND;
+	/* Once its own mask is on, a signal might come too early to end the kernel's wait. */
+	if (leaves && !(wait->deadline_ns && wait->signals)) {
+		if (wait->deadline_ns && wait->timeout_ns != NEVER)
+			wait->timeout_ns = roundup(wait->deadline_ns - now_ns, MILLISECOND);
 		wait->deadline_ns = 0;
 		return -ERESTART;
 	}

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/abi/sockets/epoll.h"
 
-#include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -10,15 +8,9 @@
 
 #include "stack/abi/sockets/call.h"
 #include "stack/abi/sockets/moving.h"
-#include "stack/abi/verbs/channels.h"
-#include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 
-/* The events of the bell, and of disarmed items, are known by this and kept from the program. */
-#define BELL_DATA UINT64_C(0x75726f6365be11ed)
-/* Enough for a message and its answer between two streams of this process. */
-#define PROGRESS_ROUNDS 4
 #define DISARMED ((struct epoll_event){EPOLLONESHOT, {.u64 = BELL_DATA}})
 #define ALWAYS_REPORTED (EPOLLERR | EPOLLHUP)
 
@@ -157,7 +149,7 @@ void poller_adopt(struct poller *poller)
 	fall_dormant(poller);
 }
 
-static void wake_up(struct poller *poller)
+void poller_wake(struct poller *poller)
 {
 	if (likely(!poller->dormant))
 		return;
@@ -172,7 +164,7 @@ static void wake_up(struct poller *poller)
 
 void poller_expose(struct poller *poller)
 {
-	wake_up(poller);
+	poller_wake(poller);
 	poller->exposed = true;
 	list_for_each(node, &poller->ready)
 		review(container_of(node, struct item, in_ready));
@@ -319,10 +311,18 @@ void items_follow(struct socket *socket, bool attended)
 	}
 }
 
-bool items_in_kernel(const struct socket *socket, enum direction direction)
+bool items_want_urgent_data(const struct socket *socket)
 {
 	list_for_each(node, &socket->file.items)
-		if (is_in_the_way(item_in_socket(node), events_of_direction(direction)))
+		if (item_in_socket(node)->event.events & EPOLLPRI)
+			return true;
+	return false;
+}
+
+bool items_in_kernel(const struct socket *socket, unsigned int events)
+{
+	list_for_each(node, &socket->file.items)
+		if (is_in_the_way(item_in_socket(node), events))
 			return true;
 	return false;
 }
@@ -399,8 +399,7 @@ static void see_who_shares(struct poller *poller)
 		holders_leave(&poller->holders);
 }
 
-/* Most one-shot items are soon armed again, so the kernel is asked only once one has been awaited.
- */
+/* Most one-shot items are soon armed again, so the kernel is asked only when a move has waited. */
 const char *items_find_hindrance(struct socket *socket)
 {
 	const char *hindrance = NULL;
@@ -511,7 +510,7 @@ int sockets_epoll_control(int epoll_fd, int operation, int fd, struct epoll_even
 		       ? find_item(file_at(epoll_fd), socket, fd)
 		       : NULL;
 	if (sockets_kind(epoll_fd) == FILE_EPOLL && operation != EPOLL_CTL_DEL)
-		wake_up(poller_of(file_at(epoll_fd)));
+		poller_wake(poller_of(file_at(epoll_fd)));
 	if (item && !item->in_kernel) {
 		/* If the descriptor was closed unseen, the next read or write finds that out. */
 		result = control_ours(item, operation, event);
@@ -532,7 +531,7 @@ int sockets_epoll_control(int epoll_fd, int operation, int fd, struct epoll_even
 	return result;
 }
 
-static int collect_ours(struct poller *poller, struct epoll_event *events, int capacity)
+int poller_collect(struct poller *poller, struct epoll_event *events, int capacity)
 {
 	struct list *last = poller->ready.previous;
 	bool more = !list_empty(&poller->ready);
@@ -553,113 +552,4 @@ static int collect_ours(struct poller *poller, struct epoll_event *events, int c
 	}
 	set_bell(poller);
 	return count;
-}
-
-static int without_bell(struct epoll_event *events, int count)
-{
-	for (int i = 0; i < count; i++)
-		if (unlikely(events[i].data.u64 == BELL_DATA))
-			events[i--] = events[--count];
-	return count < 0 ? -errno : count;
-}
-
-static int collect_kernels(int epoll_fd, struct epoll_event *events, int capacity)
-{
-	return capacity ? without_bell(events, NEXT(epoll_wait)(epoll_fd, events, capacity, 0)) : 0;
-}
-
-static int collect(struct poller *poller, int epoll_fd, struct epoll_event *events, int capacity)
-{
-	int count = poller->kernel_first ? 0 : collect_ours(poller, events, capacity);
-	int kernels = collect_kernels(epoll_fd, events + count, capacity - count);
-
-	if (kernels < 0)
-		return count ? count : kernels;
-	count += kernels;
-	if (poller->kernel_first)
-		count += collect_ours(poller, events + count, capacity - count);
-	poller->kernel_first = count == capacity && !poller->kernel_first;
-	return count;
-}
-
-static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity, struct wait *wait)
-{
-	struct file *file;
-	int result;
-
-	pthread_testcancel();
-	file = call_begin_on(epoll_fd);
-	if (!file)
-		return SOCKETS_PASS;
-	result = file->kind == FILE_EPOLL ? 0 : SOCKETS_PASS;
-	if (!result)
-		wake_up(poller_of(file));
-	for (int round = 0; round < PROGRESS_ROUNDS && call_progress(); round++)
-		continue;
-	while (!result) {
-		result = collect(poller_of(file), epoll_fd, events, capacity);
-		wait->files = file->bit;
-		wait->spin = poller_of(file)->ours || channel_kind(epoll_fd) != CHANNEL_NONE;
-		wait->may_leave = file_at(epoll_fd) == file;
-		if (!result && hub_has_work())
-			hub_serve();
-		else if (!result)
-			result = wait->timeout_ns ? call_wait(wait) : -ETIMEDOUT;
-	}
-	if (result > 0 && wait->spin && (result > 1 || !wait->deadline_ns))
-		adapter_note_events((unsigned int)result);
-	call_end();
-	return result == -ETIMEDOUT ? 0 : result;
-}
-
-/* Returns -ERESTART if only the bell ended it, or if the set has items of ours. */
-static int wait_in_kernel(struct file *set, int epoll_fd, struct epoll_event *events, int capacity,
-			  struct wait *wait)
-{
-	uint64_t timeout_ns = wait->timeout_ns;
-	uint64_t start_ns = timeout_ns && timeout_ns != NEVER ? clock_now_ns() : 0;
-	struct timespec timeout = timespec_from_ns(timeout_ns);
-	struct passage passage;
-	uint64_t spent_ns;
-	int count;
-
-	/* With place(): one of the two sees what the other wrote. */
-	passage_begin(&passage, set, DIRECTION_IN);
-	if (set->needs) {
-		passage_end(&passage);
-		return -ERESTART;
-	}
-	if (timeout_ns == NEVER ||
-	    (timeout_ns % MILLISECOND == 0 && timeout.tv_sec < INT_MAX / 1000))
-		count = NEXT(epoll_pwait)(
-			epoll_fd, events, capacity,
-			timeout_ns == NEVER ? -1 : (int)(timeout_ns / MILLISECOND), wait->signals);
-	else
-		count = NEXT(epoll_pwait2)(epoll_fd, events, capacity, &timeout, wait->signals);
-	passage_end(&passage);
-	if (!count || (count = without_bell(events, count)))
-		return count;
-	spent_ns = start_ns ? clock_now_ns() - start_ns : 0;
-	wait->timeout_ns -= MIN(timeout_ns, spent_ns);
-	return -ERESTART;
-}
-
-int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, uint64_t timeout_ns,
-		       const sigset_t *signals)
-{
-	struct pollfd kernel = {.fd = epoll_fd, .events = POLLIN};
-	struct wait wait = {
-		.timeout_ns = timeout_ns, .signals = signals, .kernel = &kernel, .kernel_count = 1};
-	struct file *set = file_at(epoll_fd);
-	int result = -ERESTART;
-
-	if (!set || !events || capacity <= 0 || (size_t)capacity > INT_MAX / sizeof(*events))
-		return SOCKETS_PASS;
-	while (result == -ERESTART) {
-		if (!load_relaxed(&set->needs) && channel_kind(epoll_fd) == CHANNEL_NONE)
-			result = wait_in_kernel(set, epoll_fd, events, capacity, &wait);
-		if (result == -ERESTART)
-			result = wait_with_ours(epoll_fd, events, capacity, &wait);
-	}
-	return result;
 }

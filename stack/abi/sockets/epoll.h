@@ -9,9 +9,16 @@
 
 #include "stack/abi/sockets/file.h"
 
+/* The events of the bell, and of disarmed items, are known by this and kept from the program. */
+#define BELL_DATA UINT64_C(0x75726f6365be11ed)
+
 void poller_init(struct poller *poller);
 /* For a set that has come from another program, which may keep it. */
 void poller_adopt(struct poller *poller);
+/* Before a use of the set. Until then, one that was inherited keeps no stream on TCP. */
+void poller_wake(struct poller *poller);
+/* Returns how many events our items have given. */
+int poller_collect(struct poller *poller, struct epoll_event *events, int capacity);
 /* For a set that is itself waited for: makes the kernel's readiness true of our items too. */
 void poller_expose(struct poller *poller);
 /* Before a fork, and in the child. */
@@ -24,8 +31,9 @@ void items_tell(struct socket *socket, unsigned int events);
 void items_review(struct socket *socket);
 /* Takes the stream's items from the kernel, or gives them back. */
 void items_follow(struct socket *socket, bool attended);
-/* Whether the program counts on the kernel to report that direction. */
-bool items_in_kernel(const struct socket *socket, enum direction direction);
+/* Whether the program counts on the kernel to report any of these. */
+bool items_in_kernel(const struct socket *socket, unsigned int events);
+bool items_want_urgent_data(const struct socket *socket);
 /* Asks the kernel about items that are in the way. Returns why one must stay there, or NULL. */
 const char *items_find_hindrance(struct socket *socket);
 /* The file, a stream or a set, has just lost that descriptor. */

@@ -58,7 +58,7 @@ static bool may_move(struct owner *owner, enum direction direction)
 	const struct socket *socket = socket_owning(owner);
 
 	return socket->file.needs & NEED_SERVICE && !socket->file.in_kernel[direction] &&
-	       !items_in_kernel(socket, direction);
+	       !items_in_kernel(socket, events_of_direction(direction));
 }
 
 static int lasting_fd(const struct socket *socket)
@@ -387,6 +387,9 @@ void socket_share(struct socket *socket)
 	socket->writer = 0;
 	socket->shared = true;
 	socket->file.needs |= NEED_FIRST_USE;
+	/* It would be told of the marks by which another process moved the stream. */
+	if (items_want_urgent_data(socket) && !socket->detour)
+		tenure_join(socket->file.fd);
 }
 
 void socket_join(struct socket *socket)

@@ -338,16 +338,20 @@ static int serve(struct polling *polling)
 	struct _pthread_cleanup_buffer cleanup;
 	int result = -ERESTART;
 
-	polling->wait.kernel = kernel;
-	polling->counted = counted;
-	if (polling->count > FEW && !allocate(polling))
+	if (polling->count <= FEW) {
+		polling->wait.kernel = kernel;
+		polling->counted = counted;
+	} else if (!allocate(polling)) {
 		return -ENOMEM;
+	}
 	cleanup_push(&cleanup, clean_up, polling);
 	if (polling->found == FOUND_STREAM)
 		result = wait_in_kernel(polling);
 	while (result == -ERESTART && (result = wait_with_ours(polling)) == -ERESTART)
 		result = wait_in_kernel(polling);
 	cleanup_pop(&cleanup, polling->memory != NULL);
+	polling->wait.kernel = NULL;
+	polling->counted = NULL;
 	return result;
 }
 

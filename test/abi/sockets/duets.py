@@ -88,11 +88,32 @@ def no_urgent_data_shows() -> None:
         assert seen.result() == ([theirs], [], [])
 
 
+def no_urgent_data_shows_to_a_parent() -> None:
+    with meet() as sock, select.epoll() as poller:
+        poller.register(sock, select.EPOLLPRI)
+
+        def chat() -> None:
+            poller.close()
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for _ in range(2000):
+                sock.send(b"a")
+                assert sock.recv(1) == b"a"
+
+        if not SERVER:
+            chat()
+            return
+        child = fork(chat)
+        poller.register(ended := os.pidfd_open(child), select.EPOLLIN)
+        assert poller.poll() == [(ended, select.EPOLLIN)]
+        join(child)
+
+
 def fast_open() -> None:
     if SERVER:
         (sock := socket.socket()).sendto(b"a", socket.MSG_FASTOPEN, SERVER)
     else:
-        assert (sock := meet()).recv(1) == b"a"
+        sock = meet()
+        assert sock.recv(1) == b"a"
     warm(sock)
 
 
@@ -173,7 +194,8 @@ def deferred_accept() -> None:
     if not SERVER:
         LISTENER.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 30)
         Path("deferring").touch()
-        assert (sock := meet()).recv(1) == b"a"
+        sock = meet()
+        assert sock.recv(1) == b"a"
     else:
         while not Path("deferring").exists():
             time.sleep(0.005)

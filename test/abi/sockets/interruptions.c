@@ -91,7 +91,7 @@ static void handler_breaks_into_the_allocator(void)
 	void *volatile blocks[16];
 	pthread_t thread;
 
-	CHECK(signal(SIGUSR1, use_and_close) != SIG_ERR);
+	CHECK(!sigaction(SIGUSR1, &(struct sigaction){.sa_handler = use_and_close}, NULL));
 	CHECK(!pthread_create(&thread, NULL, keep_signalling, NULL));
 	for (;;) {
 		for (size_t i = 0; i < 16; i++)

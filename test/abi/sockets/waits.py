@@ -35,6 +35,10 @@ def watching(watched: socket.socket | select.epoll, events: int = EPOLLIN) -> se
     return poller
 
 
+def count_descriptors() -> int:
+    return len(list(Path("/proc/self/fd").iterdir()))
+
+
 def send_when_warm(sock: socket.socket) -> None:
     warm(sock)
     sock.recv(1)
@@ -205,12 +209,12 @@ def waits_work_with_no_descriptor_allowed() -> None:
 def threads_that_wait_on_tcp_hold_no_descriptors() -> None:
     def settles(count: int) -> bool:
         deadline = time.monotonic() + 9
-        while len(os.listdir("/proc/self/fd")) > count and time.monotonic() < deadline:
+        while count_descriptors() > count and time.monotonic() < deadline:
             time.sleep(0.005)
         return time.monotonic() < deadline
 
     connected()
-    before = len(os.listdir("/proc/self/fd"))
+    before = count_descriptors()
     pairs = [connected() for _ in range(24)]
     waits: list[Callable[[socket.socket], object]] = [
         lambda sock: sock.recv(1),
