@@ -19,7 +19,19 @@ from pathlib import Path
 from select import EPOLLET, EPOLLIN, EPOLLONESHOT, EPOLLOUT
 
 sys.path.append(str(Path(__file__).parents[2]))
-from abi.sockets.scenarios import LIBC, connected, dial, die, fork, join, listen, warm, with_peer
+from abi.sockets.scenarios import (
+    LIBC,
+    ON_SDP,
+    connected,
+    dial,
+    die,
+    fork,
+    join,
+    listen,
+    received_by_tcp,
+    warm,
+    with_peer,
+)
 
 CASES: list[Callable[[], None]] = []
 
@@ -43,6 +55,7 @@ def send_when_warm(sock: socket.socket) -> None:
     warm(sock)
     sock.recv(1)
     sock.send(b"a")
+    select.select([sock], [], [])
 
 
 @case
@@ -134,7 +147,7 @@ def set_that_was_passed_on_reports_a_busy_stream_at_once() -> None:
     ours, theirs = socket.socketpair()
     child = fork(receiver)
     server, _ = with_peer(send_when_warm)
-    with server, watching(server) as poller:
+    with watching(server) as poller, server:
         socket.send_fds(ours, [b"."], [server.fileno(), poller.fileno()])
     join(child)
 
@@ -142,13 +155,14 @@ def set_that_was_passed_on_reports_a_busy_stream_at_once() -> None:
 @case
 def outer_set_follows_the_inner() -> None:
     client, server = connected()
-    inner = watching(server)
+    inner, before = watching(server), received_by_tcp(server)
     level, edge = watching(inner), watching(inner, EPOLLIN | EPOLLET)
     for _ in range(2):
         client.send(b"a")
         assert edge.poll(9) == level.poll(9) == [(inner.fileno(), EPOLLIN)]
     assert server.recv(2, socket.MSG_WAITALL) == b"aa"
     assert level.poll(0) == edge.poll(0) == []
+    assert received_by_tcp(server) == before or not ON_SDP
 
 
 @case

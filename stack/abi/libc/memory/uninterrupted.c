@@ -11,6 +11,13 @@
 #include "stack/abi/sockets/signals.h"
 #include "stack/mem/fault_mask.h"
 
+/* A leak checker goes by the allocator's caller, so in its programs no frame of ours lies between.
+ */
+#if !defined(__clang__)
+#pragma GCC optimize("optimize-sibling-calls")
+#endif
+__attribute__((weak, visibility("default"))) void __lsan_do_leak_check(void);
+
 #define UNINTERRUPTED(type, name, parameters, ...)                                                 \
 	static NOINLINE type name##_held parameters                                                \
 	{                                                                                          \
@@ -23,7 +30,8 @@
 	}                                                                                          \
 	EXPORT UNINSTRUMENTED type name parameters                                                 \
 	{                                                                                          \
-		return sockets_in_use() ? name##_held(__VA_ARGS__) : NEXT(name)(__VA_ARGS__);      \
+		return sockets_in_use() && !__lsan_do_leak_check ? name##_held(__VA_ARGS__)        \
+								 : NEXT(name)(__VA_ARGS__);        \
 	}
 
 UNINTERRUPTED(void *, malloc, (size_t size), size)
