@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "stack/base/invariant.h"
-#include "stack/transport/lateness.h"
 
 /* Each uroce process has QPN blocks of its own. For an adapter, the grouping is only arbitrary. */
 #define QPN_BLOCK_SHIFT 12
 #define SHARE_MIN_PACKETS 4
+#define SWAMPED_PACKETS 64
 /*
  * Every queue pair to a dead peer must send its own retries to fail on time, so a silent
  * destination's window grows by itself again each time that this long has passed.
@@ -118,6 +118,8 @@ int32_t destination_share(const struct destination *destination, uint64_t now_ns
 	uint64_t share =
 		MAX(egress->link->window / sharers, MIN(egress->link->window, SHARE_MIN_PACKETS));
 
+	if (destination_is_swamped(destination, now_ns))
+		return (int32_t)MIN(share, SWAMPED_PACKETS);
 	if (destination->silent_since_ns && !destination_is_late(destination, now_ns))
 		share *= MIN(1 + (now_ns - destination->silent_since_ns) / SILENT_GROWTH_NS,
 			     SILENT_GROWTH_MAX);

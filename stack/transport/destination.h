@@ -2,7 +2,7 @@
 /* How many packets may be in flight to a destination, and what is known of how it answers. */
 #pragma once
 
-#include "stack/transport/qp.h"
+#include "stack/transport/lateness.h"
 
 /* A message of at most this many bytes goes in the short lane. */
 #define SHORT_MESSAGE_BYTES 1024
@@ -14,7 +14,7 @@ struct destination *destination_open(struct qp *qp);
 /* Nothing of that queue pair may be in flight or waiting. */
 void destination_close(struct qp *qp);
 
-/* The link's window when it is shared, or when the destination is silent. */
+/* The link's window when it is shared, or when the destination is silent or swamped. */
 int32_t destination_share(const struct destination *destination, uint64_t now_ns);
 /* How long it has lately been seen to stall for, and then answer. */
 uint64_t destination_stall_ns(const struct destination *destination, uint64_t now_ns);
@@ -43,8 +43,11 @@ static inline uint32_t destination_in_flight(const struct destination *destinati
  */
 static inline bool destination_doubts(const struct destination *destination, const struct qp *qp)
 {
-	return destination->silent_since_ns ||
-	       (qp->transport->now_ns < destination->unlimited_until_ns && !qp->requester.charged);
+	uint64_t now_ns = qp->transport->now_ns;
+
+	return (destination->silent_since_ns ||
+		(now_ns < destination->unlimited_until_ns && !qp->requester.charged)) &&
+	       !destination_is_swamped(destination, now_ns);
 }
 
 /* How many more packets a lane may send now. */
@@ -52,7 +55,8 @@ static ALWAYS_INLINE int32_t destination_room(const struct destination *destinat
 					      uint64_t now_ns)
 {
 	const struct egress *egress = destination->egress;
-	int32_t window = likely(egress->busy_destinations <= 1 && !destination->silent_since_ns)
+	int32_t window = likely(egress->busy_destinations <= 1 && !destination->silent_since_ns &&
+				!destination->swamped)
 				 ? (int32_t)egress->link->window
 				 : destination_share(destination, now_ns);
 	int32_t room = window - (int32_t)destination_in_flight(destination);

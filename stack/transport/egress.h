@@ -40,6 +40,7 @@ struct destination {
 	uint64_t stall_ns;	     /* the longest silence that it has lately come back from */
 	uint64_t stall_ended_ns;
 	uint64_t late_until_ns; /* see lateness.h */
+	bool swamped;		/* a timeout has passed even so */
 
 	union ibv_gid address;
 	uint32_t qpn_block;

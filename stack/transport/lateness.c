@@ -7,7 +7,7 @@
 
 /* No round takes this long unless the thread has lost its core. */
 #define GAP_MIN_NS (500 * MICROSECOND)
-#define NOTICE_INTERVAL_NS (2 * LATE_NS)
+#define NOTICE_INTERVAL_NS (4 * LATE_NS)
 /* Several intervals, since the sender of notices is short of CPU, and they can be lost. */
 #define NOTICE_MEMORY_NS (500 * MILLISECOND)
 #define MEMBERS_TRIED 16
@@ -54,6 +54,12 @@ void lateness_count_gap(struct transport *transport, struct egress *port)
 		lateness_announce(transport, port);
 }
 
+static void extend(struct destination *destination, uint64_t now_ns)
+{
+	destination->swamped &= destination_is_late(destination, now_ns);
+	destination->late_until_ns = now_ns + NOTICE_MEMORY_NS;
+}
+
 /* One process has a destination for each of its blocks, and the host's others are as short of CPU.
  */
 void lateness_hear(struct qp *qp)
@@ -64,7 +70,7 @@ void lateness_hear(struct qp *qp)
 	qp_count(qp, COUNTER_LATE_HEARD);
 	if (!list_linked(&qp->member) || destination->late_until_ns + LATE_NS > until_ns)
 		return;
-	destination->late_until_ns = until_ns;
+	extend(destination, qp->transport->now_ns);
 	list_for_each(node, &destination->same_host)
-		container_of(node, struct destination, same_host)->late_until_ns = until_ns;
+		extend(container_of(node, struct destination, same_host), qp->transport->now_ns);
 }

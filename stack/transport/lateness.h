@@ -32,3 +32,9 @@ static inline bool destination_is_late(const struct destination *destination, ui
 {
 	return now_ns < destination->late_until_ns;
 }
+
+/* Lone packets are dear to a receiver, so such a destination gets few turns, and whole ones. */
+static inline bool destination_is_swamped(const struct destination *destination, uint64_t now_ns)
+{
+	return unlikely(destination->swamped) && destination_is_late(destination, now_ns);
+}

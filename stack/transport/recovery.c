@@ -126,6 +126,7 @@ void recovery_time_out(struct qp *qp)
 	bool peer_is_late = destination_is_late(qp->destination, qp->transport->now_ns);
 
 	qp_count(qp, COUNTER_ACK_TIMEOUT);
+	qp->destination->swamped = peer_is_late;
 	if (peer_is_late)
 		qp->requester.retries = 0;
 	if (peer_is_late || silence_ns < qp->created.patience_ns ||
