@@ -7,6 +7,7 @@
 
 #include "stack/adapter/adapter.h"
 #include "stack/adapter/sentry.h"
+#include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
 #include "stack/base/own_exit.h"
 #include "stack/engine/engines.h"
@@ -20,6 +21,12 @@
 
 /* Nothing tells when dlopen() has returned. By then, the loader has at least begun. */
 #define LOADING_NS (100 * MILLISECOND)
+
+/* For the links and lifelines that come unannounced while the program has no descriptor left. */
+#define SPARE_DESCRIPTORS 8
+/* The most that starting has open at once, without a port. */
+#define DESCRIPTORS_TO_START 12
+#define DESCRIPTORS_PER_ENGINE 6
 
 /* Guards starting, which may take long, and is held around whatever holds all the engines. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -100,14 +107,28 @@ void adapter_expect_library(void)
 	reactor_schedule(&searching, clock_now_ns() + LOADING_NS);
 }
 
-static int start(void)
+/* Many steps of a start would make do without a descriptor, and leave the adapter lame for good. */
+static int secure_descriptors(const struct settings *settings)
 {
-	const struct settings *settings = settings_get();
-	int error;
+	static struct log_limit limit;
+	unsigned int engines = lcores_taken ? 1 : MAX(CPU_COUNT(&settings->lcores), 1);
+	unsigned int needed = DESCRIPTORS_TO_START + DESCRIPTORS_PER_ENGINE * engines +
+			      uplink_descriptors(settings, engines);
+	int error = descriptors_set_aside(SPARE_DESCRIPTORS + needed);
 
-	if (!settings)
-		return settings_error();
-	error = monitor_start(settings);
+	if (!error)
+		descriptors_put_back(needed);
+	else if (log_admit(&limit, LOG_LEVEL_ERROR, clock_now_ns()))
+		log_error(
+			"cannot have the %u descriptors that starting takes: %s. Raise `ulimit -n`.",
+			SPARE_DESCRIPTORS + needed, strerror(-error));
+	return error;
+}
+
+static int start_rooms(const struct settings *settings)
+{
+	int error = monitor_start(settings);
+
 	if (error)
 		return error;
 	error = reactor_start();
@@ -130,24 +151,41 @@ static int start(void)
 
 static void start_and_post(void *done)
 {
-	start_error = start();
+	start_error = start_rooms(settings_get());
 	sem_post(done);
 }
 
 /* Under --sdp any read or write may start it, on a stack that is only large enough for those. */
-static int start_on_own_stack(void)
+static bool start_on_own_stack(void)
 {
 	sem_t done;
 
 	sem_init(&done, false, 0);
 	if (thread_start(THREAD_NAME_PREFIX "start", THREAD_SPINS, start_and_post, &done))
-		return start();
+		return false;
 	while (sem_wait(&done))
 		continue;
+	return true;
+}
+
+/* Once a room has been started, a failure is final: half a start is never repeated. */
+static int start(void)
+{
+	const struct settings *settings = settings_get();
+	int error;
+
+	if (!settings)
+		return settings_error();
+	error = secure_descriptors(settings);
+	if (error)
+		return error;
+	started_in = getpid();
+	if (settings->sdp == SDP_OFF || !start_on_own_stack())
+		start_error = start_rooms(settings);
+	running = !start_error;
 	return start_error;
 }
 
-/* A failure is final, so that it is explained once and half a start is never repeated. */
 int adapter_start(void)
 {
 	int error;
@@ -155,14 +193,7 @@ int adapter_start(void)
 	if (likely(load_acquire(&running)))
 		return 0;
 	pthread_mutex_lock(&lock);
-	if (!running && !start_error) {
-		started_in = getpid();
-		start_error = settings_get() && settings_get()->sdp != SDP_OFF
-				      ? start_on_own_stack()
-				      : start();
-		running = !start_error;
-	}
-	error = start_error;
+	error = running || start_error ? start_error : start();
 	pthread_mutex_unlock(&lock);
 	return error;
 }
@@ -237,6 +268,17 @@ void adapter_rest(void)
 uint32_t adapter_home_qpn(void)
 {
 	return engine_home_qpn(engines_at(0));
+}
+
+int adapter_reach(uint32_t home_qpn)
+{
+	struct peer *peer;
+	int error;
+
+	engine_enter(engines_at(0));
+	error = peers_dial_both_ways(&engines_at(0)->host, QPN_GSI, home_qpn, &peer);
+	engine_leave(engines_at(0));
+	return error;
 }
 
 int adapter_send_mad(const struct path *path, const void *mad)

@@ -54,6 +54,8 @@ void adapter_want_exact_clock(int change);
 /* A QPN in a block that this process holds: steering to it leads here. After adapter_start(). */
 uint32_t adapter_home_qpn(void);
 
+/* Opens the way for MADs to and from a QPN on this host, like peers_dial_both_ways(). */
+int adapter_reach(uint32_t home_qpn);
 /* Sends MAD_LENGTH bytes from QP1 to QP1. It never waits: -EAGAIN means that the link is full. */
 int adapter_send_mad(const struct path *path, const void *mad);
 

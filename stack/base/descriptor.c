@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/syscall.h>
@@ -16,10 +17,16 @@
 #define FIRST_PRIVATE 512
 /* The kernel's default for fs.nr_open. */
 #define DESCRIPTOR_LIMIT (1 << 20)
+/* Any more are only counted. */
+#define SPARES_MAX 4096
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t private_bits[DESCRIPTOR_LIMIT / 64];
 static atomic_int highest = -1;
+static int spares[SPARES_MAX];
+static unsigned int spare_count;
+static unsigned int spares_wanted;
+static unsigned int spares_lent;
 
 /* These are made as system calls because this library wraps fcntl() and close(). */
 static int move_up(int fd)
@@ -46,21 +53,44 @@ static void release(int fd)
 	syscall(SYS_close, fd);
 }
 
+static int make_private(int fd)
+{
+	fd = move_up(fd);
+	if (fd >= DESCRIPTOR_LIMIT) {
+		syscall(SYS_close, fd);
+		return -EMFILE;
+	}
+	atomic_fetch_or(&private_bits[fd / 64], UINT64_C(1) << fd % 64);
+	highest = MAX(highest, fd);
+	return fd;
+}
+
 int descriptor_keep(int fd)
 {
 	if (fd < 0)
 		return -errno;
 	pthread_mutex_lock(&lock);
-	fd = move_up(fd);
-	if (fd < DESCRIPTOR_LIMIT) {
-		atomic_fetch_or(&private_bits[fd / 64], UINT64_C(1) << fd % 64);
-		highest = MAX(highest, fd);
-	} else {
-		syscall(SYS_close, fd);
-		fd = -EMFILE;
-	}
+	fd = make_private(fd);
 	pthread_mutex_unlock(&lock);
 	return fd;
+}
+
+/* Opens or closes spares until there are as many as are wanted. It leaves errno alone. */
+static int balance_spares(void)
+{
+	int saved_errno = errno;
+	int fd = 0;
+
+	while (spare_count && spare_count + spares_lent > spares_wanted)
+		release(spares[--spare_count]);
+	while (fd >= 0 && spare_count + spares_lent < MIN(spares_wanted, SPARES_MAX)) {
+		fd = eventfd(0, EFD_CLOEXEC);
+		fd = fd < 0 ? -errno : make_private(fd);
+		if (fd >= 0)
+			spares[spare_count++] = fd;
+	}
+	errno = saved_errno;
+	return MIN(fd, 0);
 }
 
 void descriptor_close(int fd)
@@ -69,6 +99,66 @@ void descriptor_close(int fd)
 		return;
 	pthread_mutex_lock(&lock);
 	release(fd);
+	balance_spares();
+	pthread_mutex_unlock(&lock);
+}
+
+/* The program may have lowered its limit, and a place above that is of no use. */
+static void drop_useless_spares(void)
+{
+	struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	for (unsigned int i = spare_count; i--;) {
+		if ((rlim_t)spares[i] < limit.rlim_cur)
+			continue;
+		release(spares[i]);
+		spares[i] = spares[--spare_count];
+	}
+}
+
+int descriptors_set_aside(unsigned int count)
+{
+	int error;
+
+	pthread_mutex_lock(&lock);
+	drop_useless_spares();
+	spares_wanted += count;
+	error = balance_spares();
+	if (error) {
+		spares_wanted -= count;
+		balance_spares();
+	}
+	pthread_mutex_unlock(&lock);
+	return error;
+}
+
+void descriptors_put_back(unsigned int count)
+{
+	pthread_mutex_lock(&lock);
+	spares_wanted -= count;
+	balance_spares();
+	pthread_mutex_unlock(&lock);
+}
+
+bool descriptors_borrow(unsigned int count)
+{
+	bool enough;
+
+	pthread_mutex_lock(&lock);
+	drop_useless_spares();
+	enough = spare_count >= count;
+	for (; enough && count; count--, spares_lent++)
+		release(spares[--spare_count]);
+	pthread_mutex_unlock(&lock);
+	return enough;
+}
+
+void descriptors_repay(unsigned int count)
+{
+	pthread_mutex_lock(&lock);
+	spares_lent -= count;
+	balance_spares();
 	pthread_mutex_unlock(&lock);
 }
 
@@ -88,6 +178,7 @@ void descriptors_disown(void)
 	for (; highest >= 0; highest--)
 		if (descriptor_is_private(highest))
 			release(highest);
+	spare_count = spares_wanted = spares_lent = 0;
 }
 
 HOLD_OVER_FORK(RANK_DESCRIPTORS, &lock, descriptors_disown())

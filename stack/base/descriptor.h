@@ -24,3 +24,19 @@ int descriptor_highest(void);
 
 /* Closes them all, in a child that has run no handler of pthread_atfork(). It takes no lock. */
 void descriptors_disown(void);
+
+/*
+ * Spares keep a place under `ulimit -n` for what has to be opened when no call could fail, such as
+ * a peer's link to us. A call that invites such a need sets some aside, and fails if it cannot.
+ */
+
+/* Adds `count` spares, which may be 0, and replaces those that were used. Returns 0 or -errno. */
+int descriptors_set_aside(unsigned int count);
+void descriptors_put_back(unsigned int count);
+
+/*
+ * Frees the places of `count` spares, or returns false. Repaying takes back those that are still
+ * free. A caller that keeps what it opens asks for one more, so that the last is never used up.
+ */
+bool descriptors_borrow(unsigned int count);
+void descriptors_repay(unsigned int count);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "stack/base/descriptor.h"
 #include "stack/base/log.h"
 #include "stack/base/random.h"
 #include "stack/cm/explain.h"
@@ -152,8 +153,11 @@ static int claim_to_listen(struct cm_id *id)
 {
 	/* Unbound, rdma_cm listens on IPv4 alone. A service that is named has no family. */
 	union cm_address any = {.ipv6.sin6_family = id->names_service ? AF_INET6 : AF_INET};
-	int error = id->state == ID_IDLE ? id_bind(id, &any, false) : 0;
+	/* Its first callers may have to be heard by spares. */
+	int error = descriptors_set_aside(0);
 
+	if (!error && id->state == ID_IDLE)
+		error = id_bind(id, &any, false);
 	if (error)
 		return error;
 	id->listening =

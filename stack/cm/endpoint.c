@@ -2,10 +2,12 @@
 /* One end of a connection: its options, its part in the handshake, and its queue pair's path. */
 #include <errno.h>
 
+#include "stack/adapter/adapter.h"
 #include "stack/base/log.h"
 #include "stack/cm/id.h"
 #include "stack/cm/ip_header.h"
 #include "stack/cm/mad_queue.h"
+#include "stack/host/directory.h"
 #include "stack/net/port.h"
 
 /* Linux's for RoCE: half a second. */
@@ -76,6 +78,14 @@ static uint64_t service_of(const struct cm_id *id)
 	return (uint64_t)id->space << PORT_BITS | address_port(&id->remote);
 }
 
+/* Only a call can report that there is no link for a datagram, so it is opened beforehand. */
+static int reach(const struct cm_id *id, uint32_t owner)
+{
+	if (!port_owns(&id->way.remote))
+		return 0;
+	return adapter_reach(owner ? owner_home_qpn(owner) : adapter_home_qpn());
+}
+
 static int start_connection(struct cm_id *id, struct cm_parameters parameters)
 {
 	struct ip_header header = {address_gid(&id->local), address_gid(&id->remote),
@@ -97,7 +107,8 @@ static int start_connection(struct cm_id *id, struct cm_parameters parameters)
 	connection->type = id->type;
 	connection->mtu = path_mtu(id);
 	connection->ack_timeout = ack_timeout(id);
-	error = lifeline_offer(id, connection);
+	error = reach(id, service_owner(connection->service, &header.destination, connection->id))
+			?: lifeline_offer(id, connection);
 	if (!error)
 		error = connection_connect(connection, &parameters, id->options.patience_ns,
 					   clock_now_ns());
@@ -140,7 +151,10 @@ int cm_accept(struct cm_id *id, const struct cm_parameters *parameters)
 		offer.qkey = CM_QKEY;
 	if (error)
 		return error;
-	error = lifeline_dial(id) ?: connection_accept(id->connection, &offer, clock_now_ns());
+	error = reach(id, owner_of_block(id->connection->peer_id.number >> CONNECTION_ID_BITS));
+	if (!error)
+		error = lifeline_dial(id)
+				?: connection_accept(id->connection, &offer, clock_now_ns());
 	if (!error)
 		farewell_add(id);
 	return manager_leave(error);

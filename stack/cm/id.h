@@ -51,6 +51,7 @@ struct cm_id {
 	struct cm_connection *connection;
 	struct list peer_node; /* in peers.c or lifelines.c, whichever watches its peer */
 	struct lifeline *lifeline;
+	bool has_spare; /* a descriptor, for the lifeline that its REQ has invited */
 	struct farewell *farewell;
 
 	struct claim listening;

@@ -213,11 +213,11 @@ static bool has_room(void)
 	return false;
 }
 
-static bool is_calling(const struct lifeline_name *name)
+static bool is_calling(const union ibv_gid *remote)
 {
 	list_for_each(node, &callers)
 		if (id_at(node)->connection->state == CONNECTION_AWAITS_REP &&
-		    gid_equal(&id_at(node)->way.remote, &name->remote))
+		    gid_equal(&id_at(node)->way.remote, remote))
 			return true;
 	return false;
 }
@@ -233,7 +233,7 @@ static struct lifeline *place_for_call(const struct lifeline_name *name)
 		end_connections(lifeline);
 		drop(lifeline);
 	}
-	return is_calling(name) ? add(name, LIFELINE_AWAITS_CALL) : NULL;
+	return is_calling(&name->remote) ? add(name, LIFELINE_AWAITS_CALL) : NULL;
 }
 
 static void accept_call(struct lifeline *listener)
@@ -243,6 +243,10 @@ static void accept_call(struct lifeline *listener)
 	uint16_t port;
 	int fd = tcp_accept(listener->fd, &name.remote, &port);
 
+	if (fd == -EMFILE && descriptors_borrow(2)) {
+		fd = tcp_accept(listener->fd, &name.remote, &port);
+		descriptors_repay(2);
+	}
 	calls_are_waiting = fd < 0 && fd != -EAGAIN && fd != -ECONNABORTED;
 	if (calls_are_waiting) {
 		watch_for(listener, EPOLL_CTL_MOD, 0);
@@ -366,6 +370,35 @@ static int judge_failure(int error, const struct way *way)
 	return 0;
 }
 
+static bool has_lifeline_to(const union ibv_gid *remote)
+{
+	list_for_each(node, &lifelines)
+		if (gid_equal(&lifeline_at(node)->name.remote, remote))
+			return true;
+	return false;
+}
+
+/* Only the REP will say which process answers. Those past a host's first take the common spares. */
+static int join_callers(struct cm_id *id)
+{
+	bool first = !has_lifeline_to(&id->way.remote) && !is_calling(&id->way.remote);
+	int error = descriptors_set_aside(first);
+
+	if (error)
+		return error;
+	id->has_spare = first;
+	list_append(&callers, &id->peer_node);
+	return 0;
+}
+
+static void leave_list(struct cm_id *id)
+{
+	list_remove(&id->peer_node);
+	if (id->has_spare)
+		descriptors_put_back(1);
+	id->has_spare = false;
+}
+
 int lifeline_offer(struct cm_id *id, struct cm_connection *connection)
 {
 	struct lifeline_name name = {.local = id->way.local};
@@ -387,8 +420,7 @@ int lifeline_offer(struct cm_id *id, struct cm_connection *connection)
 			return judge_failure(error, &id->way);
 	}
 	connection->lifeline_port = listener->local_port;
-	list_append(&callers, &id->peer_node);
-	return 0;
+	return join_callers(id);
 }
 
 static int dial(const struct lifeline_name *name, const struct way *way, struct lifeline **dialled)
@@ -446,7 +478,7 @@ void lifeline_expect(struct cm_id *id)
 
 	if (!id->connection->lifeline_port)
 		return;
-	list_remove(&id->peer_node);
+	leave_list(id);
 	if (!name.remote_port)
 		return;
 	lifeline = find(&name) ?: add(&name, LIFELINE_AWAITS_CALL);
@@ -468,7 +500,7 @@ void lifelines_take_due_call(void)
 
 void lifeline_leave(struct cm_id *id)
 {
-	list_remove(&id->peer_node);
+	leave_list(id);
 	if (id->lifeline && list_empty(&id->lifeline->ids))
 		linger(id->lifeline);
 	id->lifeline = NULL;

@@ -27,6 +27,7 @@ struct leased_block {
 	struct lease lease;
 	struct list pending;
 	unsigned int pending_count;
+	bool shortage_explained;
 	uint32_t creations;
 	uint32_t freed_at[QPN_BLOCK_SIZE]; /* `creations` at the time */
 };
@@ -80,20 +81,11 @@ static void add_link(struct host *host, struct link_rx *link, uid_t user)
 		return;
 	}
 	host->engine->enter(host);
+	peers_note_link_from(host, link->peer);
 	error = host->engine->add_receiver(host, filtered);
 	host->engine->leave(host);
 	if (error)
 		filtered->ops->close(filtered);
-}
-
-static bool free_spares(struct host *host, int process)
-{
-	bool freed;
-
-	host->engine->enter(host);
-	freed = peers_free_spares(host, process);
-	host->engine->leave(host);
-	return freed;
 }
 
 static void hear_hello(struct watch *watch)
@@ -102,11 +94,12 @@ static void hear_hello(struct watch *watch)
 	struct host *host = pending->leased->lease.host;
 	struct shm_end end = {watch->fd, pending->peer.pid, host->capture_id};
 	uid_t user = pending->peer.uid;
+	/* The kernel would drop the ring's descriptor if it had no place for it. */
+	bool borrowed = descriptors_borrow(1);
 	struct link_rx *link;
-	int error;
+	int error = shm_rx_open(&end, &link);
 
-	free_spares(host, end.peer);
-	error = shm_rx_open(&end, &link);
+	descriptors_repay(borrowed);
 	if (error == -EAGAIN)
 		return;
 	forget(pending);
@@ -137,19 +130,31 @@ static bool await_hello(struct leased_block *leased, int connection, struct ucre
 	return true;
 }
 
+static int take_call(struct lease *lease)
+{
+	struct ucred peer;
+	int connection = host_accept(lease->listener.fd, &peer);
+
+	if (connection >= 0 && !await_hello(leased_of(lease), connection, &peer))
+		turn_away(connection);
+	return connection == -EAGAIN ? 0 : MIN(connection, 0);
+}
+
+/* A call that cannot be taken waits in the kernel, and its frames in its ring. */
 static void accept_link(struct watch *watch)
 {
 	struct lease *lease = container_of(watch, struct lease, listener);
-	struct ucred peer;
-	int connection = host_accept(watch->fd, &peer);
+	int error = take_call(lease);
 
-	if (connection == -EMFILE && free_spares(lease->host, -1))
-		return;
-	if (connection >= 0 && !await_hello(leased_of(lease), connection, &peer)) {
-		turn_away(connection);
-	} else if (connection < 0 && connection != -EAGAIN) {
-		log_error("cannot accept a local peer: %s. Raise `ulimit -n`.",
-			  strerror(-connection));
+	if (error == -EMFILE && descriptors_borrow(2)) {
+		error = take_call(lease);
+		descriptors_repay(2);
+	}
+	if (error && !leased_of(lease)->shortage_explained)
+		log_error("cannot accept a local peer, which must wait: %s. Raise `ulimit -n`.",
+			  strerror(-error));
+	leased_of(lease)->shortage_explained = error;
+	if (error) {
 		reactor_unwatch(watch);
 		reactor_schedule(&lease->resume, clock_now_ns() + ACCEPT_PAUSE_NS);
 	}

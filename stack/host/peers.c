@@ -2,7 +2,6 @@
 #include "stack/host/peers.h"
 
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "drivers/shm/shm.h"
@@ -16,7 +15,13 @@
 /* While the holder of the uplink is away for less than this, as in a restart, no retry is spent. */
 #define HOLDER_ABSENCE_NS (10 * SECOND)
 
-static void connect_local(struct peer *peer);
+/* Whether a link may take spare descriptors: only if there is no call to refuse instead. */
+enum occasion {
+	FOR_A_CALL,
+	FOR_A_FRAME,
+};
+
+static void connect_local(struct peer *peer, enum occasion occasion);
 
 static uint8_t *reserve_nowhere(struct link_tx *link, uint32_t length UNUSED, uint32_t flags UNUSED)
 {
@@ -32,7 +37,7 @@ static void do_nothing(struct link_tx *link UNUSED)
 
 static uint64_t flush_nowhere(struct link_tx *link, uint64_t now_ns UNUSED)
 {
-	connect_local(container_of(link, struct peer, nowhere));
+	connect_local(container_of(link, struct peer, nowhere), FOR_A_FRAME);
 	return NEVER;
 }
 
@@ -67,7 +72,6 @@ static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 		.host = host,
 		.block = block,
 		.process = -1,
-		.spare_fds = {-1, -1},
 	};
 	peer->absent_reader = (struct link_reader){&peer->nowhere, mark_nowhere, reader_is_expected,
 						   last_held_ack};
@@ -75,26 +79,17 @@ static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 	egress_init(&peer->egress, &peer->nowhere);
 }
 
-static bool free_spare(struct peer *peer, size_t index)
+static void put_spare_back(struct peer *peer)
 {
-	int fd = peer->spare_fds[index];
-
-	peer->spare_fds[index] = -1;
-	descriptor_close(fd);
-	return fd >= 0;
-}
-
-static bool free_spares(struct peer *peer)
-{
-	bool first = free_spare(peer, 0);
-
-	return free_spare(peer, 1) || first;
+	if (peer->has_spare)
+		descriptors_put_back(1);
+	peer->has_spare = false;
 }
 
 static void note_departure(struct peer *peer, const struct link_reader *reader)
 {
 	backlog_clear(peer);
-	free_spares(peer);
+	put_spare_back(peer);
 	/* A dying process may take one more connection, whose ring says nothing. */
 	peer->last_held_ack = reader->held_ack(reader->link) ?: peer->last_held_ack;
 	if (!peer->block)
@@ -177,12 +172,16 @@ static void check_hangup(struct watch *watch)
 	peer->host->engine->leave(peer->host);
 }
 
+static bool says_gone(int error)
+{
+	return error == -ECONNREFUSED || error == -ECONNRESET || error == -EPIPE;
+}
+
 static void explain_failure(const struct peer *peer, int error)
 {
 	static atomic_bool explained;
-	bool gone = error == -ECONNREFUSED || error == -ECONNRESET || error == -EPIPE;
 
-	if (gone || atomic_exchange(&explained, true))
+	if (says_gone(error) || atomic_exchange(&explained, true))
 		log_debug("QPN block %#x: %s", peer->block, strerror(-error));
 	else if (error == -EACCES)
 		log_error(
@@ -193,34 +192,49 @@ static void explain_failure(const struct peer *peer, int error)
 			strerror(-error));
 }
 
-static COLD void connect_local(struct peer *peer)
+static int link_up(struct peer *peer)
 {
+	struct link_tx *link;
+	int error = peer->host->leases.by_block[peer->block]
+			    ? open_loopback(peer->host, &link)
+			    : peers_open_link(peer->host, peer->block, 0, &link);
+
+	if (error)
+		return error;
+	error = peer_set_link(peer, link);
+	if (error) {
+		link->ops->close(link);
+		return error;
+	}
+	peer->process = link->peer;
+	peer->hangup = (struct watch){link->hangup_fd, check_hangup};
+	error = reactor_watch(&peer->hangup);
+	if (error)
+		peer_set_link(peer, NULL);
+	return error;
+}
+
+static COLD void connect_local(struct peer *peer, enum occasion occasion)
+{
+	/* One for each end of the link that is ours, and for a moment one for its ring. */
+	unsigned int descriptors = peer->host->leases.by_block[peer->block] ? 3 : 2;
 	uint64_t now_ns = peer->host->transport->now_ns;
 	int saved_errno = errno;
-	struct link_tx *link;
-	int error;
 
 	if (!peer->block || now_ns < peer->retry_ns)
 		return;
 	peer->retry_ns = now_ns + RECONNECT_NS;
-	error = peer->host->leases.by_block[peer->block]
-			? open_loopback(peer->host, &link)
-			: peers_open_link(peer->host, peer->block, 0, &link);
-	peer->error = error;
-	if (error) {
-		explain_failure(peer, error);
-	} else if (peer_set_link(peer, link)) {
-		link->ops->close(link);
-	} else {
-		peer->process = link->peer;
-		peer->hangup = (struct watch){link->hangup_fd, check_hangup};
-		if (reactor_watch(&peer->hangup))
-			peer_set_link(peer, NULL);
+	peer->error = link_up(peer);
+	if (peer->error == -EMFILE && occasion == FOR_A_FRAME && descriptors_borrow(descriptors)) {
+		peer->error = link_up(peer);
+		descriptors_repay(descriptors);
 	}
+	if (peer->error)
+		explain_failure(peer, peer->error);
 	errno = saved_errno;
 }
 
-struct peer *peers_find(struct host *host, uint32_t qpn)
+static struct peer *find(struct host *host, uint32_t qpn, enum occasion occasion)
 {
 	struct peer **peer = &host->peers.by_block[qpn_block(qpn)];
 
@@ -231,71 +245,68 @@ struct peer *peers_find(struct host *host, uint32_t qpn)
 		init_peer(*peer, host, qpn_block(qpn));
 	}
 	if (unlikely(!peer_is_connected(*peer)))
-		connect_local(*peer);
+		connect_local(*peer, occasion);
 	return *peer;
+}
+
+static struct peer *dial(struct host *host, uint32_t qpn, enum occasion occasion)
+{
+	if (host->peers.by_block[qpn_block(qpn)])
+		host->peers.by_block[qpn_block(qpn)]->retry_ns = 0;
+	return find(host, qpn, occasion);
+}
+
+struct peer *peers_find(struct host *host, uint32_t qpn)
+{
+	return find(host, qpn, FOR_A_FRAME);
 }
 
 struct peer *peers_dial(struct host *host, uint32_t qpn)
 {
-	if (host->peers.by_block[qpn_block(qpn)])
-		host->peers.by_block[qpn_block(qpn)]->retry_ns = 0;
-	return peers_find(host, qpn);
+	return dial(host, qpn, FOR_A_FRAME);
 }
 
-/* Why there is no link, if the fault is this process's own; or 0. */
+/* Why there is no link, unless the far end is gone, a stranger's or too busy to answer; or 0. */
 static int shortage(const struct peer *peer)
 {
 	int error = peer_is_connected(peer) ? 0 : peer->error;
 
-	return error == -EMFILE || error == -ENFILE || error == -ENOMEM ? error : 0;
+	return says_gone(error) || error == -EACCES || error == -EAGAIN ? 0 : error;
 }
 
 int peers_dial_for_datagram(struct host *host, uint32_t qpn)
 {
 	struct peer *peer = host->peers.by_block[qpn_block(qpn)];
 
-	peer = peer && shortage(peer) ? peers_dial(host, qpn) : peers_find(host, qpn);
+	peer = peer && shortage(peer) ? dial(host, qpn, FOR_A_CALL) : find(host, qpn, FOR_A_CALL);
 	return peer ? shortage(peer) : -ENOMEM;
 }
 
-static int set_spares_aside(struct peer *peer)
+static int expect_link_from(struct peer *peer)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(peer->spare_fds); i++) {
-		int fd = peer->spare_fds[i];
+	bool needs_spare =
+		!peer->has_spare && !peer->host->engine->receives_from(peer->host, peer->process);
+	int error = descriptors_set_aside(needs_spare);
 
-		fd = fd >= 0 ? fd : descriptor_keep(eventfd(0, EFD_CLOEXEC));
-		if (fd < 0)
-			return fd;
-		peer->spare_fds[i] = fd;
-	}
-	return 0;
+	peer->has_spare |= needs_spare && !error;
+	return error;
 }
 
 int peers_dial_both_ways(struct host *host, uint32_t own_qpn, uint32_t qpn, struct peer **peer)
 {
-	*peer = peers_dial(host, qpn);
+	*peer = dial(host, qpn, FOR_A_CALL);
 	if (!*peer)
 		return -ENOMEM;
 	if ((*peer)->last_held_ack == held_ack_word(own_qpn, (uint32_t)(*peer)->last_held_ack))
 		(*peer)->last_held_ack = 0;
-	if (!peer_is_connected(*peer))
-		return shortage(*peer);
-	return host->engine->receives_from(host, (*peer)->process) ? 0 : set_spares_aside(*peer);
+	return peer_is_connected(*peer) ? expect_link_from(*peer) : shortage(*peer);
 }
 
-bool peers_free_spares(struct host *host, int process)
+void peers_note_link_from(struct host *host, int process)
 {
-	bool freed = false;
-
-	for (size_t block = 0; block < QPN_BLOCKS && !(freed && process < 0); block++) {
-		struct peer *peer = host->peers.by_block[block];
-
-		if (peer && process < 0)
-			freed = free_spare(peer, 0);
-		else if (peer && peer->process == process)
-			freed |= free_spares(peer);
-	}
-	return freed;
+	for (size_t block = 0; block < QPN_BLOCKS; block++)
+		if (host->peers.by_block[block] && host->peers.by_block[block]->process == process)
+			put_spare_back(host->peers.by_block[block]);
 }
 
 /* A datagram for a group or for QP1 comes back to this engine, to be steered like any other. */

@@ -22,7 +22,7 @@ struct peer {
 	int process;	/* it outlasts the link, since that process's last frames may still wait */
 	uint64_t retry_ns;
 	int error;		 /* of the last try to connect: 0 or -errno */
-	int spare_fds[2];	 /* see peers_dial_both_ways(); or -1 */
+	bool has_spare;		 /* see peers_dial_both_ways() */
 	struct backlog *backlog; /* or NULL */
 	/* What `nowhere` says of its reader. */
 	struct link_reader absent_reader;
@@ -45,16 +45,15 @@ void peers_init(struct host *host);
 struct peer *peers_find(struct host *host, uint32_t qpn);
 /* The same for a new conversation, which does not wait out an earlier failure to connect. */
 struct peer *peers_dial(struct host *host, uint32_t qpn);
-/* The same for a datagram. Returns 0 also if nobody is there; -errno if this process ran short. */
+/* The same for a datagram. Returns 0 also if nobody is there; -errno if the fault is ours. */
 int peers_dial_for_datagram(struct host *host, uint32_t qpn);
 /*
- * The same for a connection. That process's link to us will need two descriptors at a moment when
- * no call could fail, so they are set aside now. Returns 0 also if it is not there; or -errno.
+ * The same for a connection. That process's link to us will need a descriptor at a moment when no
+ * call could fail, so a spare is set aside now. Returns 0 also if it is not there; or -errno.
  */
 int peers_dial_both_ways(struct host *host, uint32_t own_qpn, uint32_t qpn, struct peer **peer);
-/* Frees what was set aside for this process, or with -1, one descriptor of any. False if none was.
- */
-bool peers_free_spares(struct host *host, int process);
+/* That link has come. */
+void peers_note_link_from(struct host *host, int process);
 /* The egress for a datagram to `qpn`. It never fails, but may lead nowhere. */
 struct egress *peers_datagram_egress(struct host *host, const struct path *path, uint32_t qpn);
 /* Opens a link to the owner of a block, with `flags` on every frame. It needs no engine. */

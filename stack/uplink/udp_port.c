@@ -75,13 +75,13 @@ static void close_sockets(void)
 	}
 }
 
-/* For each engine. Together they take a small part of the program's descriptors. */
-static unsigned int source_ports(void)
+/* Together they take a small part of the program's descriptors. */
+unsigned int udp_port_sources(unsigned int engine_count)
 {
 	struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
 
 	getrlimit(RLIMIT_NOFILE, &limit);
-	return MAX(MIN(limit.rlim_cur / DESCRIPTORS_PER_SOURCE_PORT / port_engines->count,
+	return MAX(MIN(limit.rlim_cur / DESCRIPTORS_PER_SOURCE_PORT / engine_count,
 		       UDP_SOURCE_PORTS_MAX),
 		   1);
 }
@@ -99,8 +99,9 @@ static int open_sockets(const struct plan *plan)
 					      port_engines->each[i]};
 
 		error = udp_receiver_open(&options, &receivers[i])
-				?: udp_sender_open(source_ports(), udp_buffer_bytes(receivers[i]),
-						   options.mtu, &senders[i]);
+				?: udp_sender_open(udp_port_sources(port_engines->count),
+						   udp_buffer_bytes(receivers[i]), options.mtu,
+						   &senders[i]);
 	}
 	return error;
 }

@@ -32,6 +32,8 @@ int udp_port_run(int listener, int served_listener, const struct access *served)
 
 /* From any thread. */
 bool udp_port_is_open(void);
+/* How many sockets each engine sends from. */
+unsigned int udp_port_sources(unsigned int engine_count);
 
 /* For struct follower. It does nothing unless the port is open. */
 void udp_port_surveyed(const struct survey *survey);

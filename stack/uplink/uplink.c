@@ -33,6 +33,8 @@
 /* A holder answers once its port is open, which for a NIC includes waiting for the link. */
 #define WELCOME_WAIT_MS 30000
 #define JOIN_ATTEMPTS 20
+/* What DPDK and a driver open. */
+#define PORT_DESCRIPTORS 20
 /* A new holder that comes within this time spares the application a port event. */
 #define GRACE_NS SECOND
 /* The next holder is looked for after a sixteenth of the time since the last, within these. */
@@ -451,6 +453,13 @@ static struct port_name name_port(const struct plan *of)
 		snprintf(named.text, sizeof(named.text), "uplink/%016llx",
 			 (unsigned long long)hash);
 	return named;
+}
+
+unsigned int uplink_descriptors(const struct settings *settings, unsigned int engine_count)
+{
+	if (!settings->iface && !settings->pci && !settings->vdev)
+		return 0;
+	return PORT_DESCRIPTORS + engine_count * udp_port_sources(engine_count);
 }
 
 int uplink_start(const struct settings *settings, struct engine *const *each, unsigned int count)

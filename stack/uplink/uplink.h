@@ -17,6 +17,9 @@ struct plan;
 int uplink_start(const struct settings *settings, struct engine *const *engines,
 		 unsigned int engine_count);
 
+/* At most how many descriptors that opens for a port which the settings name. */
+unsigned int uplink_descriptors(const struct settings *settings, unsigned int engine_count);
+
 /* Whether the port's settings make sense here. If not, one line has given the cause and the fix. */
 bool uplink_check_settings(const struct settings *settings);
 

@@ -295,3 +295,53 @@ def test_the_first_frame_needs_no_descriptor(
     server = listen(peer, pair.server, after="exhaust=2 " + "accept write " * 8)
     pair.client.start(f"{peer} open" + f" connect={pair.server.address}" * 8)
     server.wait_for_output("^written 8$")
+
+
+@pytest.mark.parametrize("link", ["shm", "udp"])
+def test_a_connection_that_is_begun_needs_no_further_descriptor(peer: Path, pair: Pair) -> None:
+    """The server answers only once the client has none left. Its death must still be seen."""
+    server = listen(peer, pair.server, after="wait")
+    client = pair.client.start(f"{peer} open thrifty connect={pair.server.address} write")
+    client.wait_for_output("^exhausted")
+    server.send_signal(signal.SIGUSR1)
+    client.wait_for_output("^written 1$")
+    server.kill()
+    client.wait_for_output("^disconnected 1$")
+
+
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_server_with_no_descriptor_left_can_refuse_each_client(peer: Path, pair: Pair) -> None:
+    """There are more clients than spares."""
+    server = listen(peer, pair.server, after="rejecting exhaust wait")
+    server.wait_for_output("^waiting")
+    server.send_signal(signal.SIGUSR1)
+    for _ in range(6):
+        client = pair.client.start(f"{peer} open connect={pair.server.address}")
+        assert "RDMA_CM_EVENT_REJECTED" in client.wait(status=1).errors
+
+
+@pytest.mark.parametrize(
+    ("step", "error"), [("exhaust", "Too many open files"), ("small-files", "File too large")]
+)
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_call_that_can_have_no_link_fails(peer: Path, pair: Pair, step: str, error: str) -> None:
+    address = pair.server.address
+    server = listen(peer, pair.server, after=f"{step} wait")
+    server.wait_for_output("^waiting")
+    server.send_signal(signal.SIGUSR1)
+    refused = pair.client.start(f"{peer} open {step} connect={address}").wait(status=1)
+    assert f"rdma_connect: {error}" in refused.errors
+    pair.client.start(f"{peer} open connect={address}")
+    assert f"rdma_accept: {error}" in server.wait(status=1).errors
+
+
+@pytest.mark.parametrize(("link", "served", "options"), [("shm", False, ""), *PORTS])
+def test_a_start_without_descriptors_can_be_tried_again(
+    peer: Path, pair: Pair, served: bool, options: str
+) -> None:
+    pair = arrange(pair, served, options)
+    server = listen(peer, pair.server, "", "accept write")
+    client = pair.client.start(f"{peer} open-in-need open connect={pair.server.address} write")
+    for side in server, client:
+        side.wait_for_output("^written 1$")
+    assert all("that starting takes" in x or "left out" in x for x in client.errors.splitlines())

@@ -4,6 +4,7 @@
  * how many connections have been established and disconnected, whenever that changes.
  */
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <rdma/rdma_cma.h>
@@ -18,6 +19,7 @@
 
 #define PORT "7471"
 #define TIMEOUT_MS 10000
+#define DESCRIPTORS 1024
 #define NOBODY 65534
 /* Eight tries last half a second, as with perftest. */
 #define ACK_TIMEOUT 14
@@ -29,6 +31,10 @@ static struct ibv_cq *cq;
 static int established;
 static int disconnected;
 static sigset_t go_on;
+static int hoard[DESCRIPTORS];
+static int hoarded;
+static bool thrifty; /* it connects with the fewest descriptors that rdma_connect() takes */
+static bool rejects_in_need;
 
 static void check(bool failed, const char *call)
 {
@@ -45,6 +51,19 @@ static void open_device(const char *unused)
 	check(!(cq = ibv_create_cq(*devices, 1, NULL, NULL, 0)), "ibv_create_cq");
 }
 
+static void use_every_descriptor(const char *but)
+{
+	for (int fd; (fd = dup(STDIN_FILENO)) >= 0;)
+		hoard[hoarded++] = fd;
+	for (long left = but ? strtol(but, NULL, 10) : 0; left; left--)
+		close(hoard[--hoarded]);
+}
+
+static bool free_a_descriptor(void)
+{
+	return errno == EMFILE && hoarded && !close(hoard[--hoarded]);
+}
+
 static void offer(struct rdma_cm_id *id, int (*call)(struct rdma_cm_id *, struct rdma_conn_param *))
 {
 	struct ibv_qp_init_attr attributes = {
@@ -54,8 +73,18 @@ static void offer(struct rdma_cm_id *id, int (*call)(struct rdma_cm_id *, struct
 			      &(uint8_t){ACK_TIMEOUT}, 1),
 	      "rdma_set_option");
 	check(rdma_create_qp(id, pd, &attributes), "rdma_create_qp");
-	check(call(id, &(struct rdma_conn_param){.retry_count = 7}),
-	      call == rdma_accept ? "rdma_accept" : "rdma_connect");
+	if (thrifty)
+		use_every_descriptor(NULL);
+	while (call(id, &(struct rdma_conn_param){.retry_count = 7})) {
+		if (rejects_in_need && errno == EMFILE && !rdma_reject(id, NULL, 0))
+			return;
+		check(!thrifty || !free_a_descriptor(),
+		      call == rdma_accept ? "rdma_accept" : "rdma_connect");
+	}
+	if (thrifty) {
+		use_every_descriptor(NULL);
+		puts("exhausted");
+	}
 }
 
 static void handle_event(void)
@@ -153,15 +182,31 @@ static void enter_empty_root(const char *unused)
 	check(!mkdtemp(folder) || chroot(folder) || chdir("/"), "chroot");
 }
 
-static void use_every_descriptor(const char *but)
+/* With the fewest descriptors that it takes. */
+static void open_in_need(const char *unused)
 {
-	int limit = 1024;
+	struct ibv_device **devices = ibv_get_device_list(NULL);
 
-	check(setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, limit}), "setrlimit");
-	while (dup(STDIN_FILENO) >= 0)
-		continue;
-	for (long left = but ? strtol(but, NULL, 10) : 0; left; left--)
-		close(--limit);
+	use_every_descriptor(NULL);
+	while (!ibv_open_device(*devices))
+		check(!free_a_descriptor(), "ibv_open_device");
+	while (hoarded)
+		close(hoard[--hoarded]);
+}
+
+static void be_thrifty(const char *unused)
+{
+	thrifty = true;
+}
+
+static void reject_in_need(const char *unused)
+{
+	rejects_in_need = true;
+}
+
+static void forbid_files(const char *unused)
+{
+	check(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 16, 1 << 16}), "setrlimit");
 }
 
 /* The child goes on with the steps. */
@@ -214,12 +259,17 @@ static const struct {
 	{"child", leave_child},
 	{"end", end},
 	{"exhaust", use_every_descriptor},
+	{"open-in-need", open_in_need},
+	{"thrifty", be_thrifty},
+	{"rejecting", reject_in_need},
+	{"small-files", forbid_files},
 };
 
 /* A step is NAME or NAME=VALUE. */
 int main(int count, char **words)
 {
 	setlinebuf(stdout);
+	check(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}), "setrlimit");
 	sigaddset(&go_on, SIGUSR1);
 	sigprocmask(SIG_BLOCK, &go_on, NULL);
 	for (int i = 1; i < count; i++) {
