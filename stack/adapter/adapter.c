@@ -293,6 +293,16 @@ int adapter_send_mad(const struct path *path, const void *mad)
 	return error;
 }
 
+bool adapter_mad_owner_is_stopped(const void *mad)
+{
+	bool stopped;
+
+	engine_enter(engines_at(0));
+	stopped = gsi_owner_is_stopped(&engines_at(0)->host, mad);
+	engine_leave(engines_at(0));
+	return stopped;
+}
+
 static void unlock_in_child(void)
 {
 	running = false;

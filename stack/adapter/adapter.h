@@ -58,6 +58,8 @@ uint32_t adapter_home_qpn(void);
 int adapter_reach(uint32_t home_qpn);
 /* Sends MAD_LENGTH bytes from QP1 to QP1. It never waits: -EAGAIN means that the link is full. */
 int adapter_send_mad(const struct path *path, const void *mad);
+/* See gsi_owner_is_stopped(). */
+bool adapter_mad_owner_is_stopped(const void *mad);
 
 /* Memory. */
 

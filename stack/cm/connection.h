@@ -91,6 +91,8 @@ struct exchange_ops {
 	int (*admit)(struct cm_connection *connection, const struct cm_message *request);
 	/* Only for connections with a user. */
 	void (*report)(struct cm_connection *connection, const struct cm_event *event);
+	/* During a handshake: whether the peer is known to be stopped, and is to be waited for. */
+	bool (*waits_for_stopped)(const struct cm_connection *connection);
 };
 
 /* Zero it, then set the first group. */

@@ -30,6 +30,7 @@ static int set_option(struct cm_id *id, enum cm_option option, unsigned int valu
 		return 0;
 	case CM_OPTION_CONNECT_TIMEOUT:
 		id->options.patience_ns = value * MILLISECOND;
+		id->options.has_patience = true;
 		return 0;
 	case CM_OPTION_REUSE_ADDRESS:
 		if (id->state == ID_LISTENING || (!value && id->state != ID_IDLE))

@@ -10,6 +10,8 @@
 /* Much sooner than Linux's four seconds: every CM must take duplicates in its stride. */
 #define FIRST_RETRY_NS (32 * MILLISECOND)
 #define LONGEST_RETRY_NS (4 * SECOND)
+/* A timer that is served this late shows that our own process was stopped. */
+#define OVERSLEPT_NS SECOND
 #define TIME_WAIT_MIN_NS (100 * MILLISECOND)
 #define TIME_WAIT_MAX_NS (10 * SECOND)
 #define ID_MASK ((1U << CONNECTION_ID_BITS) - 1)
@@ -299,6 +301,29 @@ static void give_up(struct cm_connection *connection, uint64_t now_ns)
 	report(connection, CM_EVENT_UNREACHABLE, -ETIMEDOUT, NULL);
 }
 
+/*
+ * Time in which either process is stopped does not count against a handshake. A DREQ is given up
+ * on time, since it stays in the stopped peer's ring.
+ */
+static void retry(struct cm_connection *connection, uint64_t now_ns)
+{
+	struct exchange *exchange = connection->exchange;
+
+	if (now_ns > connection->timer.due_ns + OVERSLEPT_NS)
+		connection->give_up_ns = MAX(connection->give_up_ns, now_ns + LONGEST_RETRY_NS);
+	if (connection->state != CONNECTION_AWAITS_DREP &&
+	    exchange->ops->waits_for_stopped(connection)) {
+		connection->give_up_ns = MAX(connection->give_up_ns, now_ns + PATIENCE_NS);
+	} else if (now_ns >= connection->give_up_ns) {
+		give_up(connection, now_ns);
+		return;
+	} else {
+		count(exchange->counters, COUNTER_CM_RETRIES);
+		send_again(connection);
+	}
+	wait_for_answer(connection, now_ns);
+}
+
 bool exchange_expire(struct exchange *exchange, uint64_t now_ns)
 {
 	struct timer *timer = timers_pop(&exchange->timers, now_ns);
@@ -307,14 +332,9 @@ bool exchange_expire(struct exchange *exchange, uint64_t now_ns)
 	if (!timer)
 		return false;
 	connection = container_of(timer, struct cm_connection, timer);
-	if (connection->state == CONNECTION_TIME_WAIT) {
+	if (connection->state == CONNECTION_TIME_WAIT)
 		leave_time_wait(connection);
-	} else if (now_ns >= connection->give_up_ns) {
-		give_up(connection, now_ns);
-	} else {
-		count(exchange->counters, COUNTER_CM_RETRIES);
-		send_again(connection);
-		wait_for_answer(connection, now_ns);
-	}
+	else
+		retry(connection, now_ns);
 	return true;
 }

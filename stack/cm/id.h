@@ -27,6 +27,7 @@ struct id_options {
 	bool reuse_address;
 	bool shared;
 	bool ipv6_only;
+	bool has_patience; /* of its user's choosing, which holds even for a stopped peer */
 	uint64_t patience_ns;
 };
 

@@ -26,9 +26,11 @@
 
 static void send_datagram(struct exchange *exchange, const struct way *way, const uint8_t *mad);
 static void report_event(struct cm_connection *connection, const struct cm_event *event);
+static bool waits_for_stopped(const struct cm_connection *connection);
 static void dispatch_task(struct task *task);
 
-static const struct exchange_ops exchange_ops = {send_datagram, listener_admit, report_event};
+static const struct exchange_ops exchange_ops = {send_datagram, listener_admit, report_event,
+						 waits_for_stopped};
 
 struct exchange manager_exchange = {.ops = &exchange_ops, .counters = &shared_counters};
 _Atomic uint32_t manager_owner;
@@ -80,6 +82,14 @@ static void send_datagram(struct exchange *exchange UNUSED, const struct way *wa
 			  const uint8_t *mad)
 {
 	mad_queue_send(way, mad);
+}
+
+static bool waits_for_stopped(const struct cm_connection *connection)
+{
+	const struct cm_id *id = connection->user;
+
+	return !id->options.has_patience && port_owns(&connection->way.remote) &&
+	       adapter_mad_owner_is_stopped(connection->last);
 }
 
 /* Only a datagram brings parameters, and its events are handled before the next one is read. */

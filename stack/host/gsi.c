@@ -5,6 +5,7 @@
 #include "stack/transport/send_queue.h"
 
 #define GSI_OPCODE (SERVICE_UD | OP_SEND_ONLY)
+#define STOPPED_AFTER_NS (100 * MILLISECOND)
 
 static const struct gsi_handler *handler;
 
@@ -67,6 +68,30 @@ void gsi_receive(struct host *host, const struct frame *frame, const struct enve
 	handler->deliver(mad, &addressing);
 }
 
+static bool has_unread_mad(const struct peer *peer)
+{
+	const struct link_reader *reader = peer->raw->reader;
+
+	return peer->mad_sent_ns &&
+	       reader->has_unread(reader->link, peer->mad_mark, peer->host->transport->now_ns);
+}
+
+static void follow_mad(struct peer *peer)
+{
+	if (has_unread_mad(peer))
+		return;
+	peer->mad_mark = peer->raw->reader->mark(peer->raw->reader->link);
+	peer->mad_sent_ns = peer->host->transport->now_ns;
+}
+
+bool gsi_owner_is_stopped(struct host *host, const void *mad)
+{
+	const struct peer *peer = other_owner(host, mad);
+
+	return peer && host->transport->now_ns > peer->mad_sent_ns + STOPPED_AFTER_NS &&
+	       has_unread_mad(peer);
+}
+
 int gsi_send(struct host *host, const struct path *path, const void *mad)
 {
 	const struct packet packet = {
@@ -94,6 +119,8 @@ int gsi_send(struct host *host, const struct path *path, const void *mad)
 	memcpy(packet_build(&packet, frame + path->envelope.length), mad, MAD_LENGTH);
 	envelope_seal(&path->envelope, frame, length);
 	path_address_frame(path, frame);
+	if (path->local)
+		follow_mad(peer);
 	host_count(host, COUNTER_SENT_PACKETS);
 	count_many(&host->transport->counters, COUNTER_SENT_BYTES, length);
 	return 0;

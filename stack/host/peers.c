@@ -108,6 +108,7 @@ int peer_set_link(struct peer *peer, struct link_tx *link)
 		note_departure(peer, peer->raw->reader);
 	peer->egress.link->ops->close(peer->egress.link);
 	peer->egress.link = monitored;
+	peer->mad_sent_ns = 0;
 	peer->raw = link ? link : &peer->nowhere;
 	store_relaxed(&peer->host->peers.linked[peer->block], link != NULL);
 	egress_touch(peer->host->transport, &peer->egress);

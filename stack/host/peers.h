@@ -24,6 +24,9 @@ struct peer {
 	int error;		 /* of the last try to connect: 0 or -errno */
 	bool has_spare;		 /* see peers_dial_both_ways() */
 	struct backlog *backlog; /* or NULL */
+	/* A MAD that gsi.c follows through the ring: its mark, and when it left; or 0. */
+	uint32_t mad_mark;
+	uint64_t mad_sent_ns;
 	/* What `nowhere` says of its reader. */
 	struct link_reader absent_reader;
 	uint64_t last_held_ack;	    /* that the process showed before it went */

@@ -181,6 +181,41 @@ SCENARIO(an_mra_buys_time_once)
 	cr_assert_eq(server[1].status, CM_REASON_TIMEOUT);
 }
 
+static void stop_for_ten_minutes(struct side *side)
+{
+	uint64_t end_ns = fabric.now_ns + 600 * SECOND;
+
+	side->stopped = true;
+	fabric_run(end_ns - fabric.now_ns);
+	fabric.now_ns = end_ns;
+	side->stopped = false;
+}
+
+SCENARIO(a_handshake_outlasts_a_stop_at_any_step)
+{
+	fabric.server.script.thinking_ns = 10 * MICROSECOND;
+	for (uint32_t step = 0; step < 16; step++) {
+		struct end *client =
+			connect_and_run(IBV_QPT_RC, step + 1, step / 2 * (6 * MICROSECOND));
+
+		stop_for_ten_minutes(step % 2 ? &fabric.server : &fabric.client);
+		fabric_run(NEVER);
+		cr_assert_eq(client->connection->state, CONNECTION_ESTABLISHED, "step %u", step);
+		cr_assert(end_saw(&server[step], CM_EVENT_ESTABLISHED), "step %u", step);
+	}
+}
+
+SCENARIO(a_disconnect_does_not_wait_for_a_stopped_peer)
+{
+	struct end *client = connect_and_run(IBV_QPT_RC, 1, NEVER);
+
+	end_do(client, DO_DISCONNECT);
+	stop_for_ten_minutes(&fabric.server);
+	cr_assert(end_saw(client, CM_EVENT_DISCONNECTED));
+	fabric_run(NEVER);
+	cr_assert(end_saw(server, CM_EVENT_DISCONNECTED));
+}
+
 SCENARIO(data_before_the_rtu_establishes)
 {
 	fabric.fault = lose_after_the_reply;

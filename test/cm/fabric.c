@@ -24,6 +24,11 @@ static void demand_that(bool truth, const char *text)
 		cr_assert_fail("%s, with seed %ju", text, (uintmax_t)first_seed);
 }
 
+static struct side *side_at(const union ibv_gid *address)
+{
+	return gid_equal(address, &fabric.server.address) ? &fabric.server : &fabric.client;
+}
+
 static void launch(const struct way *way, const uint8_t *mad, uint64_t delay_ns)
 {
 	struct flight *flight = &fabric.flights[fabric.flight_count++];
@@ -101,9 +106,14 @@ static void report(struct cm_connection *connection, const struct cm_event *even
 		plan(end, DO_DISCONNECT);
 }
 
+static bool waits_for_stopped(const struct cm_connection *connection)
+{
+	return side_at(&connection->way.remote)->stopped;
+}
+
 static void start_side(struct side *side, uint32_t number)
 {
-	static const struct exchange_ops ops = {send_datagram, admit, report};
+	static const struct exchange_ops ops = {send_datagram, admit, report, waits_for_stopped};
 
 	side->exchange = (struct exchange){.ops = &ops,
 					   .counters = &side->counters,
@@ -115,6 +125,7 @@ static void start_side(struct side *side, uint32_t number)
 	side->mtu = IBV_MTU_4096;
 	side->script = (struct script){.on_offer = DO_AGREE};
 	side->listens = true;
+	side->stopped = false;
 	side->end_count = 0;
 }
 
@@ -187,8 +198,7 @@ void end_do(struct end *end, enum action action)
 static void land(struct flight *flight)
 {
 	struct flight landed = *flight;
-	struct side *side = gid_equal(&landed.way.local, &fabric.server.address) ? &fabric.server
-										 : &fabric.client;
+	struct side *side = side_at(&landed.way.local);
 	struct cm_message message;
 
 	*flight = fabric.flights[--fabric.flight_count];
@@ -201,6 +211,8 @@ static uint64_t serve_side(struct side *side)
 {
 	uint64_t next_ns = timers_next_ns(&side->exchange.timers);
 
+	if (side->stopped)
+		return NEVER;
 	if (exchange_expire(&side->exchange, fabric.now_ns))
 		return 0;
 	for (struct end *end = side->ends; end < side->ends + side->end_count; end++) {
@@ -222,17 +234,18 @@ void fabric_run(uint64_t duration_ns)
 		uint64_t client_ns = serve_side(&fabric.client);
 		uint64_t server_ns = serve_side(&fabric.server);
 		uint64_t next_ns = MIN(client_ns, server_ns);
-		struct flight *first = fabric.flights;
+		struct flight *first = NULL;
 
 		demand(steps < 100000);
-		for (unsigned int i = 1; i < fabric.flight_count; i++)
-			if (fabric.flights[i].due_ns < first->due_ns)
+		for (unsigned int i = 0; i < fabric.flight_count; i++)
+			if (!side_at(&fabric.flights[i].way.local)->stopped &&
+			    (!first || fabric.flights[i].due_ns < first->due_ns))
 				first = &fabric.flights[i];
-		if (fabric.flight_count && first->due_ns <= fabric.now_ns) {
+		if (first && first->due_ns <= fabric.now_ns) {
 			land(first);
 			continue;
 		}
-		if (fabric.flight_count)
+		if (first)
 			next_ns = MIN(next_ns, first->due_ns);
 		if (next_ns >= end_ns)
 			return;

@@ -50,6 +50,7 @@ struct side {
 	union ibv_gid address;
 	enum ibv_mtu mtu;
 	bool listens;
+	bool stopped;	      /* it serves no timer, and its datagrams wait */
 	struct script script; /* for the requests that it takes */
 	struct end ends[ENDS_MAX];
 	unsigned int end_count;

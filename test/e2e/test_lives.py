@@ -345,3 +345,21 @@ def test_a_start_without_descriptors_can_be_tried_again(
     for side in server, client:
         side.wait_for_output("^written 1$")
     assert all("that starting takes" in x or "left out" in x for x in client.errors.splitlines())
+
+
+@pytest.mark.parametrize("seconds", [1.1, pytest.param(45, marks=FULL)])
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_handshake_waits_for_a_stopped_peer(peer: Path, pair: Pair, seconds: float) -> None:
+    """First the server is stopped, then the client. Nothing is sent again to either for long."""
+    server = listen(peer, pair.server, after="accept write")
+    server.send_signal(signal.SIGSTOP)
+    client = pair.client.start(f"{peer} open thrifty connect={pair.server.address} write")
+    client.wait_for_output("^exhausted")
+    time.sleep(seconds)
+    client.send_signal(signal.SIGSTOP)
+    server.send_signal(signal.SIGCONT)
+    time.sleep(seconds)
+    assert traffic.counters_now(pair.server, server)["cm_tx_retries"] <= 3
+    client.send_signal(signal.SIGCONT)
+    for side in server, client:
+        side.wait_for_output("^written 1$")
