@@ -3,8 +3,8 @@
 
 #include <errno.h>
 
-#include "stack/base/descriptor.h"
 #include "stack/net/address.h"
+#include "stack/net/namespace.h"
 
 /* The kernel charges a socket for a packet's whole buffer, and for about this much beside. */
 #define PACKET_OVERHEAD_BYTES 1280
@@ -19,10 +19,10 @@ int udp_set(int fd, int level, int name, int value)
 int udp_socket(void)
 {
 	int type = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
-	int fd = descriptor_keep(socket(AF_INET6, type, 0));
+	int fd = namespace_socket(AF_INET6, type, 0);
 
 	if (fd == -EAFNOSUPPORT)
-		return descriptor_keep(socket(AF_INET, type, 0));
+		return namespace_socket(AF_INET, type, 0);
 	if (fd >= 0)
 		udp_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, false);
 	return fd;

@@ -203,6 +203,11 @@ bool adapter_is_running(void)
 	return running;
 }
 
+bool adapter_runs_here(void)
+{
+	return running && getpid() == started_in;
+}
+
 static void lock_adapter(void)
 {
 	pthread_mutex_lock(&lock);
@@ -320,7 +325,7 @@ void adapter_flush(void)
 {
 	int saved_errno = errno;
 
-	if (!running || getpid() != started_in)
+	if (!adapter_runs_here())
 		return;
 	for (unsigned int i = 0; i < engines_count(); i++)
 		engine_flush(engines_at(i));

@@ -22,6 +22,8 @@
 /* Starts the engines and links unless they run already. A failure is explained on stderr. */
 int adapter_start(void);
 bool adapter_is_running(void);
+/* The same, but false in a child that has run no fork handlers, as after vfork(). */
+bool adapter_runs_here(void);
 
 /*
  * Runs one round of the inline engine. Returns whether anything arrived or was sent.

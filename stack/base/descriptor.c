@@ -12,6 +12,7 @@
 
 #include "stack/base/compiler.h"
 #include "stack/base/fork.h"
+#include "stack/base/log.h"
 
 /* Above what shells and daemons pick by hand, and below the usual limit of 1024. */
 #define FIRST_PRIVATE 512
@@ -23,6 +24,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t private_bits[DESCRIPTOR_LIMIT / 64];
 static atomic_int highest = -1;
+static THREAD_LOCAL bool parted;
 static int spares[SPARES_MAX];
 static unsigned int spare_count;
 static unsigned int spares_wanted;
@@ -56,19 +58,29 @@ static void release(int fd)
 static int make_private(int fd)
 {
 	fd = move_up(fd);
-	if (fd >= DESCRIPTOR_LIMIT) {
+	if (fd >= DESCRIPTOR_LIMIT || parted) {
 		syscall(SYS_close, fd);
-		return -EMFILE;
+		return parted ? -EBADF : -EMFILE;
 	}
 	atomic_fetch_or(&private_bits[fd / 64], UINT64_C(1) << fd % 64);
 	highest = MAX(highest, fd);
 	return fd;
 }
 
+void descriptors_note_parting(void)
+{
+	parted = true;
+}
+
 int descriptor_keep(int fd)
 {
+	static atomic_bool explained;
+
 	if (fd < 0)
 		return -errno;
+	if (parted && !atomic_exchange(&explained, true))
+		log_error(
+			"this thread has unshared its descriptors from the adapter's threads: connect from another, or unshare before opening the device");
 	pthread_mutex_lock(&lock);
 	fd = make_private(fd);
 	pthread_mutex_unlock(&lock);
@@ -179,6 +191,7 @@ void descriptors_disown(void)
 		if (descriptor_is_private(highest))
 			release(highest);
 	spare_count = spares_wanted = spares_lent = 0;
+	parted = false;
 }
 
 HOLD_OVER_FORK(RANK_DESCRIPTORS, &lock, descriptors_disown())

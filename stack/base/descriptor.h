@@ -22,6 +22,9 @@ bool descriptor_is_private(int fd);
 /* No private descriptor is above this; -1 if there has been none. It takes no lock either. */
 int descriptor_highest(void);
 
+/* The calling thread takes a table of its own. What it opens is then of no use to the stack. */
+void descriptors_note_parting(void);
+
 /* Closes them all, in a child that has run no handler of pthread_atfork(). It takes no lock. */
 void descriptors_disown(void);
 

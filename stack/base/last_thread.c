@@ -85,13 +85,18 @@ static unsigned long count_threads(void)
 	return field ? strtoul(field, NULL, 10) : ULONG_MAX;
 }
 
-/* The main thread stays counted, as a zombie. Ours are counted only while they surely run. */
-static bool program_has_threads(void)
+/* Beside the main thread, which stays as a zombie. Ours are counted only while they surely run. */
+static bool program_has_more_threads(unsigned int than)
 {
 	unsigned int started = our_starts;
 	unsigned long all = count_threads();
 
-	return all > 1 + started - MIN(our_ends, started) + dpdk_threads;
+	return all > 1 + than + started - MIN(our_ends, started) + dpdk_threads;
+}
+
+bool last_thread_is_caller(void)
+{
+	return !program_has_more_threads(conditions & MAIN_HAS_ENDED ? 1 : 0);
 }
 
 static void await_last_thread(void *argument UNUSED)
@@ -102,7 +107,7 @@ static void await_last_thread(void *argument UNUSED)
 		nanosleep(&pause, NULL);
 		if (dpdk_threads)
 			last_thread_count_dpdks();
-		if (!program_has_threads())
+		if (!program_has_more_threads(0))
 			break;
 	}
 	thread_disown();

@@ -364,7 +364,7 @@ static int start_watching(void)
 static int judge_failure(int error, const struct way *way)
 {
 	log_debug("no lifeline to %s: %s", gid_text(&way->remote).text, strerror(-error));
-	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM)
+	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -EBADF)
 		return error;
 	count_shared(COUNTER_CM_UNWATCHED, 1);
 	return 0;

@@ -381,6 +381,8 @@ DESTRUCTOR(RANK_CM) static void say_farewell(void)
 {
 	struct timespec deadline;
 
+	if (!adapter_runs_here())
+		return;
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline = timespec_from_ns((uint64_t)deadline.tv_sec * SECOND +
 				    (uint64_t)deadline.tv_nsec + EXIT_WAIT_NS);

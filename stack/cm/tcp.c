@@ -9,6 +9,7 @@
 #include "stack/base/descriptor.h"
 #include "stack/cm/id.h"
 #include "stack/net/address.h"
+#include "stack/net/namespace.h"
 
 #define FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
@@ -23,8 +24,7 @@ static int abandon(int fd)
 static int open_on(const union ibv_gid *address)
 {
 	union cm_address local = address_make(address, 0);
-	int fd = descriptor_keep(
-		(int)syscall(SYS_socket, gid_family(address), SOCK_STREAM | FLAGS, 0));
+	int fd = namespace_socket(gid_family(address), SOCK_STREAM | FLAGS, 0);
 
 	return fd >= 0 && syscall(SYS_bind, fd, &local, sizeof(local)) ? abandon(fd) : fd;
 }

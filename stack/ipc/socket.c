@@ -9,6 +9,7 @@
 #include "stack/base/compiler.h"
 #include "stack/base/descriptor.h"
 #include "stack/ipc/names.h"
+#include "stack/net/namespace.h"
 
 #define NO_USER ((uid_t)-1)
 #define HELLO_MAGIC 0x75726f63U /* "uroc" */
@@ -50,7 +51,7 @@ static _Atomic uint64_t no_aliases_until_ns;
 
 static int open_socket(void)
 {
-	return descriptor_keep(socket(AF_UNIX, SOCKET_TYPE, 0));
+	return namespace_socket(AF_UNIX, SOCKET_TYPE, 0);
 }
 
 static int abandon(int fd)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "stack/base/descriptor.h"
+#include "stack/net/namespace.h"
 #include "stack/net/netlink.h"
 
 /* RFC 863. */
@@ -87,7 +88,7 @@ static int send_nothing(const struct hop *hop)
 {
 	struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htobe16(DISCARD_PORT)};
 	struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htobe16(DISCARD_PORT)};
-	int fd = descriptor_keep(socket(gid_family(&hop->address), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	int fd = namespace_socket(gid_family(&hop->address), SOCK_DGRAM, 0);
 	int flags = MSG_DONTWAIT | MSG_DONTROUTE;
 	int error = 0;
 

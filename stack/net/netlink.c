@@ -7,6 +7,7 @@
 
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
+#include "stack/net/namespace.h"
 
 /* The kernel fills no more than this, or than the largest buffer that it has seen. */
 #define BATCH_SIZE 8192
@@ -16,7 +17,7 @@ static atomic_int kept = -1;
 
 static int open_socket(int protocol, int flags)
 {
-	return descriptor_keep(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | flags, protocol));
+	return namespace_socket(AF_NETLINK, SOCK_RAW | flags, protocol);
 }
 
 struct nlmsghdr *netlink_begin(struct netlink_request *request, uint16_t type, uint16_t flags,

@@ -10,6 +10,7 @@
 #include <sys/param.h>
 
 #include "stack/base/descriptor.h"
+#include "stack/net/namespace.h"
 #include "stack/uplink/pci.h"
 
 /* A driver that cannot answer leaves the command as it was. */
@@ -23,7 +24,7 @@ static void ask(int fd, const char *interface, void *command)
 
 struct hardware ethtool_describe(const char *interface)
 {
-	int fd = descriptor_keep(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	int fd = namespace_socket(AF_INET, SOCK_DGRAM, 0);
 	struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
 	struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
 	struct ethtool_cmd link = {.cmd = ETHTOOL_GSET};

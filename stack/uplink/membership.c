@@ -9,6 +9,7 @@
 #include "stack/base/fork.h"
 #include "stack/base/log.h"
 #include "stack/net/address.h"
+#include "stack/net/namespace.h"
 #include "stack/net/port.h"
 #include "stack/uplink/uplink.h"
 
@@ -51,7 +52,7 @@ static int join_on(int fd, const union ibv_gid *group, unsigned int ifindex)
 static int add(const union ibv_gid *group)
 {
 	struct membership *membership = malloc(sizeof(*membership));
-	int fd = descriptor_keep(socket(gid_family(group), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	int fd = namespace_socket(gid_family(group), SOCK_DGRAM, 0);
 	int error = membership ? MIN(fd, 0) : -ENOMEM;
 	struct gid_entry entry;
 

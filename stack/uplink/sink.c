@@ -14,6 +14,7 @@
 #include "stack/base/fork.h"
 #include "stack/base/log.h"
 #include "stack/ipc/names.h"
+#include "stack/net/namespace.h"
 #include "stack/uplink/sharing.h"
 #include "stack/uplink/steering.h"
 #include "stack/wire/headers.h"
@@ -41,7 +42,7 @@ static int bind_sink(struct sink *sink)
 
 	if (sink->bound)
 		return 0;
-	fd = descriptor_keep(socket(sink->family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	fd = namespace_socket(sink->family, SOCK_DGRAM, 0);
 	if (fd < 0)
 		return (sink->bound = fd == -EAFNOSUPPORT) ? 0 : fd;
 	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));

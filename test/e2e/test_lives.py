@@ -363,3 +363,29 @@ def test_a_handshake_waits_for_a_stopped_peer(peer: Path, pair: Pair, seconds: f
     client.send_signal(signal.SIGCONT)
     for side in server, client:
         side.wait_for_output("^written 1$")
+
+
+@pytest.mark.parametrize("what", ["net", "files", pytest.param("range", marks=FULL)])
+@pytest.mark.parametrize("link", ["shm", "udp", pytest.param("af_packet", marks=FULL)])
+def test_a_program_that_unshares_keeps_its_adapter(peer: Path, pair: Pair, what: str) -> None:
+    server = listen(peer, pair.server, f"unshare={what}", "accept write")
+    client = pair.client.start(f"{peer} open unshare={what} connect={pair.server.address} write")
+    for side in server, client:
+        side.wait_for_output("^written 1$")
+    client.kill()
+    server.wait_for_output("^disconnected 1$")
+
+
+@pytest.mark.parametrize("link", ["shm", "udp"])
+def test_a_thread_with_descriptors_of_its_own_is_refused(peer: Path, pair: Pair) -> None:
+    listen(peer, pair.server)
+    client = pair.client.start(f"{peer} open thread unshare=files connect={pair.server.address}")
+    assert re.search("(?s)has unshared its descr.*rdma_connect: Bad", client.wait(status=1).errors)
+
+
+@pytest.mark.parametrize("link", ["shm", "udp"])
+def test_the_exit_of_a_bare_child_disconnects_nothing(peer: Path, pair: Pair) -> None:
+    server = listen(peer, pair.server)
+    client = pair.client.start(f"{peer} open connect={pair.server.address} bare-child stream")
+    wait_for_writes(client)
+    assert "disconnected" not in server.output

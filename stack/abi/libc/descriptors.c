@@ -15,6 +15,7 @@
 
 #include "stack/abi/libc/descriptors.h"
 #include "stack/abi/libc/memory/pages.h"
+#include "stack/abi/libc/unsharing.h"
 #include "stack/abi/rdmacm/rdmacm.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
@@ -53,6 +54,8 @@ EXPORT int close_range(unsigned int first, unsigned int last, int flags)
 	if (flags & ~CLOSE_RANGE_UNSHARE || first > last || highest < 0 ||
 	    sockets_memory_is_borrowed())
 		return NEXT(close_range)(first, last, flags);
+	if (flags && !unsharing_parts_descriptors())
+		flags = 0;
 	for (unsigned int fd = first; fd <= MIN(last, (unsigned int)highest); fd++) {
 		descriptor_forget((int)fd);
 		if (!descriptor_is_private((int)fd))

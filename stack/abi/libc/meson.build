@@ -1,6 +1,7 @@
 abi_sources += files('cancellation.c', 'channel_waits.c', 'connections.c', 'descriptors.c',
                      'io.c', 'next.c',
-                     'process.c', 'self_signals.c', 'stdio.c', 'syscall.c', 'waiting.c')
+                     'process.c', 'self_signals.c', 'stdio.c', 'syscall.c', 'unsharing.c',
+                     'waiting.c')
 
 subdir('memory')
 subdir('paths')

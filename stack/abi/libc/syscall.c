@@ -171,6 +171,10 @@ long program_syscall(long number, const long words[6])
 	bool splits = forks(number, words);
 	long result;
 
+	if (number == SYS_unshare)
+		return unshare((int)words[0]);
+	if (number == SYS_setns)
+		return setns((int)words[0], (int)words[1]);
 	if (sockets_in_use() && number != SYS_futex) {
 		if (redirect_uncancelled(number, words, &result))
 			return result;

@@ -3,11 +3,14 @@
  * An rdma_cm program that takes its arguments as steps, and then handles events for ever. It prints
  * how many connections have been established and disconnected, whenever that changes.
  */
+#define _GNU_SOURCE
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -182,6 +185,25 @@ static void enter_empty_root(const char *unused)
 	check(!mkdtemp(folder) || chroot(folder) || chdir("/"), "chroot");
 }
 
+static void *idle(void *unused)
+{
+	for (;;)
+		pause();
+}
+
+static void start_thread(const char *unused)
+{
+	check(pthread_create(&(pthread_t){0}, NULL, idle, NULL), "pthread_create");
+}
+
+static void leave_behind(const char *what)
+{
+	if (!strcmp(what, "range"))
+		check(close_range(DESCRIPTORS - 1, ~0U, CLOSE_RANGE_UNSHARE), "close_range");
+	else
+		check(unshare(!strcmp(what, "net") ? CLONE_NEWNET : CLONE_FILES), "unshare");
+}
+
 /* With the fewest descriptors that it takes. */
 static void open_in_need(const char *unused)
 {
@@ -232,6 +254,16 @@ static void leave_child(const char *unused)
 		pause();
 }
 
+/* The child runs no fork handlers, but its exit runs every destructor. */
+static void outlive_bare_child(const char *unused)
+{
+	int status;
+
+	if (!_Fork())
+		exit(EXIT_SUCCESS);
+	check(wait(&status) < 0 || status, "the child of _Fork");
+}
+
 static void end(const char *how)
 {
 	if (!strcmp(how, "exec"))
@@ -257,6 +289,9 @@ static const struct {
 	{"worker", fork_worker},
 	{"daemon", daemonise},
 	{"child", leave_child},
+	{"bare-child", outlive_bare_child},
+	{"thread", start_thread},
+	{"unshare", leave_behind},
 	{"end", end},
 	{"exhaust", use_every_descriptor},
 	{"open-in-need", open_in_need},
