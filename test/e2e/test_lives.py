@@ -383,9 +383,12 @@ def test_a_thread_with_descriptors_of_its_own_is_refused(peer: Path, pair: Pair)
     assert re.search("(?s)has unshared its descr.*rdma_connect: Bad", client.wait(status=1).errors)
 
 
+@pytest.mark.parametrize("step", ["bare-child", "close-rest"])
 @pytest.mark.parametrize("link", ["shm", "udp"])
-def test_the_exit_of_a_bare_child_disconnects_nothing(peer: Path, pair: Pair) -> None:
+def test_what_passes_by_the_c_library_disconnects_nothing(
+    peer: Path, pair: Pair, step: str
+) -> None:
     server = listen(peer, pair.server)
-    client = pair.client.start(f"{peer} open connect={pair.server.address} bare-child stream")
+    client = pair.client.start(f"{peer} open connect={pair.server.address} {step} stream")
     wait_for_writes(client)
     assert "disconnected" not in server.output

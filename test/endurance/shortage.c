@@ -102,7 +102,7 @@ static void tell(long number)
 	findings->reported += story_error == ENOMEM;
 	if (number && !scarcity_has_struck())
 		findings->exhausted = true;
-	/* A failure to start is final. */
+	/* A start that fails half way is final. */
 	if (story == story_of_start)
 		return;
 	tell_in_plenty(story, number);

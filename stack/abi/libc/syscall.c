@@ -13,6 +13,7 @@
 #include "stack/abi/libc/self_signals.h"
 #include "stack/abi/libc/syscall.h"
 #include "stack/abi/libc/threads/scheduling.h"
+#include "stack/base/descriptor.h"
 
 static void pin(long fd)
 {
@@ -152,6 +153,16 @@ static bool redirect_uncancelled(long number, const long words[6], long *result)
 	return done;
 }
 
+static bool could_close_ours(long number)
+{
+	bool closes = number == SYS_close || number == SYS_close_range || number == SYS_dup3;
+
+#if defined(SYS_dup2)
+	closes |= number == SYS_dup2;
+#endif
+	return closes && descriptor_highest() >= 0;
+}
+
 static bool forks(long number, const long words[6])
 {
 	const uint64_t shared = CLONE_VM | CLONE_FILES;
@@ -175,11 +186,11 @@ long program_syscall(long number, const long words[6])
 		return unshare((int)words[0]);
 	if (number == SYS_setns)
 		return setns((int)words[0], (int)words[1]);
-	if (sockets_in_use() && number != SYS_futex) {
-		if (redirect_uncancelled(number, words, &result))
-			return result;
+	if ((sockets_in_use() ? number != SYS_futex : could_close_ours(number)) &&
+	    redirect_uncancelled(number, words, &result))
+		return result;
+	if (sockets_in_use())
 		before_socket_call(number, words);
-	}
 	before_process_call(number, words);
 	if (executes)
 		process_before_exec();

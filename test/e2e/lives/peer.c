@@ -17,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -204,6 +205,14 @@ static void leave_behind(const char *what)
 		check(unshare(!strcmp(what, "net") ? CLONE_NEWNET : CLONE_FILES), "unshare");
 }
 
+/* The program's own are all lower. */
+static void close_the_rest(const char *unused)
+{
+	check(syscall(SYS_close_range, 100, ~0U, 0), "close_range");
+	for (int fd = 100; fd < DESCRIPTORS; fd++)
+		syscall(SYS_close, fd);
+}
+
 /* With the fewest descriptors that it takes. */
 static void open_in_need(const char *unused)
 {
@@ -292,6 +301,7 @@ static const struct {
 	{"bare-child", outlive_bare_child},
 	{"thread", start_thread},
 	{"unshare", leave_behind},
+	{"close-rest", close_the_rest},
 	{"end", end},
 	{"exhaust", use_every_descriptor},
 	{"open-in-need", open_in_need},
