@@ -109,6 +109,7 @@ int peer_set_link(struct peer *peer, struct link_tx *link)
 	peer->egress.link->ops->close(peer->egress.link);
 	peer->egress.link = monitored;
 	peer->mad_sent_ns = 0;
+	peer->paid_for = false;
 	peer->raw = link ? link : &peer->nowhere;
 	store_relaxed(&peer->host->peers.linked[peer->block], link != NULL);
 	egress_touch(peer->host->transport, &peer->egress);
@@ -283,14 +284,18 @@ int peers_dial_for_datagram(struct host *host, uint32_t qpn)
 	return peer ? shortage(peer) : -ENOMEM;
 }
 
+/* The first connection over a link also replaces the spares that either direction has taken. */
 static int expect_link_from(struct peer *peer)
 {
 	bool needs_spare =
 		!peer->has_spare && !peer->host->engine->receives_from(peer->host, peer->process);
-	int error = descriptors_set_aside(needs_spare);
+	int error = needs_spare || !peer->paid_for ? descriptors_set_aside(needs_spare) : 0;
 
-	peer->has_spare |= needs_spare && !error;
-	return error;
+	if (error)
+		return error;
+	peer->has_spare |= needs_spare;
+	peer->paid_for = true;
+	return 0;
 }
 
 int peers_dial_both_ways(struct host *host, uint32_t own_qpn, uint32_t qpn, struct peer **peer)

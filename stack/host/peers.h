@@ -23,6 +23,7 @@ struct peer {
 	uint64_t retry_ns;
 	int error;		 /* of the last try to connect: 0 or -errno */
 	bool has_spare;		 /* see peers_dial_both_ways() */
+	bool paid_for;		 /* the link has a connection, so the spares were whole after it */
 	struct backlog *backlog; /* or NULL */
 	/* A MAD that gsi.c follows through the ring: its mark, and when it left; or 0. */
 	uint32_t mad_mark;
