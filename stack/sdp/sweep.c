@@ -58,6 +58,9 @@ static const char *ask_after_server(struct detour *detour)
 		return "the other end is another user's";
 	if (detour->writing.sweeps < SWEEPS(LONG_STALL) || answer == KNOCK_PENDING)
 		return NULL;
+	/* A server that was running may have been about to read. */
+	if (answer == KNOCK_AWAITED && detour->writing.sweeps % SWEEPS(SECOND) < SWEEPS(STALL))
+		return NULL;
 	if (answer == KNOCK_AWAITED || answer == KNOCK_DEFERRED || detour->role != TCP_ROLE_CLIENT)
 		return "the other end has not answered";
 	if (detour->writing.sweeps % SWEEPS(SECOND))

@@ -74,9 +74,15 @@ def test_a_datagram_with_no_descriptor_for_its_link_is_refused(pair: Pair, optio
 @pytest.mark.parametrize("options", ["", LCORE])
 def test_a_process_ends_with_its_last_thread(pair: Pair, options: str) -> None:
     run(pair, "habits", "pthread-exit", options=options)
+    run(pair, "habits", "confined-pthread-exit", options=options)
 
 
-@pytest.mark.parametrize("habit", ["real-time-first", "real-time-later"])
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_child_with_no_fork_handlers_does_not_hide_its_parents_death(pair: Pair) -> None:
+    run(pair, "habits", "bare-fork")
+
+
+@pytest.mark.parametrize("habit", [f"real-time-{how}" for how in ("first", "later", "raised", "thread")])
 def test_writes_land_beside_a_real_time_thread(pair: Pair, habit: str) -> None:
     """The program starts with one CPU, so our threads cannot simply go elsewhere."""
     run(pair.pinned(), "habits", habit)

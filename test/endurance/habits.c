@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `habits HOST NAME`: a connection to a child on that host must work, whatever the program does. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
@@ -175,7 +176,7 @@ static void *outlive_main(void *argument UNUSED)
 	return NULL;
 }
 
-static void end_main_thread(void)
+static void end_main_thread_if(bool confined)
 {
 	pthread_t thread;
 
@@ -185,7 +186,34 @@ static void end_main_thread(void)
 		return;
 	}
 	insist(!pthread_create(&thread, NULL, outlive_main, NULL) && !pthread_detach(thread));
+	/* It then has no /proc, and can start no thread. pthread_exit() needs the unwinder. */
+	if (confined)
+		insist(dlopen("libgcc_s.so.1", RTLD_NOW) && !chroot(".") && !unshare(CLONE_NEWPID));
 	pthread_exit(NULL);
+}
+
+static void end_main_thread(void)
+{
+	end_main_thread_if(false);
+}
+
+static void end_confined_main_thread(void)
+{
+	end_main_thread_if(true);
+}
+
+/* The child's own child runs no fork handlers, and outlives it. */
+static void die_behind_bare_fork(void)
+{
+	open_and_connect();
+	write_both_ways();
+	if (!side.child && !_Fork())
+		_exit((int)read(side.socket, &(char){0}, 1));
+	if (!side.child)
+		_exit(0);
+	insist(!waitid(P_PID, side.child, &(siginfo_t){0}, WEXITED | WNOWAIT));
+	side_post(&side, IBV_WR_RDMA_WRITE);
+	insist(side_await(&side, false, DEADLINE_SECONDS / 6.0) == IBV_WC_RETRY_EXC_ERR);
 }
 
 /* The parent, which may share the CPU, sleeps between its polls and stands higher. */
@@ -227,6 +255,35 @@ static void real_time_later(void)
 	spin_on_memory();
 }
 
+static void real_time_raised(void)
+{
+	open_and_connect();
+	insist(!sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}));
+	insist(!pthread_setschedprio(pthread_self(), side.child ? 20 : 10));
+	spin_on_memory();
+}
+
+static void *spin_in_thread(void *argument)
+{
+	spin_on_memory();
+	return argument;
+}
+
+static void real_time_thread(void)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	open_and_connect();
+	insist(!pthread_attr_init(&attributes) &&
+	       !pthread_attr_setinheritsched(&attributes, PTHREAD_EXPLICIT_SCHED) &&
+	       !pthread_attr_setschedpolicy(&attributes, SCHED_FIFO) &&
+	       !pthread_attr_setschedparam(&attributes,
+					   &(struct sched_param){side.child ? 20 : 10}));
+	insist(!pthread_create(&thread, &attributes, spin_in_thread, NULL) &&
+	       !pthread_join(thread, NULL));
+}
+
 int main(int count, char **arguments)
 {
 	static const struct {
@@ -240,6 +297,10 @@ int main(int count, char **arguments)
 		{"datagram", send_a_datagram_without_descriptors},
 		{"multicast", send_to_a_group_without_descriptors},
 		{"pthread-exit", end_main_thread},
+		{"confined-pthread-exit", end_confined_main_thread},
+		{"bare-fork", die_behind_bare_fork},
+		{"real-time-raised", real_time_raised},
+		{"real-time-thread", real_time_thread},
 		{"real-time-first", real_time_first},
 		{"real-time-later", real_time_later},
 	};
