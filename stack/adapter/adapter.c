@@ -177,6 +177,9 @@ static int start(void)
 	if (!settings)
 		return settings_error();
 	error = secure_descriptors(settings);
+	/* Each stream would try again, and for a moment take the last ones that the program has. */
+	if (settings->sdp != SDP_OFF)
+		start_error = error;
 	if (error)
 		return error;
 	started_in = getpid();
