@@ -82,7 +82,7 @@ def test_a_child_with_no_fork_handlers_does_not_hide_its_parents_death(pair: Pai
     run(pair, "habits", "bare-fork")
 
 
-@pytest.mark.parametrize("habit", [f"real-time-{how}" for how in ("first", "later", "raised", "thread")])
+@pytest.mark.parametrize("habit", ["first", "later", "raised", "thread"])
 def test_writes_land_beside_a_real_time_thread(pair: Pair, habit: str) -> None:
     """The program starts with one CPU, so our threads cannot simply go elsewhere."""
-    run(pair.pinned(), "habits", habit)
+    run(pair.pinned(), "habits", f"real-time-{habit}")

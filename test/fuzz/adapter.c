@@ -50,6 +50,7 @@ static void answer_request(struct cm_id *id, const struct cm_event *event, void 
 
 static void start_listeners(void)
 {
+	static atomic_bool defers;
 	union cm_address any = {.ipv4 = {.sin_family = AF_INET, .sin_port = htobe16(PORT)}};
 	struct cm_id *id;
 
@@ -57,7 +58,7 @@ static void start_listeners(void)
 	demand(!cm_bind(id, &any) && !cm_listen(id, 4));
 	hub_lock();
 	knocks_prepare();
-	demand(!knocks_listen(PORT, &id));
+	demand(!knocks_listen(PORT, &defers, &id));
 	hub_unlock();
 }
 
