@@ -143,7 +143,10 @@ static void choose_path(struct connection *connection, const uint8_t *frame, uin
 		envelope_build(&connection->envelope, &addressing);
 	} while (model_rss_hash(connection->envelope.bytes) % model.queue_count != queue);
 	connection->queue = queue + 1;
-	connections_used = MAX(connections_used, number + 1);
+	/* Another lcore may be doing the same. */
+	for (unsigned int used = connections_used;
+	     used <= number && !atomic_compare_exchange_weak(&connections_used, &used, number + 1);)
+		continue;
 }
 
 static void take_order(struct connection *connection, const uint8_t *payload)
