@@ -54,6 +54,9 @@ Test(guard, a_fault_leaves_the_thread_as_it_was) {
 	static uint8_t buffer[1 << 16];
 	stack_t stack = {.ss_sp = buffer, .ss_flags = AUTODISARM, .ss_size = sizeof(buffer)};
 
+	/* QEMU's user mode lacks the flag. */
+	if (sigaltstack(&stack, NULL))
+		stack.ss_flags = 0;
 	cr_assert(!sigaltstack(&stack, NULL) && !fesetround(FE_UPWARD));
 	cr_assert_not(guarded_transfer(TRANSFER_READ, map_edge(), buffer, LENGTH_MAX));
 	cr_assert_eq(fegetround(), FE_UPWARD);
