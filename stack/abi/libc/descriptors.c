@@ -114,6 +114,8 @@ EXPORT int dup3(int from, int to, int flags)
 	return vacate(from, to) ? copied(from, NEXT(dup3)(from, to, flags)) : -1;
 }
 
+/* A sanitizer sets limits before instrumented code can run. */
+#if !SANITIZED
 EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,
 		   struct rlimit *before)
 {
@@ -140,6 +142,7 @@ EXPORT int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limi
 {
 	return prlimit64(0, resource, limit, NULL);
 }
+#endif
 
 /* Like the C library, these two take a pointer's worth of argument whether or not there is one. */
 EXPORT int fcntl(int fd, int command, ...)
