@@ -173,7 +173,7 @@ EXPORT FILE *popen(const char *command, const char *mode)
 
 EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int from, int to)
 {
-	if (is_stream(from))
+	if (is_tracked(from))
 		sockets_promise(from);
 	return NEXT(posix_spawn_file_actions_adddup2)(actions, from, to);
 }

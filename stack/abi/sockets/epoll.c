@@ -145,7 +145,7 @@ static void fall_dormant(struct poller *poller)
 
 void poller_adopt(struct poller *poller)
 {
-	poller->holders.others = true;
+	holders_lose_count(&poller->holders);
 	fall_dormant(poller);
 }
 
@@ -377,9 +377,8 @@ static bool reread(struct poller *poller)
 
 		/* Another program may have known it by another number. */
 		if (!file || tcp_identity(fd) != identity)
-			file = poller->holders.others && !poller->holders.segment
-				       ? file_of_socket(identity)
-				       : NULL;
+			file = holders_are_counted(&poller->holders) ? NULL
+								     : file_of_socket(identity);
 		if (!file || file->kind != FILE_STREAM)
 			continue;
 		socket = socket_of(file);
@@ -395,8 +394,8 @@ static bool reread(struct poller *poller)
 
 static void see_who_shares(struct poller *poller)
 {
-	if (holders_are_gone(&poller->holders) && reread(poller))
-		holders_leave(&poller->holders);
+	if (poller->holders.others && holders_are_gone(&poller->holders) && reread(poller))
+		poller->holders.others = false;
 }
 
 /* Most one-shot items are soon armed again, so the kernel is asked only when a move has waited. */

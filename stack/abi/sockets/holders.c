@@ -13,27 +13,39 @@ void holders_add(struct holders *holders)
 {
 	void *segment;
 
-	if (holders->others)
+	if (atomic_exchange(&holders->others, true) || holders->escaped)
 		return;
-	holders->others = true;
-	holders->id = segments < SEGMENTS_MAX ? shmget(IPC_PRIVATE, 1, SHM_R) : -1;
-	segment = shmat(holders->id, NULL, SHM_RDONLY);
+	holders->id = segments < SEGMENTS_MAX ? shmget(IPC_PRIVATE, 1, SHM_R | SHM_W) : -1;
+	segment = shmat(holders->id, NULL, 0);
 	shmctl(holders->id, IPC_RMID, NULL);
-	holders->segment = segment == (void *)-1 ? NULL : segment;
-	segments += !!holders->segment;
+	holders->escaped = segment == (void *)-1 ? NULL : segment;
+	segments += !!holders->escaped;
 }
 
+void holders_lose_count(struct holders *holders)
+{
+	if (holders->escaped)
+		*holders->escaped = true;
+	holders->others = true;
+}
+
+bool holders_are_counted(const struct holders *holders)
+{
+	return holders->escaped ? !*holders->escaped : !holders->others;
+}
+
+/* The count is read first, since a child that executes sets the flag before it is counted out. */
 bool holders_are_gone(const struct holders *holders)
 {
 	struct shmid_ds status;
 
-	return holders->segment && !shmctl(holders->id, IPC_STAT, &status) &&
-	       status.shm_nattch == 1;
+	return holders->escaped && !shmctl(holders->id, IPC_STAT, &status) &&
+	       status.shm_nattch == 1 && holders_are_counted(holders);
 }
 
 void holders_leave(struct holders *holders)
 {
-	if (holders->segment)
-		segments -= !shmdt(holders->segment);
-	*holders = (struct holders){0};
+	if (holders->escaped)
+		segments -= !shmdt(holders->escaped);
+	holders->escaped = NULL;
 }

@@ -86,7 +86,7 @@ static void ask_parent_for(struct socket *socket)
 	static struct task giving = {.run = give_up_wanted};
 	int error = errno;
 
-	socket->shared = true;
+	socket->shared = socket->passed_on = true;
 	socket->file.needs |= NEED_FIRST_USE;
 	if (socket->file.needs & NEED_SERVICE) {
 		socket->wanted = true;
@@ -101,17 +101,15 @@ static void ask_parent_for(struct socket *socket)
 
 void sockets_hand_over(int fd)
 {
-	struct file *file = sockets_kind(fd) == FILE_STREAM ? file_at(fd) : NULL;
+	enum file_kind kind = sockets_kind(fd);
+	struct file *file = file_at(fd);
 	struct socket *socket;
 
-	if (sockets_kind(fd) == FILE_EPOLL && !sockets_memory_is_borrowed() && call_begin_on(fd)) {
-		holders_leave(&poller_of(file_at(fd))->holders);
-		poller_of(file_at(fd))->holders.others = true;
-		call_end();
-	}
-	if (!file || !sockets_are_live())
+	if (!file || kind == FILE_LISTENER || !sockets_are_live())
 		return;
-	if (sockets_memory_is_borrowed()) {
+	if (kind == FILE_EPOLL) {
+		holders_lose_count(&poller_of(file)->holders);
+	} else if (sockets_memory_is_borrowed()) {
 		ask_parent_for(socket_of(file));
 	} else if ((socket = call_begin_on_stream(fd))) {
 		hand_over(socket);
@@ -126,7 +124,14 @@ void sockets_promise(int fd)
 	if (socket) {
 		socket->promised = true;
 		call_end();
+	} else {
+		sockets_hand_over(fd);
 	}
+}
+
+static bool is_inherited(int fd)
+{
+	return !NEXT(fcntl)(fd, F_GETFD);
 }
 
 void sockets_before_spawn(bool copies_all)
@@ -136,7 +141,8 @@ void sockets_before_spawn(bool copies_all)
 	for (int fd = 0; fd <= load_relaxed(&sockets_highest); fd++) {
 		struct file *file = sockets_kind(fd) == FILE_STREAM ? file_at(fd) : NULL;
 
-		if (file && (copies_all || socket_of(file)->promised || !NEXT(fcntl)(fd, F_GETFD)))
+		if (file ? copies_all || socket_of(file)->promised || is_inherited(fd)
+			 : sockets_kind(fd) == FILE_EPOLL && !copies_all && is_inherited(fd))
 			sockets_hand_over(fd);
 	}
 	if (copies_all && !sockets_memory_is_borrowed() && call_begin()) {
