@@ -2,12 +2,18 @@
 /* The C library's calls that wait for descriptors, or for a turn. */
 #include "stack/abi/libc/wrapper.h"
 
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <sys/select.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 #include "stack/abi/libc/channel_waits.h"
 #include "stack/adapter/waiting.h"
+#include "stack/base/descriptor.h"
 
 /* What a program built with _FORTIFY_SOURCE calls when it knows the room in the array. */
 int __poll_chk(struct pollfd *entries, nfds_t count, int timeout_ms, size_t room);
@@ -96,6 +102,46 @@ EXPORT int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timesp
 	return serve_ppoll(entries, count, timeout, signals, CALLED_BY_PROGRAM());
 }
 
+/* At least FD_SETSIZE. The folder lists "." and ".." first, and then each at its own number. */
+static COLD int end_of_programs_descriptors(void)
+{
+	int error = errno;
+	int folder = NEXT(open)("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int end = errno == EMFILE && folder < 0 ? INT_MAX : MAX(FD_SETSIZE, sockets_highest + 1);
+	struct dirent64 entries[4];
+	ssize_t length;
+
+	lseek(folder, end + 2L, SEEK_SET);
+	while ((length = getdents64(folder, entries, sizeof(entries))) > 0) {
+		for (const char *at = (char *)entries; at < (char *)entries + length;) {
+			const struct dirent64 *entry = (const void *)at;
+			int fd = (int)strtol(entry->d_name, NULL, 10);
+
+			if (fd != folder && !descriptor_is_private(fd))
+				end = MAX(end, fd + 1);
+			at += entry->d_reclen;
+		}
+	}
+	NEXT(close)(folder);
+	errno = error;
+	return end;
+}
+
+/*
+ * Some programs pass their limit on open files with a plain fd_set. The kernel stops at the end of
+ * its table, but our descriptors make that longer, and it would then write beyond the set.
+ */
+static int trim_limit(int limit)
+{
+	int end;
+
+	if (likely(limit <= FD_SETSIZE) || (!sockets_in_use() && descriptor_highest() < 0) ||
+	    limit < getdtablesize() - 1)
+		return limit;
+	end = end_of_programs_descriptors();
+	return MIN(limit, end);
+}
+
 static int serve_select(int limit, fd_set *sets[3], uint64_t *timeout_ns, const sigset_t *signals)
 {
 	int result =
@@ -136,6 +182,7 @@ EXPORT int select(int limit, fd_set *reading, fd_set *writing, fd_set *urgent,
 {
 	fd_set *sets[] = {reading, writing, urgent};
 
+	limit = trim_limit(limit);
 	SERVE_IF(sockets_in_use() || channels_in_use(),
 		 select_and_count_down(limit, sets, timeout));
 	return NEXT(select)(limit, reading, writing, urgent, timeout);
@@ -148,6 +195,7 @@ EXPORT int pselect(int limit, fd_set *reading, fd_set *writing, fd_set *urgent,
 	uint64_t timeout_ns = from_timespec(timeout);
 	struct timespec left;
 
+	limit = trim_limit(limit);
 	SERVE_IF(is_valid(timeout), serve_select(limit, sets, &timeout_ns, signals));
 	return NEXT(pselect)(limit, reading, writing, urgent,
 			     to_timespec(timeout_ns, timeout, &left), signals);

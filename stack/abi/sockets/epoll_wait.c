@@ -70,7 +70,7 @@ static int wait_with_ours(int epoll_fd, struct epoll_event *events, int capacity
 
 /* Returns -ERESTART if only the bell ended it, or if the set has items of ours. */
 static int wait_in_kernel(struct file *set, int epoll_fd, struct epoll_event *events, int capacity,
-			  struct wait *wait)
+			  struct wait *wait, bool precise)
 {
 	uint64_t timeout_ns = wait->timeout_ns;
 	uint64_t start_ns = timeout_ns && timeout_ns != NEVER ? clock_now_ns() : 0;
@@ -85,13 +85,12 @@ static int wait_in_kernel(struct file *set, int epoll_fd, struct epoll_event *ev
 		passage_end(&passage);
 		return -ERESTART;
 	}
-	if (timeout_ns == NEVER ||
-	    (timeout_ns % MILLISECOND == 0 && timeout.tv_sec < INT_MAX / 1000))
+	if (precise)
+		count = NEXT(epoll_pwait2)(epoll_fd, events, capacity, &timeout, wait->signals);
+	else
 		count = NEXT(epoll_pwait)(
 			epoll_fd, events, capacity,
-			timeout_ns == NEVER ? -1 : (int)(timeout_ns / MILLISECOND), wait->signals);
-	else
-		count = NEXT(epoll_pwait2)(epoll_fd, events, capacity, &timeout, wait->signals);
+			timeout_ns == NEVER ? -1 : (int)howmany(timeout_ns, MILLISECOND), wait->signals);
 	passage_end(&passage);
 	if (!count || (count = without_bell(events, count)))
 		return count;
@@ -107,13 +106,16 @@ int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, u
 	struct wait wait = {
 		.timeout_ns = timeout_ns, .signals = signals, .kernel = &kernel, .kernel_count = 1};
 	struct file *set = file_at(epoll_fd);
+	/* Older kernels lack epoll_pwait2(), so it serves only a program that has called it. */
+	bool precise = timeout_ns != NEVER &&
+		       (timeout_ns % MILLISECOND || timeout_ns / MILLISECOND > INT_MAX);
 	int result = -ERESTART;
 
 	if (!set || !events || capacity <= 0 || (size_t)capacity > INT_MAX / sizeof(*events))
 		return SOCKETS_PASS;
 	while (result == -ERESTART) {
 		if (!load_relaxed(&set->needs) && channel_kind(epoll_fd) == CHANNEL_NONE)
-			result = wait_in_kernel(set, epoll_fd, events, capacity, &wait);
+			result = wait_in_kernel(set, epoll_fd, events, capacity, &wait, precise);
 		if (result == -ERESTART)
 			result = wait_with_ours(epoll_fd, events, capacity, &wait);
 	}

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/select.h>
-#include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
 #include "stack/abi/sockets/epoll.h"
@@ -130,6 +129,9 @@ static int poll_until_ready(struct pollfd *entries, nfds_t count, struct wait *w
 		int ours = sort_out(entries, count, wait);
 
 		result = ask_kernel(entries, count, wait);
+		/* Unlike poll(), select() takes more descriptors than the limit on open files. */
+		if (unlikely(result == -EINVAL) && wait->may_leave && !wait->spin)
+			return -ERESTART;
 		if (result >= 0)
 			result += ours;
 		if (!result && hub_has_work())
@@ -375,10 +377,6 @@ int sockets_select(int limit, fd_set *sets[3], uint64_t timeout_ns, const sigset
 				  .limit = limit,
 				  .wait = {.timeout_ns = timeout_ns, .signals = signals}};
 
-	/* Some programs pass their limit on open files with a plain fd_set, and the kernel lets
-	 * them. */
-	if (unlikely(limit > FD_SETSIZE) && limit >= getdtablesize())
-		polling.limit = MIN(limit, MAX(FD_SETSIZE, load_relaxed(&sockets_highest) + 1));
 	polling.count = list_sets(&polling, FEW);
 	return concerns_us(&polling) ? serve(&polling) : SOCKETS_PASS;
 }

@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import threading
 import time
@@ -153,6 +154,30 @@ def set_that_was_passed_on_reports_a_busy_stream_at_once() -> None:
 
 
 @case
+def new_program_keeps_the_item_that_its_parent_closes() -> None:
+    def forks(command: list[str]) -> int:
+        return fork(lambda: os.execv(command[0], command))  # noqa: S606
+
+    script = "import os, select, sys; os.write(int(sys.argv[2]), b'.')\n"
+    script += "assert select.epoll.fromfd(int(sys.argv[1])).poll(9)"
+    for start in (
+        lambda command: os.posix_spawn(command[0], command, os.environ),
+        lambda command: subprocess.Popen(command, pass_fds=numbers).pid,
+        forks,
+    ):
+        client, server = connected()
+        poller = watching(server)
+        numbers = poller.fileno(), server.fileno()
+        for number in numbers:
+            os.set_inheritable(number, True)
+        child = start([sys.executable, "-S", "-c", script, *map(str, numbers)])
+        assert client.recv(1) == b"."
+        server.close()
+        client.send(b"a")
+        join(child)
+
+
+@case
 def outer_set_follows_the_inner() -> None:
     client, server = connected()
     inner, before = watching(server), received_by_tcp(server)
@@ -217,6 +242,33 @@ def waits_work_with_no_descriptor_allowed() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
     assert server.recv(1) == b"a"
     assert select.select([server, 1], [], [], 9)[0] and server.recv(1) == b"a"
+
+
+@case
+def first_wait_works_with_no_descriptor_allowed() -> None:
+    with listen() as listener:
+        client = dial(listener.getsockname())
+        server = listener.accept()[0]
+    client.send(b"a")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+    assert select.select([server], [], [], 9)[0]
+
+
+@case
+def select_up_to_the_limit_on_open_files() -> None:
+    """The kernel looks no further than the highest descriptors, so a plain fd_set will do."""
+
+    def answer(bits: int, size: int) -> bytes:
+        sets = ctypes.create_string_buffer(bits.to_bytes(size, "little") + b"\xff" * 512)
+        assert LIBC.select(limit, None, sets, None, None) == bits.bit_count()
+        return sets.raw[size:-1]
+
+    limit = min(4096, most := resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, most))
+    ends, pipe = connected(), os.pipe()[1]
+    for bits in 1 << pipe, 1 << pipe | 1 << ends[0].fileno():
+        assert answer(bits, 128) == b"\xff" * 512
+    answer(1 << os.dup2(pipe, limit - 9) | 1 << ends[0].fileno(), 512)
 
 
 @case
