@@ -454,6 +454,13 @@ bool tcp_push(int fd, const void *bytes, size_t length)
 	return !length;
 }
 
+void tcp_repeat_edges(int fd)
+{
+	set_option(fd, SOL_SOCKET, SO_RCVLOWAT, tcp_option(fd, SOL_SOCKET, SO_RCVLOWAT));
+	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+		   tcp_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT));
+}
+
 void tcp_reset(int fd)
 {
 	struct tcp_view view = {0};

@@ -97,6 +97,8 @@ size_t tcp_unacknowledged(int fd);
 size_t tcp_capacity(int fd);
 /* Writes all of it, whatever limits the program has set. It waits only if memory is short. */
 bool tcp_push(int fd, const void *bytes, size_t length);
+/* Makes each edge-triggered epoll item report again whatever is true. */
+void tcp_repeat_edges(int fd);
 /* Ends the connection so that both ends get an error. */
 void tcp_reset(int fd);
 

@@ -15,10 +15,11 @@ DUETS = (
     "uploads_beside_a_waiting_thread",
     "upload_after_a_slow_read",
     "no_urgent_data_shows,no_urgent_data_shows_to_a_parent",
-    "fast_open",
+    "fast_open,first_read_stops_at_urgent_data,number_is_used_again_after_an_unseen_close",
     "close_keeps_the_bytes_safe_from_a_kill",
     "reset_frees_the_port",
-    "stopped_worker_holds_up_no_call_that_does_not_wait",
+    "stopped_worker_holds_up_no_call_that_does_not_wait,edge_outlasts_a_stopped_worker",
+    "idle_worker_lets_its_parent_write",
     "slow_reader_sends_nothing_that_a_closed_peer_would_reset",
 )
 DUETS_FOR_ONLY = "child_uploads_at_once", "deferred_accept"

@@ -397,6 +397,20 @@ void socket_join(struct socket *socket)
 	join(socket, true);
 }
 
+/*
+ * The owner of a quiet stream is slow to answer, and a program counts on a write that TCP has room
+ * for. One that is refused waits for an edge, which the kernel would see no cause to give.
+ */
+bool socket_await_owner(struct socket *socket, enum direction direction)
+{
+	if (direction == DIRECTION_OUT && clock_now_ns() - socket->barred_ns < STAND_BY_PATIENCE) {
+		call_pause(NULL, MILLISECOND);
+		return true;
+	}
+	tcp_repeat_edges(socket_fd(socket));
+	return false;
+}
+
 void socket_evict(struct socket *socket, enum departure departure, const char *reason)
 {
 	if (!socket->detour)

@@ -37,6 +37,9 @@ void socket_share(struct socket *socket);
 /* Waits until no other process has it moved, and keeps them from moving it. */
 void socket_join(struct socket *socket);
 
+/* For a call that does not block, on a barred stream. Returns false if it must give EAGAIN. */
+bool socket_await_owner(struct socket *socket, enum direction direction);
+
 /* Whether the kernel's own packets pass through a port that the adapter owns. Needs no lock. */
 bool tcp_needs_port(void);
 

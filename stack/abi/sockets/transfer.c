@@ -57,6 +57,14 @@ ssize_t sockets_passed(struct passage *passage, ssize_t result)
 	return result;
 }
 
+/* A read ends there. Once the ends have met, it may be a mark, which must cut no read short. */
+static bool meets_urgent_data(const struct progress *transfer)
+{
+	return transfer->direction == DIRECTION_IN &&
+	       !(transfer->flags & MSG_WAITALL && transfer->socket->has_met) &&
+	       sockatmark(socket_fd(transfer->socket)) > 0;
+}
+
 static ssize_t step_on_tcp(struct progress *transfer, size_t limit)
 {
 	int fd = socket_fd(transfer->socket);
@@ -67,7 +75,7 @@ static ssize_t step_on_tcp(struct progress *transfer, size_t limit)
 	ssize_t moved;
 
 	/* An error that follows some bytes is for the next call. */
-	if (transfer->done && tcp_events(fd, 0) & POLLERR)
+	if (transfer->done && (tcp_events(fd, 0) & POLLERR || meets_urgent_data(transfer)))
 		return 0;
 	ahead.left = MIN(MIN(ahead.left, limit), flags & MSG_PEEK ? SIZE_MAX : STEP_MAX);
 	while (ahead.left && message.msg_iovlen < STEP_PARTS) {
@@ -187,6 +195,8 @@ static int stall(struct progress *transfer)
 		catches_up(transfer);
 		return 0;
 	}
+	if (unlikely(transfer->socket->barred_ns) && !transfer->blocks)
+		return socket_await_owner(transfer->socket, transfer->direction) ? 0 : -EAGAIN;
 	if (!transfer->blocks)
 		return catches_up(transfer) ? 0 : -EAGAIN;
 	since_ns = clock_now_ns();
@@ -283,9 +293,10 @@ static ssize_t serve(int fd, enum direction direction, struct buffers buffers, i
 	transfer.wants_waking = wants_waking(socket, direction, flags);
 	transfer.is_long = is_long(socket, direction, buffers.left, flags);
 	if (likely(load_relaxed(&socket->file.needs) & NEED_SERVICE) || socket->barred_ns ||
-	    transfer.wants_waking || (transfer.is_long && tcp_identity(fd) && !tcp_obstacle(fd)))
+	    ((transfer.wants_waking || (transfer.is_long && !tcp_obstacle(fd))) &&
+	     tcp_look(fd, &(struct tcp_view){0})))
 		result = transfer_all(&transfer);
-	if (unlikely(result == -ERESTART) && !signals_arrived() &&
+	if (unlikely(result == -ERESTART) && !transfer.done && !signals_arrived() &&
 	    !(socket->file.needs & NEED_SERVICE))
 		result = SOCKETS_PASS;
 	if (result == SOCKETS_PASS)

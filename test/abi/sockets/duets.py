@@ -13,10 +13,21 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
-from abi.sockets.scenarios import BULK, ON_SDP, die, fork, join, read_all, received_by_tcp, warm
+from abi.sockets.scenarios import (
+    BULK,
+    ON_SDP,
+    UNWRAPPED,
+    die,
+    fork,
+    join,
+    read_all,
+    received_by_tcp,
+    warm,
+)
 
 PORT = int(sys.argv[2])
 SERVER = (sys.argv[3], PORT) if sys.argv[3:] else None
@@ -108,6 +119,23 @@ def no_urgent_data_shows_to_a_parent() -> None:
         join(child)
 
 
+def first_read_stops_at_urgent_data() -> None:
+    with meet() as sock:
+        if not SERVER:
+            sock.send(b"abc!", socket.MSG_OOB)
+            sock.send(b"def")
+            return
+        while received_by_tcp(sock) < 7:
+            time.sleep(0.001)
+        assert [sock.recv(9, flags) for flags in (0, socket.MSG_OOB, 0)] == [b"abc", b"!", b"def"]
+
+
+def number_is_used_again_after_an_unseen_close() -> None:
+    UNWRAPPED.close(number := meet().detach())
+    with Path(__file__).open("rb", buffering=0) as file:
+        assert file.fileno() == number and file.read(6) == b"# SPDX"
+
+
 def fast_open() -> None:
     if SERVER:
         (sock := socket.socket()).sendto(b"a", socket.MSG_FASTOPEN, SERVER)
@@ -153,6 +181,39 @@ def stopped_worker_holds_up_no_call_that_does_not_wait() -> None:
     os.kill(worker, signal.SIGCONT)
     sock.send(b"?")
     assert sock.recv(1) == b"!"
+    join(worker)
+
+
+def idle_worker_lets_its_parent_write() -> None:
+    """A stream that has been quiet for a second is looked after less often."""
+    sock, (ours, theirs) = meet(), socket.socketpair()
+    if SERVER:
+        warm(sock)
+        assert sock.recv(1) == b"a"
+        return
+    worker = fork(lambda: (warm(sock), time.sleep(1.3), theirs.send(b"."), theirs.recv(1)))
+    ours.recv(1)
+    assert sock.send(b"a", socket.MSG_DONTWAIT) == 1
+    ours.send(b".")
+    join(worker)
+
+
+def edge_outlasts_a_stopped_worker() -> None:
+    sock = meet()
+    if SERVER:
+        warm(sock)
+        assert sock.recv(1) == b"a"
+        return
+    worker = fork(lambda: (warm(sock), signal.raise_signal(signal.SIGSTOP)))
+    os.waitpid(worker, os.WUNTRACED)
+    with select.epoll() as poller:
+        poller.register(sock, select.EPOLLOUT | select.EPOLLET)
+        sent = 0
+        while not sent:
+            assert poller.poll(9)
+            with suppress(BlockingIOError):
+                sent = sock.send(b"a", socket.MSG_DONTWAIT)
+            os.kill(worker, signal.SIGCONT)
     join(worker)
 
 
