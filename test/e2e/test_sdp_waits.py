@@ -23,6 +23,13 @@ DUETS = (
     "slow_reader_sends_nothing_that_a_closed_peer_would_reset",
 )
 DUETS_FOR_ONLY = "child_uploads_at_once", "deferred_accept"
+CHAT = (
+    sys.executable,
+    "-c",
+    "from socket import *\n"
+    "a = create_connection((l := create_server(('127.0.0.1', 0))).getsockname())\n"
+    "b = l.accept()[0]\nfor _ in range(3000): a.send(b'a'); assert b.recv(9) == b'a'",
+)
 
 
 def play(pair: Pair, *names: str) -> None:
@@ -68,8 +75,12 @@ def test_the_duets_hold_on_the_kernel(pair: Pair, name: str) -> None:
     play(pair.native(), name)
 
 
+@pytest.mark.parametrize(("options", "moves"), [("--sdp", False), ("--sdp=only", True)])
+def test_an_allocator_before_ours_keeps_streams_on_tcp(host: Host, options: str, moves: bool) -> None:
+    program = host.start(CHAT, options, {"LD_PRELOAD": "libjemalloc.so.2"}).wait()
+    assert (program.counters["sdp_bytes_sent"] > 0) == moves
+
+
 def test_a_low_limit_on_file_size_is_explained_once(host: Host) -> None:
-    chat = "a = create_connection((l := create_server(('127.0.0.1', 0))).getsockname())\n"
-    chat += "b = l.accept()[0]\nfor _ in range(3000): a.send(b'a'); assert b.recv(9) == b'a'"
-    command = ["prlimit", "--fsize=200000", sys.executable, "-c", f"from socket import *\n{chat}"]
+    command = ["prlimit", "--fsize=200000", *CHAT]
     assert host.run(command, "--sdp").errors.count("ulimit -f") == 1

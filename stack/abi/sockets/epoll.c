@@ -26,6 +26,9 @@ struct item {
 	struct list in_ready;
 };
 
+/* None is freed, since signal handlers close. */
+static struct list spare_items = LIST_INITIALIZER(spare_items);
+
 static struct item *item_in_socket(const struct list *node)
 {
 	return container_of(node, struct item, in_socket);
@@ -217,7 +220,7 @@ static void drop(struct item *item)
 	place(item, true);
 	list_remove(&item->in_poller);
 	list_remove(&item->in_socket);
-	free(item);
+	list_append(&spare_items, &item->in_socket);
 }
 
 /* The kernel reports errors even for an item that asks for nothing. */
@@ -340,10 +343,14 @@ static struct item *add_item(int epoll_fd, struct socket *socket, int fd)
 {
 	struct file *set = sockets_kind(epoll_fd) == FILE_EPOLL ? file_at(epoll_fd)
 								: file_open(FILE_EPOLL, epoll_fd);
-	struct item *item = set ? malloc(sizeof(*item)) : NULL;
+	struct item *item;
 
-	if (!item)
+	if (set && !list_empty(&spare_items)) {
+		item = item_in_socket(spare_items.previous);
+		list_remove(&item->in_socket);
+	} else if (!set || !(item = malloc(sizeof(*item)))) {
 		return NULL;
+	}
 	*item = (struct item){
 		.poller = poller_of(set), .socket = socket, .fd = fd, .in_kernel = true};
 	list_append(&set->items, &item->in_poller);

@@ -42,6 +42,7 @@
 #define MEETING_PATIENCE (20 * MILLISECOND)
 
 unsigned int moving_paused;
+static bool has_own_allocator;
 
 static struct socket *socket_owning(struct owner *owner)
 {
@@ -185,6 +186,11 @@ static bool has_listed_port(const struct socket *socket, const struct tcp_ends *
 		sdp_takes_port(settings_get(), ends->remote.port));
 }
 
+void sockets_expect_own_allocator(void)
+{
+	has_own_allocator = true;
+}
+
 static const char *find_hindrance(struct socket *socket, bool presumes)
 {
 	struct tcp_ends ends;
@@ -195,6 +201,8 @@ static const char *find_hindrance(struct socket *socket, bool presumes)
 		return "its port is not in --sdp-ports";
 	if (is_standard_io(socket))
 		return "it is standard input or output";
+	if (has_own_allocator && !is_only())
+		return "the program has its own malloc()";
 	if (unseen_ring_exists())
 		return "the program has an io_uring";
 	if (!presumes && !socket->waited && NEXT(fcntl)(socket->file.fd, F_GETFL) & O_NONBLOCK)

@@ -5,10 +5,12 @@
  */
 #include "stack/abi/libc/wrapper.h"
 
+#include <link.h>
 #include <malloc.h>
 #include <stdlib.h>
 
 #include "stack/abi/sockets/signals.h"
+#include "stack/base/fork.h"
 #include "stack/mem/fault_mask.h"
 
 /* A leak checker goes by the allocator's caller, so in its programs no frame of ours lies between.
@@ -33,6 +35,24 @@ __attribute__((weak, visibility("default"))) void __lsan_do_leak_check(void);
 		return sockets_in_use() && !__lsan_do_leak_check ? name##_held(__VA_ARGS__)        \
 								 : NEXT(name)(__VA_ARGS__);        \
 	}
+
+/* An executable that only takes a function's address has a stub for it, which tells nothing. */
+static bool is_defined_before_ours(const char *name)
+{
+	void *function = dlsym(RTLD_DEFAULT, name);
+	const ElfW(Sym) *symbol = NULL;
+	Dl_info found;
+
+	return dladdr1(function, &found, (void **)&symbol, RTLD_DL_SYMENT) && symbol &&
+	       symbol->st_shndx != SHN_UNDEF && found.dli_fbase != library_start;
+}
+
+CONSTRUCTOR(RANK_ABI) static void see_whether_reached(void)
+{
+	if (!SANITIZED && sockets_enabled() &&
+	    (is_defined_before_ours("malloc") || is_defined_before_ours("posix_memalign")))
+		sockets_expect_own_allocator();
+}
 
 UNINTERRUPTED(void *, malloc, (size_t size), size)
 UNINTERRUPTED(void *, calloc, (size_t count, size_t size), count, size)
