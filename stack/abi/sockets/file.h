@@ -130,6 +130,12 @@ extern struct list all_files;
 /* Needs no lock. */
 struct file *file_at(int fd);
 
+/* The one that a call was given comes first, since a copy may have been closed unseen. */
+static inline int socket_fd_of_call(const struct socket *socket, int fd)
+{
+	return file_at(fd) == &socket->file ? fd : socket_fd(socket);
+}
+
 /* See tcp_identity(). It looks at every file. */
 struct file *file_of_socket(uint64_t identity);
 

@@ -46,7 +46,7 @@ int sockets_shutdown(int fd, int how)
 			     "it was shut down");
 		socket_settle(socket, "it was shut down");
 	}
-	result = NEXT(shutdown)(socket_fd(socket), how) ? -errno : 0;
+	result = NEXT(shutdown)(socket_fd_of_call(socket, fd), how) ? -errno : 0;
 	call_end();
 	return result;
 }

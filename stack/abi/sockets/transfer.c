@@ -57,26 +57,34 @@ ssize_t sockets_passed(struct passage *passage, ssize_t result)
 	return result;
 }
 
-/* A read ends there. Once the ends have met, it may be a mark, which must cut no read short. */
-static bool meets_urgent_data(const struct progress *transfer)
+/*
+ * Returns 1 if a call that has moved bytes may ask the kernel for more, or else as step() does. An
+ * error is for the next call, and a read that finds no bytes would take it. A read also ends at
+ * urgent data; but once the ends have met, that may be a mark, which must cut none short.
+ */
+static int may_go_on(const struct progress *transfer, int fd)
 {
-	return transfer->direction == DIRECTION_IN &&
-	       !(transfer->flags & MSG_WAITALL && transfer->socket->has_met) &&
-	       sockatmark(socket_fd(transfer->socket)) > 0;
+	unsigned int events = tcp_events(fd, POLLPRI | POLLRDHUP);
+
+	if (transfer->direction == DIRECTION_OUT)
+		return !(events & POLLERR);
+	if (tcp_unread(fd) ||
+	    (events & POLLPRI && transfer->flags & MSG_WAITALL && transfer->socket->has_met))
+		return 1;
+	return events ? 0 : -EAGAIN;
 }
 
 static ssize_t step_on_tcp(struct progress *transfer, size_t limit)
 {
-	int fd = socket_fd(transfer->socket);
+	int fd = socket_fd_of_call(transfer->socket, transfer->fd);
 	int flags = (transfer->flags & ~MSG_WAITALL) | MSG_DONTWAIT | MSG_NOSIGNAL;
 	struct buffers ahead = transfer->buffers;
 	struct iovec parts[STEP_PARTS];
 	struct msghdr message = {.msg_iov = parts};
 	ssize_t moved;
 
-	/* An error that follows some bytes is for the next call. */
-	if (transfer->done && (tcp_events(fd, 0) & POLLERR || meets_urgent_data(transfer)))
-		return 0;
+	if (transfer->done && (moved = may_go_on(transfer, fd)) <= 0)
+		return moved;
 	ahead.left = MIN(MIN(ahead.left, limit), flags & MSG_PEEK ? SIZE_MAX : STEP_MAX);
 	while (ahead.left && message.msg_iovlen < STEP_PARTS) {
 		parts[message.msg_iovlen] = buffers_run(&ahead);
@@ -135,7 +143,7 @@ static bool catches_up(const struct progress *transfer)
 static void learn_how_to_wait(struct progress *transfer)
 {
 	int name = transfer->direction == DIRECTION_OUT ? SO_SNDTIMEO : SO_RCVTIMEO;
-	int fd = socket_fd(transfer->socket);
+	int fd = socket_fd_of_call(transfer->socket, transfer->fd);
 	struct timeval timeout = {0};
 
 	transfer->knows = true;
@@ -153,7 +161,8 @@ static void learn_how_to_wait(struct progress *transfer)
 static int block(struct progress *transfer)
 {
 	short events = transfer->direction == DIRECTION_OUT ? POLLOUT : POLLIN;
-	struct pollfd kernel[2] = {{.fd = socket_fd(transfer->socket), .events = events}};
+	int fd = socket_fd_of_call(transfer->socket, transfer->fd);
+	struct pollfd kernel[2] = {{.fd = fd, .events = events}};
 	struct wait *wait = &transfer->wait;
 	int error;
 

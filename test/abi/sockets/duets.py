@@ -4,6 +4,7 @@
 The one that is given an address is the client. Each holds on the kernel's TCP too.
 """
 
+import errno
 import os
 import select
 import signal
@@ -22,6 +23,7 @@ from abi.sockets.scenarios import (
     ON_SDP,
     UNWRAPPED,
     die,
+    fails,
     fork,
     join,
     read_all,
@@ -128,6 +130,19 @@ def first_read_stops_at_urgent_data() -> None:
         while received_by_tcp(sock) < 7:
             time.sleep(0.001)
         assert [sock.recv(9, flags) for flags in (0, socket.MSG_OOB, 0)] == [b"abc", b"!", b"def"]
+
+
+def reset_right_behind_bytes_is_no_clean_end() -> None:
+    for round_number in range(1000):
+        with meet() as sock:
+            if SERVER:
+                with fails(errno.ECONNRESET):
+                    read_all(sock, 9)
+                continue
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            time.sleep(0.0001)
+            sock.send(b"a")
+            sum(range(round_number * 3))
 
 
 def number_is_used_again_after_an_unseen_close() -> None:

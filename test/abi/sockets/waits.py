@@ -21,14 +21,17 @@ from select import EPOLLET, EPOLLIN, EPOLLONESHOT, EPOLLOUT
 
 sys.path.append(str(Path(__file__).parents[2]))
 from abi.sockets.scenarios import (
+    BULK,
     LIBC,
     ON_SDP,
+    UNWRAPPED,
     connected,
     dial,
     die,
     fork,
     join,
     listen,
+    read_all,
     received_by_tcp,
     warm,
     with_peer,
@@ -291,6 +294,18 @@ def threads_that_wait_on_tcp_hold_no_descriptors() -> None:
     for client, _ in pairs:
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2)
     assert settles(before + 2 * len(pairs) + 8)
+
+
+@case
+def calls_ignore_a_copy_that_was_closed_unseen() -> None:
+    with listen() as listener:
+        client, server = dial(listener.getsockname()), listener.accept()[0]
+    UNWRAPPED.close(os.dup(client.fileno()))
+    stranger, its_peer = socket.socketpair()
+    sent = client.send(BULK, socket.MSG_DONTWAIT)
+    client.shutdown(socket.SHUT_WR)
+    assert select.select([stranger, its_peer], [], [], 0)[0] == []
+    assert read_all(server) == BULK[:sent]
 
 
 @case
