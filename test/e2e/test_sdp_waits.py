@@ -51,6 +51,12 @@ def test_interruptions(host: Host) -> None:
     assert host.run([program], "--sdp", 90).errors == ""
 
 
+@pytest.mark.full
+def test_a_signal_ends_a_read_under_valgrind(host: Host) -> None:
+    program = product.BUILD / "test/abi/sockets/interruptions"
+    assert host.run(["valgrind", "--quiet", program, "first"], "--sdp", 90).errors == ""
+
+
 @pytest.mark.parametrize(
     ("link", "name"),
     [

@@ -25,6 +25,7 @@ static THREAD_LOCAL struct {
 	volatile sig_atomic_t interrupting;
 	volatile sig_atomic_t wake_fd_plus_one;
 	_Atomic uint64_t arrived;
+	_Atomic uint64_t unsent; /* see postpone() */
 	bool masked;
 	uint64_t mask_before; /* the kernel's part of a sigset_t, which keeps static TLS small */
 	/* A real-time signal that was sent again would come behind later ones, so it is kept. */
@@ -42,16 +43,18 @@ static void change_mask(int how, uint64_t mask, uint64_t *before)
 
 static void enter_handler(int number, siginfo_t *info, void *context);
 
+/* valgrind ignores the mask in a context, so there it comes back at once, and must be sent later. */
 static void postpone(int number, siginfo_t *info, ucontext_t *context)
 {
 	uint64_t blocked = UINT64_C(1) << (number - 1);
+	uint64_t again = thread.arrived & blocked;
 	uint64_t interrupted;
 	uint64_t handlers;
 	struct sigaction action;
 	bool keeps;
 
 	NEXT(sigaction)(number, NULL, &action);
-	keeps = number >= SIGRTMIN && !thread.kept.process &&
+	keeps = (number >= SIGRTMIN || again) && !thread.kept.process &&
 		(!(action.sa_flags & SA_ONSTACK) || context->uc_stack.ss_flags & SS_DISABLE);
 	memcpy(&interrupted, &context->uc_sigmask, sizeof(interrupted));
 	if (keeps)
@@ -64,13 +67,16 @@ static void postpone(int number, siginfo_t *info, ucontext_t *context)
 		thread.interrupting = true;
 	if (keeps) {
 		thread.kept.process = getpid();
-		thread.kept.mask = handlers;
+		thread.kept.mask = handlers | again;
 		memcpy(thread.kept.info, info, INFO_SIZE);
 	} else {
 		action.sa_sigaction = enter_handler;
 		if (action.sa_flags & SA_RESETHAND)
 			NEXT(sigaction)(number, &action, NULL);
-		syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info);
+		if (again)
+			thread.unsent |= again;
+		else
+			syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info);
 	}
 	if (thread.wake_fd_plus_one)
 		syscall(SYS_write, thread.wake_fd_plus_one - 1, &(uint64_t){1}, sizeof(uint64_t));
@@ -131,6 +137,8 @@ void signals_release(void)
 		thread.interrupting = false;
 		if (thread.kept.process)
 			handle_kept();
+		for (uint64_t left = atomic_exchange(&thread.unsent, 0); left; left &= left - 1)
+			syscall(SYS_tgkill, getpid(), gettid(), __builtin_ctzll(left) + 1);
 		change_mask(SIG_UNBLOCK, arrived, NULL);
 	}
 	if (unlikely(masked))

@@ -5,6 +5,7 @@
  */
 #include <arpa/inet.h>
 #include <err.h>
+#include <errno.h>
 #include <linux/tcp.h>
 #include <poll.h>
 #include <pthread.h>
@@ -79,20 +80,21 @@ static void use_and_close(int number)
 	connect_ends();
 }
 
-static void *keep_signalling(void *argument)
+static void *keep_signalling(void *pause_us)
 {
 	while (!pthread_kill(main_thread, SIGUSR1))
-		usleep(20);
-	return argument;
+		usleep(*(useconds_t *)pause_us);
+	return NULL;
 }
 
 static void handler_breaks_into_the_allocator(void)
 {
+	useconds_t pause_us = 20;
 	void *volatile blocks[16];
 	pthread_t thread;
 
 	CHECK(!sigaction(SIGUSR1, &(struct sigaction){.sa_handler = use_and_close}, NULL));
-	CHECK(!pthread_create(&thread, NULL, keep_signalling, NULL));
+	CHECK(!pthread_create(&thread, NULL, keep_signalling, &pause_us));
 	for (;;) {
 		for (size_t i = 0; i < 16; i++)
 			blocks[i] = malloc(2000 + 3000 * i);
@@ -142,6 +144,23 @@ static void abandoned_waits(void)
 	warm(NULL);
 }
 
+static void count(int number)
+{
+	handled += number == SIGUSR1;
+}
+
+static void signal_ends_a_read(void)
+{
+	static useconds_t pause_us = 50000;
+	pthread_t thread;
+	char byte;
+
+	warm(NULL);
+	CHECK(!sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count}, NULL));
+	CHECK(!pthread_create(&thread, NULL, keep_signalling, &pause_us));
+	CHECK(read(server, &byte, 1) < 0 && errno == EINTR && handled);
+}
+
 static void count_in_order(int number, siginfo_t *info, void *context)
 {
 	CHECK(number == SIGRTMIN && context && info->si_value.sival_int == handled++);
@@ -189,8 +208,12 @@ static void run(void (*work)(void), const char *name)
 
 #define RUN(work) run(work, #work)
 
-int main(void)
+/* With an argument, it runs only the case that valgrind is fast enough for. */
+int main(int argument_count, char **arguments __attribute__((unused)))
 {
+	RUN(signal_ends_a_read);
+	if (argument_count > 1)
+		return EXIT_SUCCESS;
 	RUN(small_stack);
 	RUN(handler_breaks_into_the_allocator);
 	RUN(abandoned_waits);
