@@ -11,6 +11,9 @@
 /* For how many sweeps bare marks are awaited, once the link has failed. */
 #define BARE_MARK_SWEEPS 40
 
+/* Enough for our last mark to go, and for that of a writer who is running to answer it. */
+#define REPEAT_SWEEPS (3 * LEAVING_SWEEPS)
+
 /* What TCP has, where a mark would be. */
 enum mark_finding {
 	FOUND_NOTHING,
@@ -179,6 +182,13 @@ static bool writer_knows_place(struct stream *stream)
 	return stream_reported(stream, stream->in_flight) == stream->consumed;
 }
 
+/* A writer that has not heard of a read repeats those bytes, which a closed socket would reset. */
+static bool may_close(struct detour *detour)
+{
+	return stream_unread(&detour->stream) || writer_knows_place(&detour->stream) ||
+	       detour->leaving > REPEAT_SWEEPS;
+}
+
 /* A silent writer may only be stopped, so it is awaited for as long as TCP would await it. */
 static void await_last_mark(struct detour *detour)
 {
@@ -200,7 +210,8 @@ static void await_last_mark(struct detour *detour)
 		detour->input_is_cut = true;
 		enter(detour, INPUT_LEFTOVER);
 	} else if (detour->departure && detour_is_unanswered(detour) &&
-		   (closes || (finding == FOUND_NOTHING && writer_knows_place(stream)))) {
+		   (closes ? may_close(detour)
+			   : finding == FOUND_NOTHING && writer_knows_place(stream))) {
 		stream_say(stream, NOTICE_LEFT, 0, 0);
 		detour_transmit(detour);
 		(closes && stream_unread(stream)) ? cut(detour) : enter(detour, INPUT_DONE);

@@ -7,7 +7,7 @@ import pytest
 
 from lab import product
 from lab.host import Host
-from lab.network import Pair
+from lab.network import Pair, add_rules
 
 PROGRAMS = product.SOURCE / "test/abi/sockets"
 PORT = 7000
@@ -72,6 +72,18 @@ def test_duet(pair: Pair, name: str) -> None:
 @pytest.mark.parametrize("link", ["shm"])
 def test_duets_with_only(pair: Pair) -> None:
     play(pair.with_options("--sdp=only"), *DUETS_FOR_ONLY)
+
+
+@pytest.mark.parametrize("link", ["udp"])
+def test_a_close_waits_for_bytes_whose_read_was_never_heard_of(pair: Pair) -> None:
+    pair = pair.with_options("--sdp")
+    command = [sys.executable, PROGRAMS / "duets.py", "reply_and_close_on_a_failed_link", str(PORT)]
+    server = pair.server.start(command).wait_for_port(PORT)
+    client = pair.client.start([*command, pair.server.address])
+    client.wait_for_output("warm")
+    add_rules(pair.client, "input", "udp dport 4791 drop")
+    (pair.client.folder / "cut").touch()
+    assert [end.wait().counters["sdp_resets"] for end in (client, server)] == [0, 0]
 
 
 @pytest.mark.full

@@ -253,6 +253,23 @@ def slow_reader_sends_nothing_that_a_closed_peer_would_reset() -> None:
     join(writer)
 
 
+def reply_and_close_on_a_failed_link() -> None:
+    """The reply is more than the client's kernel takes, so a reset would cut it."""
+    (sock := meet()).setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+    warm(sock)
+    if not SERVER:
+        assert sock.recv(1) == b"?"
+        sock.sendall(BULK[:200_000])
+        sock.close()
+        return
+    print("warm", flush=True)
+    while not Path("cut").exists():
+        time.sleep(0.005)
+    sock.send(b"?")
+    time.sleep(0.8)
+    assert read_all(sock) == BULK[:200_000]
+
+
 def crowd_exits() -> None:
     crowd = [meet_warm() for _ in range(300)]
     for sock in crowd:
