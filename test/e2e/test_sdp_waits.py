@@ -18,9 +18,14 @@ DUETS = (
     "fast_open,first_read_stops_at_urgent_data,number_is_used_again_after_an_unseen_close",
     "close_keeps_the_bytes_safe_from_a_kill",
     "reset_frees_the_port",
-    "stopped_worker_holds_up_no_call_that_does_not_wait,edge_outlasts_a_stopped_worker",
-    "idle_worker_lets_its_parent_write",
+    "stopped_worker_holds_up_no_call_that_does_not_wait",
     "slow_reader_sends_nothing_that_a_closed_peer_would_reset",
+)
+LONG_DUETS = (
+    "crowd_exits",
+    "edge_outlasts_a_stopped_worker",
+    "idle_worker_lets_its_parent_write",
+    "reset_right_behind_bytes_is_no_clean_end",
 )
 DUETS_FOR_ONLY = "child_uploads_at_once", "deferred_accept"
 CHAT = (
@@ -62,7 +67,7 @@ def test_a_signal_ends_a_read_under_valgrind(host: Host) -> None:
     [
         *(("udp", name) for name in DUETS),
         ("shm", "reset_frees_the_port"),
-        pytest.param("udp", "crowd_exits", marks=pytest.mark.full),
+        *(pytest.param("udp", name, marks=pytest.mark.full) for name in LONG_DUETS),
     ],
 )
 def test_duet(pair: Pair, name: str) -> None:
@@ -88,13 +93,15 @@ def test_a_close_waits_for_bytes_whose_read_was_never_heard_of(pair: Pair) -> No
 
 @pytest.mark.full
 @pytest.mark.parametrize("link", ["udp"])
-@pytest.mark.parametrize("name", [*DUETS, *DUETS_FOR_ONLY, "crowd_exits"])
+@pytest.mark.parametrize("name", [*DUETS, *DUETS_FOR_ONLY, *LONG_DUETS])
 def test_the_duets_hold_on_the_kernel(pair: Pair, name: str) -> None:
     play(pair.native(), name)
 
 
 @pytest.mark.parametrize(("options", "moves"), [("--sdp", False), ("--sdp=only", True)])
-def test_an_allocator_before_ours_keeps_streams_on_tcp(host: Host, options: str, moves: bool) -> None:
+def test_an_allocator_before_ours_keeps_streams_on_tcp(
+    host: Host, options: str, moves: bool
+) -> None:
     program = host.start(CHAT, options, {"LD_PRELOAD": "libjemalloc.so.2"}).wait()
     assert (program.counters["sdp_bytes_sent"] > 0) == moves
 

@@ -90,7 +90,8 @@ static int wait_in_kernel(struct file *set, int epoll_fd, struct epoll_event *ev
 	else
 		count = NEXT(epoll_pwait)(
 			epoll_fd, events, capacity,
-			timeout_ns == NEVER ? -1 : (int)howmany(timeout_ns, MILLISECOND), wait->signals);
+			timeout_ns == NEVER ? -1 : (int)howmany(timeout_ns, MILLISECOND),
+			wait->signals);
 	passage_end(&passage);
 	if (!count || (count = without_bell(events, count)))
 		return count;

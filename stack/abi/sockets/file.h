@@ -73,8 +73,8 @@ struct socket {
 	bool joined;	    /* see tenure.h */
 	uint64_t barred_ns; /* since when another has kept this one from joining; or 0 */
 	bool promised;
-	atomic_bool passed_on;	 /* perhaps along with an epoll set that has it */
-	bool bequeathed; /* to a child, before its detour could end */
+	atomic_bool passed_on; /* perhaps along with an epoll set that has it */
+	bool bequeathed;       /* to a child, before its detour could end */
 };
 
 struct poller {

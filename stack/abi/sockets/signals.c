@@ -43,7 +43,8 @@ static void change_mask(int how, uint64_t mask, uint64_t *before)
 
 static void enter_handler(int number, siginfo_t *info, void *context);
 
-/* valgrind ignores the mask in a context, so there it comes back at once, and must be sent later. */
+/* valgrind ignores the mask in a context, so there it comes back at once, and must be sent later.
+ */
 static void postpone(int number, siginfo_t *info, ucontext_t *context)
 {
 	uint64_t blocked = UINT64_C(1) << (number - 1);
