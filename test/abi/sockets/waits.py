@@ -159,13 +159,13 @@ def set_that_was_passed_on_reports_a_busy_stream_at_once() -> None:
 @case
 def new_program_keeps_the_item_that_its_parent_closes() -> None:
     def forks(command: list[str]) -> int:
-        return fork(lambda: os.execv(command[0], command))  # noqa: S606
+        return fork(lambda: os.execv(command[0], command))
 
     script = "import os, select, sys; os.write(int(sys.argv[2]), b'.')\n"
     script += "assert select.epoll.fromfd(int(sys.argv[1])).poll(9)"
     for start in (
         lambda command: os.posix_spawn(command[0], command, os.environ),
-        lambda command: subprocess.Popen(command, pass_fds=numbers).pid,
+        lambda command: subprocess.Popen(command, pass_fds=[*map(int, command[-2:])]).pid,
         forks,
     ):
         client, server = connected()
