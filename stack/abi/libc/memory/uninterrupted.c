@@ -49,7 +49,7 @@ static bool is_defined_before_ours(const char *name)
 
 CONSTRUCTOR(RANK_ABI) static void see_whether_reached(void)
 {
-	if (!SANITIZED && sockets_enabled() &&
+	if (sockets_enabled() &&
 	    (is_defined_before_ours("malloc") || is_defined_before_ours("posix_memalign")))
 		sockets_expect_own_allocator();
 }
