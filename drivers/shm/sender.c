@@ -100,10 +100,14 @@ static void publish(struct sender *sender);
 
 static COLD void skip_unread_lap(struct sender *sender)
 {
-	uint32_t header = RECORD_SKIPS | sender->unused_from / CACHE_LINE << RECORD_FLAGS_SHIFT;
+	uint32_t header;
 
 	if (sender->position != sender->published)
 		publish(sender);
+	/* That looks at the reader again, which may have left its lap by now. */
+	if (!sender->unused_from)
+		return;
+	header = RECORD_SKIPS | sender->unused_from / CACHE_LINE << RECORD_FLAGS_SHIFT;
 	store_relaxed(ring_header(sender->ring, sender->unused_from), 0);
 	/* Pairs with the reader's acquire. */
 	store_release(ring_header(sender->ring, sender->position), header);

@@ -3,6 +3,7 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -140,6 +141,83 @@ Test(link, a_reader_may_stop_anywhere_and_leave_the_whole_ring_to_the_writer) {
 		tx->ops->close(tx);
 		rx->ops->close(rx);
 	}
+}
+
+static atomic_uint race_step;
+static uint32_t frames_read;
+static uint32_t frames_written;
+
+static bool write_numbered(uint32_t length)
+{
+	uint8_t *bytes = tx->ops->reserve(tx, length, FRAME_RELIABLE);
+
+	if (bytes)
+		memcpy(bytes, &(uint32_t){frames_written++}, sizeof(frames_written));
+	return bytes;
+}
+
+static void read_numbered(uint32_t until)
+{
+	struct frame frame;
+
+	for (; frames_read != until; frames_read++) {
+		if (!rx->ops->receive(rx, &frame, 1) ||
+		    memcmp(frame.data, &frames_read, sizeof(frames_read)) != 0)
+			cr_assert_fail("frame %u is lost", frames_read);
+		rx->ops->release(rx, 1);
+	}
+}
+
+static void await_step(unsigned int step)
+{
+	for (unsigned int steps = 0; race_step < step; steps++)
+		if (steps > 100000)
+			sched_yield();
+}
+
+static void *read_at_odd_steps(void *argument)
+{
+	for (unsigned int step = 1; await_step(step), race_step != UINT_MAX; step += 2) {
+		read_numbered(frames_read + 1);
+		race_step++;
+	}
+	return argument;
+}
+
+/* The reader is one frame short of an early end, and the writer has come up behind it. */
+Test(link, a_reader_may_leave_its_lap_just_as_the_writer_skips_it) {
+	uint64_t until_ns = clock_now_ns() + 300 * MILLISECOND;
+	const uint32_t long_length = 4096 - RECORD_HEADER;
+	pthread_t reader;
+
+	open_both();
+	cr_assert_eq(pthread_create(&reader, NULL, read_at_odd_steps, NULL), 0);
+	for (unsigned int step = 0; clock_now_ns() < until_ns; step += 2) {
+		for (int lap = 0; lap < 2; lap++) {
+			for (int i = 0; i < 48 - 3 * lap; i++)
+				write_numbered(long_length);
+			tx->ops->flush(tx, 0);
+			write_numbered(8);
+			if (lap)
+				break;
+			read_numbered(frames_written - 1);
+			tx->ops->flush(tx, 0);
+		}
+		race_step++;
+		for (volatile unsigned int delay = step % 1024; delay; delay--)
+			continue;
+		write_numbered(long_length);
+		await_step(step + 2);
+		/* A short burst then ends this lap too. */
+		for (int burst = 0; burst < 2; burst++) {
+			tx->ops->flush(tx, 0);
+			read_numbered(frames_written);
+			if (!burst)
+				write_numbered(8);
+		}
+	}
+	race_step = UINT_MAX;
+	pthread_join(reader, NULL);
 }
 
 Test(link, the_doorbell_rings_when_asked_for_or_when_frames_lie_unread, .init = open_both) {
