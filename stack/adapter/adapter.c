@@ -100,7 +100,7 @@ void adapter_expect_library(void)
 {
 	static struct task searching = {.run = search_new_code};
 
-	if (!running || !on_port)
+	if (!on_port || !adapter_runs_here())
 		return;
 	library_asked_ns = clock_now_ns();
 	expect_unseen_end(true);
