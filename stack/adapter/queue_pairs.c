@@ -91,11 +91,12 @@ static int find_egress(const struct qp *qp, uint32_t remote_qpn, struct qp_route
 }
 
 /* Posts that wait for a burst or for an lcore first get the turn that a card would have given. */
-static void apply(struct engine *engine, struct qp *qp, const struct ibv_qp_attr *attributes,
-		  int mask, enum ibv_mtu port_mtu, struct qp_route *route)
+static struct engine *enter_to_change(struct qp *qp)
 {
+	struct engine *engine = engine_enter_owner(qp);
+
 	transport_transmit(&engine->transport);
-	qp_apply(qp, attributes, mask, port_mtu, route);
+	return engine;
 }
 
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
@@ -110,7 +111,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 	if (mask & IBV_QP_AV)
 		threads_outrank_caller();
 	port_query(&port);
-	engine = engine_enter_owner(qp);
+	engine = enter_to_change(qp);
 	error = qp_check_change(qp, attributes, mask, port.active_mtu);
 	if (!error && mask & IBV_QP_AV) {
 		uint32_t remote_qpn =
@@ -124,7 +125,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 		error = error ? error : find_egress(qp, remote_qpn, &route);
 	}
 	if (!error)
-		apply(engine, qp, attributes, mask, port.active_mtu, &route);
+		qp_apply(qp, attributes, mask, port.active_mtu, &route);
 	engine_leave(engine);
 	path_close(&route.path);
 	if (!error && mask & IBV_QP_STATE && attributes->qp_state == IBV_QPS_RESET)
@@ -152,9 +153,9 @@ uint32_t qp_number(const struct qp *qp)
 static void reset_and_remove(struct qp *qp)
 {
 	static const struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
-	struct engine *engine = engine_enter_owner(qp);
+	struct engine *engine = enter_to_change(qp);
 
-	apply(engine, qp, &reset, IBV_QP_STATE, 0, NULL);
+	qp_apply(qp, &reset, IBV_QP_STATE, 0, NULL);
 	if (!leases_include(&engine->host.leases, qp->qpn) || qp->doorbell_rung) {
 		engine_leave(engine);
 		steering_bring_home(qp);

@@ -72,31 +72,33 @@ static void open_status(void)
 		descriptor_close(fd);
 }
 
-/* The name may hold any character. */
+/* A main thread that has ended stays as a zombie, and is left out. The name may hold anything. */
 static unsigned long count_threads(void)
 {
 	char text[1024] = "";
 	const char *field;
+	bool zombie;
 
 	open_status();
 	field = pread(status_fd, text, sizeof(text) - 1, 0) > 0 ? strrchr(text, ')') : NULL;
+	zombie = field && !strncmp(field, ") Z", 3);
 	for (unsigned int i = 0; field && i < FIELDS_FROM_NAME_TO_THREADS; i++)
 		field = strchr(field + 1, ' ');
-	return field ? strtoul(field, NULL, 10) : ULONG_MAX;
+	return field ? strtoul(field, NULL, 10) - zombie : ULONG_MAX;
 }
 
-/* Beside the main thread, which stays as a zombie. Ours are counted only while they surely run. */
+/* Ours are counted only while they surely run. */
 static bool program_has_more_threads(unsigned int than)
 {
 	unsigned int started = our_starts;
 	unsigned long all = count_threads();
 
-	return all > 1 + than + started - MIN(our_ends, started) + dpdk_threads;
+	return all > than + started - MIN(our_ends, started) + dpdk_threads;
 }
 
 bool last_thread_is_caller(void)
 {
-	return !program_has_more_threads(conditions & MAIN_HAS_ENDED ? 1 : 0);
+	return !program_has_more_threads(1);
 }
 
 static void await_last_thread(void *argument UNUSED)
@@ -107,7 +109,7 @@ static void await_last_thread(void *argument UNUSED)
 		nanosleep(&pause, NULL);
 		if (dpdk_threads)
 			last_thread_count_dpdks();
-		if (!program_has_more_threads(0))
+		if (!program_has_more_threads(gettid() == getpid()))
 			break;
 	}
 	thread_disown();

@@ -71,10 +71,16 @@ def test_a_datagram_with_no_descriptor_for_its_link_is_refused(pair: Pair, optio
     run(pair, "habits", "multicast", options=options)
 
 
+@pytest.mark.parametrize("link", ["udp"])
+def test_a_change_of_state_hides_no_failure_that_waited_for_an_lcore(pair: Pair) -> None:
+    run(pair, "habits", "drain", options=LCORE)
+
+
 @pytest.mark.parametrize("options", ["", LCORE])
 def test_a_process_ends_with_its_last_thread(pair: Pair, options: str) -> None:
     run(pair, "habits", "pthread-exit", options=options)
     run(pair, "habits", "confined-pthread-exit", options=options)
+    run(pair, "habits", "slow-pthread-exit", options=options)
 
 
 @pytest.mark.parametrize("link", ["shm"])
@@ -82,7 +88,7 @@ def test_a_child_with_no_fork_handlers_does_not_hide_its_parents_death(pair: Pai
     run(pair, "habits", "bare-fork")
 
 
-@pytest.mark.parametrize("habit", ["first", "later", "raised", "thread"])
-def test_writes_land_beside_a_real_time_thread(pair: Pair, habit: str) -> None:
+@pytest.mark.parametrize("how", ["first", "later", "raised", "refused", "thread"])
+def test_writes_land_beside_a_real_time_thread(pair: Pair, how: str) -> None:
     """The program starts with one CPU, so our threads cannot simply go elsewhere."""
-    run(pair.pinned(), "habits", f"real-time-{habit}")
+    run(pair.pinned(), "habits", f"real-time-{how}")

@@ -169,6 +169,25 @@ static void send_to_a_group_without_descriptors(void)
 	send_without_descriptors(true);
 }
 
+/* Whichever comes first, a request that has failed leaves its queue pair in the error state. */
+static void drain_behind_bad_request(void)
+{
+	struct ibv_send_wr request = {
+		.sg_list = &(struct ibv_sge){1, 8, 0}, .num_sge = 1, .opcode = IBV_WR_SEND};
+	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_SQD};
+
+	open_and_connect();
+	if (side.child) {
+		insist(!ibv_post_send(side.qp, &request, &(struct ibv_send_wr *){NULL}));
+		ibv_modify_qp(side.qp, &attributes, IBV_QP_STATE);
+		insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_LOC_PROT_ERR);
+		insist(!ibv_query_qp(side.qp, &attributes, IBV_QP_STATE,
+				     &(struct ibv_qp_init_attr){0}));
+		insist(attributes.qp_state == IBV_QPS_ERR);
+	}
+	side_meet(&side);
+}
+
 static void *outlive_main(void *argument UNUSED)
 {
 	usleep(50000);
@@ -200,6 +219,25 @@ static void end_main_thread(void)
 static void end_confined_main_thread(void)
 {
 	end_main_thread_if(true);
+}
+
+static void finish_slowly(void *value)
+{
+	outlive_main(value);
+}
+
+/* The main thread is still the program's while its destructors run. */
+static void end_main_thread_slowly(void)
+{
+	pthread_key_t key;
+
+	open_and_connect();
+	if (side.child) {
+		write_both_ways();
+		return;
+	}
+	insist(!pthread_key_create(&key, finish_slowly) && !pthread_setspecific(key, &side));
+	pthread_exit(NULL);
 }
 
 /* The child's own child runs no fork handlers, and outlives it. */
@@ -263,6 +301,17 @@ static void real_time_raised(void)
 	spin_on_memory();
 }
 
+/* With no privilege left, it asks in vain for more. */
+static void real_time_refused(void)
+{
+	open_and_connect();
+	become_real_time();
+	if (!side.child)
+		insist(!setuid(NOBODY) &&
+		       sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){99}));
+	spin_on_memory();
+}
+
 static void *spin_in_thread(void *argument)
 {
 	spin_on_memory();
@@ -296,10 +345,13 @@ int main(int count, char **arguments)
 		{"descriptors", run_out_of_descriptors},
 		{"datagram", send_a_datagram_without_descriptors},
 		{"multicast", send_to_a_group_without_descriptors},
+		{"drain", drain_behind_bad_request},
 		{"pthread-exit", end_main_thread},
 		{"confined-pthread-exit", end_confined_main_thread},
+		{"slow-pthread-exit", end_main_thread_slowly},
 		{"bare-fork", die_behind_bare_fork},
 		{"real-time-raised", real_time_raised},
+		{"real-time-refused", real_time_refused},
 		{"real-time-thread", real_time_thread},
 		{"real-time-first", real_time_first},
 		{"real-time-later", real_time_later},

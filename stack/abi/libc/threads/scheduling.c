@@ -7,18 +7,31 @@
 
 #include "stack/abi/libc/threads/scheduling.h"
 
+#include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "stack/base/priority.h"
 
+/* A call that will be refused must not cost our threads the priority that they have. */
+static bool is_allowed(int priority)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_RTPRIO, &limit) || (rlim_t)priority <= limit.rlim_cur ||
+	       syscall(SYS_capget, &header, sets) || sets[0].effective & CAP_TO_MASK(CAP_SYS_NICE);
+}
+
 static void before_change(pid_t thread, int priority)
 {
 	int saved_errno = errno;
 
-	if (priority > 0 && (!thread || !tgkill(getpid(), thread, 0)))
+	if (priority > 0 && is_allowed(priority) && (!thread || !tgkill(getpid(), thread, 0)))
 		threads_outrank(priority);
 	errno = saved_errno;
 }
