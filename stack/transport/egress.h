@@ -41,6 +41,7 @@ struct destination {
 	uint64_t stall_ended_ns;
 	uint64_t late_until_ns; /* see lateness.h */
 	bool swamped;		/* a timeout has passed even so */
+	bool host_reached;	/* our packets were getting through at the last notice */
 
 	union ibv_gid address;
 	uint32_t qpn_block;

@@ -11,6 +11,11 @@
 /* Several intervals, since the sender of notices is short of CPU, and they can be lost. */
 #define NOTICE_MEMORY_NS (500 * MILLISECOND)
 #define MEMBERS_TRIED 16
+/* For how long a process's neighbours speak for it, while our packets get through to them. */
+#define SILENCE_EXCUSED_NS (4 * SECOND)
+/* How many timeouts a queue pair is excused, and how many one counts for during that while. */
+#define EXCUSES_MAX 240
+#define EXCUSES_IF_REACHED 8
 
 /* Its queue pairs speak in turn, since the peer of any one may be gone. */
 static void send_notice(const void *node, VISIT visit, void *context UNUSED)
@@ -54,8 +59,12 @@ void lateness_count_gap(struct transport *transport, struct egress *port)
 		lateness_announce(transport, port);
 }
 
-static void extend(struct destination *destination, uint64_t now_ns)
+static void extend(struct destination *destination, bool reached, uint64_t now_ns)
 {
+	if (reached && destination->silent_since_ns &&
+	    now_ns > destination->silent_since_ns + SILENCE_EXCUSED_NS)
+		return;
+	destination->host_reached = reached;
 	destination->swamped &= destination_is_late(destination, now_ns);
 	destination->late_until_ns = now_ns + NOTICE_MEMORY_NS;
 }
@@ -65,12 +74,31 @@ static void extend(struct destination *destination, uint64_t now_ns)
 void lateness_hear(struct qp *qp)
 {
 	struct destination *destination = qp->destination;
-	uint64_t until_ns = qp->transport->now_ns + NOTICE_MEMORY_NS;
+	uint64_t now_ns = qp->transport->now_ns;
+	uint64_t excused_ns = qp->egress->excused_until_ns;
+	/* It answers, and has lately needed no timeout for that: see overload.h. */
+	bool reached = destination->answered_ns &&
+		       now_ns < destination->answered_ns + NOTICE_MEMORY_NS &&
+		       (!excused_ns || now_ns > excused_ns + SILENCE_EXCUSED_NS);
 
 	qp_count(qp, COUNTER_LATE_HEARD);
-	if (!list_linked(&qp->member) || destination->late_until_ns + LATE_NS > until_ns)
+	qp->requester.excuses = 0;
+	if (destination->silent_since_ns)
+		destination->silent_since_ns = now_ns;
+	if (!list_linked(&qp->member) ||
+	    destination->late_until_ns + LATE_NS > now_ns + NOTICE_MEMORY_NS)
 		return;
-	extend(destination, qp->transport->now_ns);
+	extend(destination, reached, now_ns);
 	list_for_each(node, &destination->same_host)
-		extend(container_of(node, struct destination, same_host), qp->transport->now_ns);
+		extend(container_of(node, struct destination, same_host), reached, now_ns);
+}
+
+bool lateness_excuses_timeout(struct qp *qp)
+{
+	qp->destination->swamped = destination_is_late(qp->destination, qp->transport->now_ns);
+	if (!qp->destination->swamped || qp->requester.excuses >= EXCUSES_MAX)
+		return false;
+	qp->requester.excuses += qp->destination->host_reached ? EXCUSES_IF_REACHED : 1;
+	qp->requester.retries = 0;
+	return true;
 }

@@ -3,7 +3,8 @@
  * Across a port, a peer that is short of CPU looks like a dead one: its queue drops requests, or
  * its answers wait for longer than all retries last. So an engine that has fallen behind says so to
  * each of its destinations, with a CNP that has the signature. A requester that hears that from a
- * host stops probing it, waits longer, and spends no retry on it.
+ * host stops probing it, waits longer, and spends no retry on it. Since that host may also have lost
+ * a process or a queue pair, the excuse runs out unless notices come from those very ones.
  */
 #pragma once
 
@@ -17,6 +18,8 @@ COLD void lateness_announce(struct transport *transport, struct egress *port);
 void lateness_count_gap(struct transport *transport, struct egress *port);
 /* The queue pair has had a notice. */
 COLD void lateness_hear(struct qp *qp);
+/* It has timed out. Returns whether that spends no retry. */
+bool lateness_excuses_timeout(struct qp *qp);
 
 /* Follows each round, or each look that finds no work. */
 static ALWAYS_INLINE void lateness_note_round(struct transport *transport, struct egress *port,

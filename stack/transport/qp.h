@@ -59,6 +59,7 @@ struct requester {
 	uint8_t reads_count;
 	uint8_t retries; /* used since the last progress, like the next */
 	uint8_t rnr_retries;
+	uint8_t excuses; /* see lateness.h */
 	enum lane lane : 8;
 	uint8_t lone_to_ignore; /* short messages that still count as part of its own bulk */
 	int8_t deficit;		/* packets left of its turn */

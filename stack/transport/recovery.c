@@ -44,6 +44,7 @@ void recovery_note_progress(struct qp *qp, uint32_t packets)
 	silence_end(qp, packets);
 	requester->retries = 0;
 	requester->rnr_retries = 0;
+	requester->excuses = 0;
 	congestion_on_ack(qp, packets);
 }
 
@@ -114,6 +115,7 @@ void recovery_note_not_ready(struct qp *qp, unsigned int timer_code)
 		return;
 	}
 	requester->retries = 0;
+	requester->excuses = 0;
 	silence_end(qp, requester->charged);
 	go_back(qp, REQUESTER_AWAITS_RNR_TIMER);
 	requester->timeout_at_ns = qp->transport->now_ns + rnr_wait_ns(timer_code);
@@ -123,13 +125,9 @@ void recovery_note_not_ready(struct qp *qp, unsigned int timer_code)
 void recovery_time_out(struct qp *qp)
 {
 	uint64_t silence_ns = qp->transport->now_ns - qp->requester.quiet_since_ns;
-	bool peer_is_late = destination_is_late(qp->destination, qp->transport->now_ns);
 
 	qp_count(qp, COUNTER_ACK_TIMEOUT);
-	qp->destination->swamped = peer_is_late;
-	if (peer_is_late)
-		qp->requester.retries = 0;
-	if (peer_is_late || silence_ns < qp->created.patience_ns ||
+	if (lateness_excuses_timeout(qp) || silence_ns < qp->created.patience_ns ||
 	    egress_excuses_timeouts(qp->egress, qp->transport->now_ns) || use_retry(qp))
 		go_back_after_loss(qp);
 }

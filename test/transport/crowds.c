@@ -156,23 +156,48 @@ Test(crowds, an_overrun_port_fails_nobody, .timeout = TEST_SECONDS) {
 
 /* A round of its answers takes longer than all retries, so some senders hear nothing else. */
 Test(crowds, a_peer_that_has_fallen_behind_fails_only_what_is_gone, .timeout = TEST_SECONDS) {
-	for (int reads = 0; reads < 2; reads++) {
+	for (int run = 0; run < 3; run++) {
 		struct crowd *crowd = open_on(CROWD_PORTS, CROWD_HOSTS_MAX);
+		/* In the last, some senders get nothing through for many seconds. */
+		uint64_t stall_ns = (run < 2 ? 10 : 200) * MILLISECOND;
+		unsigned int each = run < 2 ? 40 : 200;
 
 		crowd->hosts[0].speed = 4;
-		for (unsigned int i = 0; i < 40 * (CROWD_HOSTS_MAX - 1); i++)
-			flow_start(crowd, crowd_connect(crowd, 1 + i / 40, 0, i % 3),
-				   reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, PACKETS(32), 1);
+		for (unsigned int i = 0; i < each * (CROWD_HOSTS_MAX - 1); i++)
+			flow_start(crowd, crowd_connect(crowd, 1 + i / each, 0, i % 3),
+				   run ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, PACKETS(32), 1);
 		flow_reset_end(&crowd->flows[0], 1);
 		for (int spell = 0; crowd->running && spell < 30000; spell++) {
-			crowd->hosts[0].stalled_until_ns = crowd->now_ns + 10 * MILLISECOND;
-			crowd_run_for(crowd, 10 * MILLISECOND + CROWD_STEP_NS);
+			crowd->hosts[0].stalled_until_ns = crowd->now_ns + stall_ns;
+			crowd_run_for(crowd, stall_ns + CROWD_STEP_NS);
 		}
 		cr_assert_eq(crowd->running, 0);
 		cr_assert_eq(count_failures(crowd), 1, "%u failed", count_failures(crowd));
 		cr_assert_eq(crowd->flows[0].status, IBV_WC_RETRY_EXC_ERR);
 		crowd_close(crowd);
 	}
+}
+
+/* Its notices never stop, and its host's other process has many queue pairs to fail. */
+Test(crowds, what_is_gone_fails_while_its_host_stays_behind, .timeout = TEST_SECONDS) {
+	struct crowd *crowd = open_on(CROWD_PORTS, 2);
+	const unsigned int gone = 200;
+
+	crowd->hosts[1].speed = 4;
+	for (unsigned int i = 0; i < gone + 40; i++)
+		flow_start(crowd, crowd_connect(crowd, 0, 1, i && i < gone), IBV_WR_RDMA_WRITE,
+			   PACKETS(8), UINT32_MAX);
+	for (unsigned int i = 0; i < gone; i++)
+		flow_reset_end(&crowd->flows[i], 1);
+	while (count_failures(crowd) < gone && crowd->now_ns < 60 * SECOND) {
+		crowd->hosts[1].stalled_until_ns = crowd->now_ns + MILLISECOND;
+		crowd_run_for(crowd, MILLISECOND + CROWD_STEP_NS);
+	}
+	cr_assert_gt(crowd_counter(crowd, COUNTER_LATE_HEARD), 20);
+	for (unsigned int i = 0; i < crowd->flow_count; i++)
+		cr_assert_eq(crowd->flows[i].status, i < gone ? IBV_WC_RETRY_EXC_ERR : 0, "%u", i);
+	cr_assert_lt(crowd->flows[gone - 1].ended_ns, 10 * SECOND);
+	crowd_close(crowd);
 }
 
 #define OTHERS 1000
