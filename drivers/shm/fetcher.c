@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "drivers/shm/reference.h"
+#include "stack/base/allocation.h"
 #include "stack/base/random.h"
 
 static struct fetcher *fetcher_of(struct link_fetcher *link)
@@ -67,7 +68,7 @@ static COLD void answer(struct fetcher *fetcher, uint64_t token_address)
 	fetcher->token_address = token_address;
 	store_relaxed(&fetcher->ring->token, fetcher->token);
 	if (may_try(fetcher) && read_remote(fetcher, NULL, 0, 0))
-		fetcher->buffer = malloc(sizeof(struct bth) + LINK_REFER_MAX);
+		fetcher->buffer = round_malloc(sizeof(struct bth) + LINK_REFER_MAX);
 	store_relaxed(&fetcher->ring->fetching,
 		      fetcher->buffer ? FETCHING_WORKS : FETCHING_REFUSED);
 	errno = saved_errno;

@@ -7,6 +7,7 @@
 
 #include "stack/adapter/adapter.h"
 #include "stack/adapter/sentry.h"
+#include "stack/base/allocation.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
 #include "stack/base/own_exit.h"
@@ -324,7 +325,7 @@ CONSTRUCTOR(RANK_ADAPTER) static void follow_forks(void)
 }
 
 /* The child of a vfork() shares this memory, but its end is not ours. */
-void adapter_flush(void)
+void adapter_flush_and_go_on(void)
 {
 	int saved_errno = errno;
 
@@ -335,6 +336,15 @@ void adapter_flush(void)
 	/* An exec passes the signal mask on. */
 	fault_mask_restore();
 	errno = saved_errno;
+}
+
+void adapter_flush(void)
+{
+	if (!adapter_runs_here())
+		return;
+	allocator_is_barred = true;
+	adapter_flush_and_go_on();
+	allocator_is_barred = false;
 }
 
 DESTRUCTOR(RANK_ADAPTER) static void at_exit(void)

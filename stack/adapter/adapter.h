@@ -35,10 +35,12 @@ bool adapter_poll(void);
 void adapter_rest(void);
 
 /*
- * Sends the posts and ACKs that are still waiting, before the process ends, executes or stops. It
- * is safe in a signal handler and after vfork(), and leaves errno alone.
+ * Sends the posts and ACKs that are still waiting, before the process ends or executes. It is
+ * safe in a signal handler and after vfork(), and leaves errno alone.
  */
 void adapter_flush(void);
+/* The same for a process that may live on. It may allocate, so as to turn nothing away. */
+void adapter_flush_and_go_on(void);
 /* Before dlopen(). The new code may end the process with no flush, until it has been searched. */
 void adapter_expect_library(void);
 /*

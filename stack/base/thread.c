@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "stack/base/allocation.h"
 #include "stack/base/fork.h"
 #include "stack/base/last_thread.h"
 #include "stack/base/priority.h"
@@ -25,6 +26,7 @@ struct launch {
 };
 
 THREAD_LOCAL pid_t cached_thread_id;
+THREAD_LOCAL bool allocator_is_barred;
 static THREAD_LOCAL bool ours;
 
 static void *enter(void *argument)

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "stack/adapter/adapter.h"
+#include "stack/base/allocation.h"
 #include "stack/base/clock.h"
 #include "stack/base/fork.h"
 #include "stack/base/reactor.h"
@@ -65,7 +66,7 @@ int way_to_attributes(const struct way *way, struct ibv_ah_attr *attributes)
 
 static struct datagram *datagram_create(const struct way *way, const uint8_t mad[MAD_LENGTH])
 {
-	struct datagram *datagram = malloc(sizeof(*datagram));
+	struct datagram *datagram = round_malloc(sizeof(*datagram));
 
 	if (datagram) {
 		*datagram = (struct datagram){.way = *way};

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "stack/base/allocation.h"
 #include "stack/host/host.h"
 
 /* With its ring, a process can take the whole window of a sender on any port. */
@@ -39,7 +40,8 @@ static void release(struct backlog *backlog, struct waiting_frame *frame)
 	backlog->bytes -= sizeof(*frame) + frame->length;
 	backlog->peer->host->peers.backlog_bytes -= sizeof(*frame) + frame->length;
 	list_remove(&frame->node);
-	free(frame);
+	if (!allocator_is_barred)
+		free(frame);
 }
 
 static uint64_t pump(struct link_tx *link, uint64_t now_ns)
@@ -62,7 +64,7 @@ static uint64_t pump(struct link_tx *link, uint64_t now_ns)
 static bool open_backlog(struct peer *peer)
 {
 	static const struct link_tx_ops ops = {.flush = pump};
-	struct backlog *backlog = calloc(1, sizeof(*backlog));
+	struct backlog *backlog = round_calloc(1, sizeof(*backlog));
 
 	if (!backlog)
 		return false;
@@ -85,7 +87,7 @@ static COLD bool keep(struct peer *peer, const struct frame *frame)
 		return false;
 	backlog = peer->backlog;
 	if (backlog->bytes + size > PEER_BYTES_MAX ||
-	    peer->host->peers.backlog_bytes + size > ENGINE_BYTES_MAX || !(copy = malloc(size)))
+	    peer->host->peers.backlog_bytes + size > ENGINE_BYTES_MAX || !(copy = round_malloc(size)))
 		return false;
 	if (!backlog->bytes)
 		backlog->moved_ns = transport->now_ns;

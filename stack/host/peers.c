@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "drivers/shm/shm.h"
+#include "stack/base/allocation.h"
 #include "stack/base/descriptor.h"
 #include "stack/host/backlog.h"
 #include "stack/host/host.h"
@@ -223,7 +224,7 @@ static COLD void connect_local(struct peer *peer, enum occasion occasion)
 	uint64_t now_ns = peer->host->transport->now_ns;
 	int saved_errno = errno;
 
-	if (!peer->block || now_ns < peer->retry_ns)
+	if (!peer->block || now_ns < peer->retry_ns || allocator_is_barred)
 		return;
 	peer->retry_ns = now_ns + RECONNECT_NS;
 	peer->error = link_up(peer);
@@ -241,7 +242,7 @@ static struct peer *find(struct host *host, uint32_t qpn, enum occasion occasion
 	struct peer **peer = &host->peers.by_block[qpn_block(qpn)];
 
 	if (unlikely(!*peer)) {
-		*peer = malloc(sizeof(**peer));
+		*peer = round_malloc(sizeof(**peer));
 		if (!*peer)
 			return NULL;
 		init_peer(*peer, host, qpn_block(qpn));

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "stack/base/allocation.h"
 #include "stack/base/clock.h"
 
 /* A full pool takes back what has lain this long: its sender has probably gone. */
@@ -45,7 +46,7 @@ static struct reorder_slot *take_slot(struct reorder_pool *pool, uint64_t now_ns
 {
 	struct reorder_slot *slot;
 
-	if (!pool->slots)
+	if (!pool->slots && !allocator_is_barred)
 		pool->slots = aligned_alloc(CACHE_LINE, REORDER_POOL_PACKETS * sizeof(*slot));
 	if (!pool->slots ||
 	    (pool->slots_in_use == REORDER_POOL_PACKETS && !make_room(pool, now_ns)))

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "stack/base/allocation.h"
 #include "stack/transport/ack.h"
 #include "stack/transport/burst.h"
 #include "stack/transport/checks.h"
@@ -31,7 +32,7 @@ void responder_resume(struct qp *qp)
 /* The table would be a third of a queue pair's size, and most never receive a READ. */
 bool resources_allocate(struct qp *qp)
 {
-	qp->responder.resources = calloc(LIMIT_READS, sizeof(struct responder_resource));
+	qp->responder.resources = round_calloc(LIMIT_READS, sizeof(struct responder_resource));
 	return qp->responder.resources;
 }
 

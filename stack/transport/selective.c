@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "stack/base/allocation.h"
 #include "stack/transport/emit.h"
 #include "stack/transport/recovery.h"
 #include "stack/transport/requester.h"
@@ -24,7 +25,7 @@ bool selective_prepare(struct qp *qp)
 
 	if (qp->selective || !qp->selective_agreed)
 		return qp->selective;
-	qp->selective = calloc(1, sizeof(*qp->selective));
+	qp->selective = round_calloc(1, sizeof(*qp->selective));
 	if (!qp->selective)
 		return false;
 	reorder_init(&qp->selective->requests, pool);

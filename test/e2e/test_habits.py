@@ -71,6 +71,11 @@ def test_a_datagram_with_no_descriptor_for_its_link_is_refused(pair: Pair, optio
     run(pair, "habits", "multicast", options=options)
 
 
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_process_may_end_while_it_is_inside_the_allocator(pair: Pair) -> None:
+    run(pair, "habits", "exit-in-malloc")
+
+
 @pytest.mark.parametrize("link", ["udp"])
 def test_a_change_of_state_hides_no_failure_that_waited_for_an_lcore(pair: Pair) -> None:
     run(pair, "habits", "drain", options=LCORE)

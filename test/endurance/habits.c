@@ -2,6 +2,7 @@
 /* `habits HOST NAME`: a connection to a child on that host must work, whatever the program does. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -188,6 +189,28 @@ static void drain_behind_bad_request(void)
 	side_meet(&side);
 }
 
+static ssize_t end_at_once(void *cookie UNUSED, const char *text UNUSED, size_t length UNUSED)
+{
+	_exit(0);
+}
+
+/* As a signal's handler may. malloc_stats() prints with the heap locked, and a first READ waits. */
+static void end_inside_allocator(void)
+{
+	FILE *trap = fopencookie(NULL, "w", (cookie_io_functions_t){.write = end_at_once});
+
+	side_open(&side);
+	if (side.child)
+		return;
+	side.peer.qpn = side.qp->qp_num;
+	insist(trap && !setvbuf(trap, NULL, _IONBF, 0) && !side_connect(&side));
+	alarm(DEADLINE_SECONDS / 6);
+	side_await(&side, false, 0.01);
+	side_post(&side, IBV_WR_RDMA_READ);
+	stderr = trap;
+	malloc_stats();
+}
+
 static void *outlive_main(void *argument UNUSED)
 {
 	usleep(50000);
@@ -346,6 +369,7 @@ int main(int count, char **arguments)
 		{"datagram", send_a_datagram_without_descriptors},
 		{"multicast", send_to_a_group_without_descriptors},
 		{"drain", drain_behind_bad_request},
+		{"exit-in-malloc", end_inside_allocator},
 		{"pthread-exit", end_main_thread},
 		{"confined-pthread-exit", end_confined_main_thread},
 		{"slow-pthread-exit", end_main_thread_slowly},

@@ -45,7 +45,7 @@ void before_signal(pid_t process, int number)
 	if (adapter_is_running() && stops_or_ends_by_default(number) &&
 	    (process == SELF || process == getpid() || process == -getpgrp()) &&
 	    !sigaction(number, NULL, &action) && action.sa_handler == SIG_DFL)
-		adapter_flush();
+		adapter_flush_and_go_on();
 	errno = saved_errno;
 }
 

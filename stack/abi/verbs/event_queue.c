@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "stack/abi/verbs/registry.h"
+#include "stack/base/allocation.h"
 #include "stack/base/fork.h"
 #include "stack/base/log.h"
 
@@ -53,7 +54,7 @@ void event_queue_free(struct event_queue *queue)
 
 static bool grow(struct event_queue *queue)
 {
-	struct queued_event *ring = calloc((size_t)queue->capacity * 2, sizeof(*ring));
+	struct queued_event *ring = round_calloc((size_t)queue->capacity * 2, sizeof(*ring));
 
 	if (!ring)
 		return false;
@@ -98,7 +99,7 @@ void event_queue_push(struct event_queue *queue, struct event_source *source,
 	/* The reader may preempt this thread at once, so the lock is let go of first. */
 	if (fits)
 		give_token(queue);
-	else
+	else if (!allocator_is_barred)
 		log_error("an event was lost for lack of memory: read events as they come");
 }
 
