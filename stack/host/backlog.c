@@ -87,7 +87,8 @@ static COLD bool keep(struct peer *peer, const struct frame *frame)
 		return false;
 	backlog = peer->backlog;
 	if (backlog->bytes + size > PEER_BYTES_MAX ||
-	    peer->host->peers.backlog_bytes + size > ENGINE_BYTES_MAX || !(copy = round_malloc(size)))
+	    peer->host->peers.backlog_bytes + size > ENGINE_BYTES_MAX ||
+	    !(copy = round_malloc(size)))
 		return false;
 	if (!backlog->bytes)
 		backlog->moved_ns = transport->now_ns;

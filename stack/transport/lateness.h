@@ -3,8 +3,8 @@
  * Across a port, a peer that is short of CPU looks like a dead one: its queue drops requests, or
  * its answers wait for longer than all retries last. So an engine that has fallen behind says so to
  * each of its destinations, with a CNP that has the signature. A requester that hears that from a
- * host stops probing it, waits longer, and spends no retry on it. Since that host may also have lost
- * a process or a queue pair, the excuse runs out unless notices come from those very ones.
+ * host stops probing it, waits longer, and spends no retry on it. Since that host may also have
+ * lost a process or a queue pair, the excuse runs out unless notices come from those very ones.
  */
 #pragma once
 
