@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* `habits HOST NAME`: a connection to a child on that host must work, whatever the program does. */
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
@@ -324,14 +325,31 @@ static void real_time_raised(void)
 	spin_on_memory();
 }
 
+static int count_real_time_threads(void)
+{
+	DIR *tasks = opendir("/proc/self/task");
+	int count = 0;
+
+	insist(tasks);
+	for (const struct dirent *task; (task = readdir(tasks));)
+		count += task->d_name[0] != '.' &&
+			 sched_getscheduler((pid_t)strtol(task->d_name, NULL, 10)) == SCHED_FIFO;
+	closedir(tasks);
+	return count;
+}
+
 /* With no privilege left, it asks in vain for more. */
 static void real_time_refused(void)
 {
+	int before;
+
 	open_and_connect();
 	become_real_time();
+	before = count_real_time_threads();
 	if (!side.child)
 		insist(!setuid(NOBODY) &&
 		       sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){99}));
+	insist(count_real_time_threads() >= before);
 	spin_on_memory();
 }
 
