@@ -366,6 +366,8 @@ static void gather_burst(struct udp_receiver *receiver, unsigned int capacity)
 	       (receiver->left ? add_packet(receiver)
 			       : receiver->next < receiver->count && open_datagram(receiver)))
 		;
+	receiver->link.has_more =
+		receiver->next < receiver->count || receiver->count == DATAGRAMS_MAX;
 	if (receiver->burst_end)
 		store_relaxed(&receiver->used, true);
 }

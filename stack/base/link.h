@@ -194,6 +194,7 @@ struct link_rx {
 	int peer;      /* the process at the far end of a shm link */
 	int wake_fd;   /* -1 when the link can only be polled */
 	bool recorded; /* the far end captures what it sends, to the same file as we do */
+	bool has_more; /* the last receive() was short only because its sender's frames ended */
 	/* How many frames to take in one round if they keep coming, when more than a burst. */
 	uint32_t frames_per_ack;
 	/* A word that is 0 while receive() would give nothing; or NULL, for no such word. */

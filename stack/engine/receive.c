@@ -354,6 +354,11 @@ static NOINLINE void prefetch_queue_pairs(const struct engine *engine, const str
 	}
 }
 
+static ALWAYS_INLINE bool more_waits(const struct link_rx *link, unsigned int count)
+{
+	return count >= BULK_FRAMES || (count && link->has_more);
+}
+
 static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 {
 	struct frame frames[LINK_BURST];
@@ -369,7 +374,7 @@ static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 	while (done < count && (taken = receive_some(engine, link, frames + done, count - done)))
 		done += taken;
 	engine->transport.held_ack = NULL;
-	engine->transport.input_waits |= count >= BULK_FRAMES;
+	engine->transport.input_waits |= more_waits(link, count);
 	if (unlikely(frames[count - 1].flags & FRAME_IN_RUN) && count < LINK_BURST)
 		link->looks_to_skip = LOOKS_SKIPPED_IN_RUN;
 	link->ops->release(link, done);
@@ -384,7 +389,7 @@ static NOINLINE unsigned int take_more(struct engine *engine, struct link_rx *li
 
 	do
 		total += count = take_burst(engine, link);
-	while (count >= BULK_FRAMES && total < link->frames_per_ack);
+	while (more_waits(link, count) && total < link->frames_per_ack);
 	return total;
 }
 
@@ -392,7 +397,7 @@ unsigned int engine_receive(struct engine *engine, struct link_rx *link)
 {
 	unsigned int count = take_burst(engine, link);
 
-	return unlikely(count >= BULK_FRAMES) && count < link->frames_per_ack
+	return count < link->frames_per_ack && unlikely(more_waits(link, count))
 		       ? take_more(engine, link, count)
 		       : count;
 }

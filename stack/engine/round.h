@@ -70,10 +70,7 @@ static ALWAYS_INLINE unsigned int engine_work(struct engine *engine)
 	uint64_t sent_before = load_relaxed(sent);
 	unsigned int handled;
 
-	/* Once the application has seen a completion it may end, so the ACK must have left by then.
-	 */
-	transport->defers_completions = true;
-	transport->input_waits = false;
+	transport_begin_round(transport);
 	handled = receivers_drain(engine);
 	if (transport_deadline(transport) <= transport->now_ns) {
 		transport_expire(transport);

@@ -40,6 +40,7 @@ struct destination {
 	uint64_t stall_ns;	     /* the longest silence that it has lately come back from */
 	uint64_t stall_ended_ns;
 	uint64_t late_until_ns; /* see lateness.h */
+	uint64_t own_notice_ns;
 	bool swamped;		/* a timeout has passed even so */
 	bool host_reached;	/* our packets were getting through at the last notice */
 

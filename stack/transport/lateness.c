@@ -11,11 +11,16 @@
 /* Several intervals, since the sender of notices is short of CPU, and they can be lost. */
 #define NOTICE_MEMORY_NS (500 * MILLISECOND)
 #define MEMBERS_TRIED 16
-/* For how long a process's neighbours speak for it, while our packets get through to them. */
+/*
+ * For how long a process may be silent after its own notice; or while its neighbours speak for it,
+ * and our packets get through to them.
+ */
 #define SILENCE_EXCUSED_NS (4 * SECOND)
 /* How many timeouts a queue pair is excused, and how many one counts for during that while. */
 #define EXCUSES_MAX 240
 #define EXCUSES_IF_REACHED 8
+/* A duplicate that comes this long after the answer is believed, even if input has never ceased. */
+#define DUPLICATE_DOUBTED_NS SECOND
 
 /* Its queue pairs speak in turn, since the peer of any one may be gone. */
 static void send_notice(const void *node, VISIT visit, void *context UNUSED)
@@ -83,6 +88,7 @@ void lateness_hear(struct qp *qp)
 
 	qp_count(qp, COUNTER_LATE_HEARD);
 	qp->requester.excuses = 0;
+	destination->own_notice_ns = now_ns;
 	if (destination->silent_since_ns)
 		destination->silent_since_ns = now_ns;
 	if (!list_linked(&qp->member) ||
@@ -95,10 +101,30 @@ void lateness_hear(struct qp *qp)
 
 bool lateness_excuses_timeout(struct qp *qp)
 {
-	qp->destination->swamped = destination_is_late(qp->destination, qp->transport->now_ns);
-	if (!qp->destination->swamped || qp->requester.excuses >= EXCUSES_MAX)
+	struct destination *destination = qp->destination;
+	uint64_t now_ns = qp->transport->now_ns;
+
+	/* One that was short of CPU may by now have none even for notices. */
+	if (destination->own_notice_ns && destination->silent_since_ns)
+		destination->late_until_ns =
+			MAX(destination->late_until_ns,
+			    MIN(now_ns + NOTICE_MEMORY_NS,
+				destination->own_notice_ns + SILENCE_EXCUSED_NS));
+	destination->swamped = destination_is_late(destination, now_ns);
+	if (!destination->swamped || qp->requester.excuses >= EXCUSES_MAX)
 		return false;
-	qp->requester.excuses += qp->destination->host_reached ? EXCUSES_IF_REACHED : 1;
+	qp->requester.excuses += destination->host_reached ? EXCUSES_IF_REACHED : 1;
 	qp->requester.retries = 0;
 	return true;
+}
+
+/* Only a peer that understands notices can afford to be ignored. */
+bool lateness_explains_duplicate(const struct qp *qp, uint64_t answered_ns)
+{
+	const struct transport *transport = qp->transport;
+
+	return qp->selective_agreed && qp->egress->next_notice_ns &&
+	       transport->now_ns < qp->egress->next_notice_ns + NOTICE_MEMORY_NS &&
+	       answered_ns >= transport->input_since_ns &&
+	       transport->now_ns < answered_ns + DUPLICATE_DOUBTED_NS;
 }

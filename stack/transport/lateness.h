@@ -20,6 +20,8 @@ void lateness_count_gap(struct transport *transport, struct egress *port);
 COLD void lateness_hear(struct qp *qp);
 /* It has timed out. Returns whether that spends no retry. */
 bool lateness_excuses_timeout(struct qp *qp);
+/* Whether a duplicate has probably been waiting since before the answer that began at that time. */
+COLD bool lateness_explains_duplicate(const struct qp *qp, uint64_t answered_ns);
 
 /* Follows each round, or each look that finds no work. */
 static ALWAYS_INLINE void lateness_note_round(struct transport *transport, struct egress *port,

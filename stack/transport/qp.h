@@ -94,7 +94,8 @@ struct requester {
 
 /* See resources.h. */
 struct responder_resource {
-	uint64_t value; /* READ: the address of the next byte. Atomic: the original value */
+	uint64_t value;	   /* READ: the address of the next byte. Atomic: the original value */
+	uint64_t asked_ns; /* when its response was last begun */
 	uint32_t rkey;
 	uint32_t remaining; /* bytes */
 	uint32_t first_psn;

@@ -10,6 +10,7 @@
 #include "stack/transport/congestion.h"
 #include "stack/transport/emit.h"
 #include "stack/transport/explain.h"
+#include "stack/transport/lateness.h"
 #include "stack/transport/responder.h"
 #include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
@@ -50,6 +51,7 @@ void resources_add(struct qp *qp, const struct packet *request, uint32_t length,
 
 	responder->resources[place] = (struct responder_resource){
 		.value = value,
+		.asked_ns = qp->transport->now_ns,
 		.rkey = request->rkey,
 		.remaining = length,
 		.first_psn = request->psn,
@@ -125,12 +127,14 @@ void resources_replay(struct qp *qp, const struct packet *request)
 	struct responder_resource *resource = find_resource(qp, request);
 	unsigned int bit;
 
-	if (!resource)
+	if (!resource || (is_read(request) && request->dma_length > qp->mtu &&
+			  lateness_explains_duplicate(qp, resource->asked_ns)))
 		return;
 	bit = 1U << (resource - responder->resources);
 	if (!qp->selective_agreed ||
 	    !replay_selectively(qp, request, resource, responder->resources_pending & bit)) {
 		rewind_resource(resource, request);
+		resource->asked_ns = qp->transport->now_ns;
 		responder->resources_pending |= bit;
 	}
 	responder_schedule(qp);

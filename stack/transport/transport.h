@@ -50,6 +50,7 @@ struct transport {
 	/* See lateness.h: its last round, or 0 if that found no work; and how far it is behind. */
 	uint64_t worked_ns;
 	uint64_t kept_ns;
+	uint64_t input_since_ns;    /* input has been waiting at the end of every round since then */
 	uint64_t starved_until_ns;  /* see transport_note_delay() */
 	uint64_t yielding_until_ns; /* the latest among its egresses' */
 	unsigned int index;	    /* of its ring in each completion queue */
@@ -72,6 +73,16 @@ struct transport {
 void transport_init(struct transport *transport, unsigned int index);
 /* Its queue pairs must be in RESET, or freed. */
 void transport_free(struct transport *transport);
+
+/* Once the application has seen a completion it may end, so the ACK must have left by then. */
+static inline void transport_begin_round(struct transport *transport)
+{
+	transport->defers_completions = true;
+	if (!transport->input_waits)
+		transport->input_since_ns = transport->now_ns;
+	transport->input_waits = false;
+}
+
 static inline void egress_activate(struct transport *transport, struct egress *egress)
 {
 	egress->retry_ns = 0;

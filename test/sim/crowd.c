@@ -306,8 +306,7 @@ static void run_host(struct crowd *crowd, struct crowd_host *host, bool after_a_
 	transport->now_is_exact = after_a_wait || ++host->steps % host->clock_lag == 0;
 	if (transport->now_is_exact)
 		transport->now_ns = crowd->now_ns;
-	transport->defers_completions = true;
-	transport->input_waits = false;
+	transport_begin_round(transport);
 	for (unsigned int from = 0; from < crowd->options.hosts; from++) {
 		struct crowd_queue *queue = queue_between(crowd, from, host);
 

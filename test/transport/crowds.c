@@ -154,6 +154,15 @@ Test(crowds, an_overrun_port_fails_nobody, .timeout = TEST_SECONDS) {
 	crowd_close(crowd);
 }
 
+/* Host 0 runs for one step after each stall. */
+static void starve(struct crowd *crowd, uint64_t stall_ns, unsigned int spells)
+{
+	while (spells-- && crowd->running) {
+		crowd->hosts[0].stalled_until_ns = crowd->now_ns + stall_ns;
+		crowd_run_for(crowd, stall_ns + CROWD_STEP_NS);
+	}
+}
+
 /* A round of its answers takes longer than all retries, so some senders hear nothing else. */
 Test(crowds, a_peer_that_has_fallen_behind_fails_only_what_is_gone, .timeout = TEST_SECONDS) {
 	for (int run = 0; run < 3; run++) {
@@ -167,15 +176,50 @@ Test(crowds, a_peer_that_has_fallen_behind_fails_only_what_is_gone, .timeout = T
 			flow_start(crowd, crowd_connect(crowd, 1 + i / each, 0, i % 3),
 				   run ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, PACKETS(32), 1);
 		flow_reset_end(&crowd->flows[0], 1);
-		for (int spell = 0; crowd->running && spell < 30000; spell++) {
-			crowd->hosts[0].stalled_until_ns = crowd->now_ns + stall_ns;
-			crowd_run_for(crowd, stall_ns + CROWD_STEP_NS);
-		}
+		starve(crowd, stall_ns, 30000);
 		cr_assert_eq(crowd->running, 0);
 		cr_assert_eq(count_failures(crowd), 1, "%u failed", count_failures(crowd));
 		cr_assert_eq(crowd->flows[0].status, IBV_WC_RETRY_EXC_ERR);
 		crowd_close(crowd);
 	}
+}
+
+static struct crowd *open_readers(unsigned int each, uint32_t messages)
+{
+	struct crowd *crowd = open_on(CROWD_PORTS, CROWD_HOSTS_MAX);
+
+	for (unsigned int i = 0; i < each * (CROWD_HOSTS_MAX - 1); i++)
+		flow_start(crowd, crowd_connect(crowd, 1 + i / each, 0, 0), IBV_WR_RDMA_READ,
+			   PACKETS(32), messages);
+	return crowd;
+}
+
+Test(crowds, a_peer_that_was_behind_may_then_lose_its_core_for_seconds, .timeout = TEST_SECONDS) {
+	for (int dies = 0; dies < 2; dies++) {
+		struct crowd *crowd = open_readers(2, 100);
+
+		starve(crowd, 50 * MILLISECOND, 10);
+		crowd->hosts[0].dead = dies;
+		starve(crowd, 3500 * MILLISECOND, 1);
+		crowd_finish(crowd, NULL, 3 * SECOND);
+		cr_assert_eq(count_failures(crowd), dies ? crowd->flow_count : 0);
+		crowd_close(crowd);
+	}
+}
+
+/* Each probe asks for a whole response again, and waits in the same queue as the first request. */
+Test(crowds, a_peer_that_is_behind_answers_each_read_about_once, .timeout = TEST_SECONDS) {
+	struct crowd *crowd = open_readers(4, 1);
+	uint64_t sent;
+
+	crowd->hosts[0].speed = 1;
+	starve(crowd, 20 * MILLISECOND, 3000);
+	cr_assert_eq(crowd->running + count_failures(crowd), 0);
+	crowd_run_for(crowd, SECOND);
+	sent = crowd->hosts[0].transport.counters.value[COUNTER_SENT_PACKETS];
+	cr_assert_lt(sent, crowd->flow_count * 32 * 3 / 2, "%lu for %u READs", sent,
+		     crowd->flow_count);
+	crowd_close(crowd);
 }
 
 /* Its notices never stop, and its host's other process has many queue pairs to fail. */
