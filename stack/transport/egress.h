@@ -41,8 +41,8 @@ struct destination {
 	uint64_t stall_ended_ns;
 	uint64_t late_until_ns; /* see lateness.h */
 	uint64_t own_notice_ns;
-	bool swamped;		/* a timeout has passed even so */
-	bool host_reached;	/* our packets were getting through at the last notice */
+	bool swamped;	   /* a timeout has passed even so */
+	bool host_reached; /* our packets were getting through at the last notice */
 
 	union ibv_gid address;
 	uint32_t qpn_block;

@@ -50,8 +50,8 @@ struct transport {
 	/* See lateness.h: its last round, or 0 if that found no work; and how far it is behind. */
 	uint64_t worked_ns;
 	uint64_t kept_ns;
-	uint64_t input_since_ns;    /* input has been waiting at the end of every round since then */
-	uint64_t starved_until_ns;  /* see transport_note_delay() */
+	uint64_t input_since_ns;   /* input has been waiting at the end of every round since then */
+	uint64_t starved_until_ns; /* see transport_note_delay() */
 	uint64_t yielding_until_ns; /* the latest among its egresses' */
 	unsigned int index;	    /* of its ring in each completion queue */
 	uint32_t completions; /* ever made: a change tells the owner that there are new ones */

@@ -2,9 +2,12 @@
 """An RC peer made with scapy, which plays one round with `ibv_rc_pingpong -n 1`.
 
 Usage: scripted_peer.py OWN-ADDRESS SERVER-ADDRESS [FLAW...]. A first SEND carries each flaw. Then
-come a CNP and a sound SEND that is marked as congested.
+come a CNP and a sound SEND that is marked as congested. With CROWD=PID in the environment, that
+process is stopped while the SEND comes again from many UDP ports.
 """
 
+import os
+import signal
 import socket
 import sys
 
@@ -17,6 +20,7 @@ SEND_ONLY = 0x04
 ACKNOWLEDGE = 0x11
 CNP = 0x81
 CONGESTED = 3
+CROWD = 40
 QPN = 0x123
 PSN = 0xFFFFFF
 FLAWS = {
@@ -51,7 +55,7 @@ def main() -> None:
     def send(payload, ip=(), udp=(), bth=(), qpn_offset=0):
         packet = (
             IP(**{"src": own, "dst": server, "flags": "DF", **dict(ip)})
-            / UDP(sport=0xC000, dport=ROCE_PORT, chksum=0, **dict(udp))
+            / UDP(**{"sport": 0xC000, "dport": ROCE_PORT, "chksum": 0, **dict(udp)})
             / BTH(**{"opcode": SEND_ONLY, "dqpn": qpn ^ qpn_offset, "psn": PSN, **dict(bth)})
             / payload
         )
@@ -68,6 +72,11 @@ def main() -> None:
         assert reply.dqpn == QPN
         replies[reply.opcode] = reply
     assert replies[ACKNOWLEDGE].psn == PSN
+    if pid := int(os.environ.get("CROWD", 0)):
+        os.kill(pid, signal.SIGSTOP)
+        for number in range(CROWD):
+            send(b"sound!!!", udp={"sport": 0xC001 + number}, bth={"ackreq": 1})
+        os.kill(pid, signal.SIGCONT)
     send(AETH(syndrome=0x1F, msn=1), bth={"opcode": ACKNOWLEDGE, "psn": replies[SEND_ONLY].psn})
 
 

@@ -143,6 +143,19 @@ def test_each_flawed_frame_is_a_counted_drop(pair: Pair) -> None:
     assert counters["rp_cnp_handled"] == counters["np_cnp_sent"] == 1
 
 
+@pytest.mark.parametrize("link", ["udp"])
+def test_what_waits_from_many_senders_is_read_before_it_is_answered(pair: Pair) -> None:
+    """Otherwise a process reads one request for each burst that it sends, and falls behind."""
+    index = pingpong.gid_index(pair.server)
+    server = pair.server.start(f"ibv_rc_pingpong -n 1 -s 8 -g {index}").wait_for_port(pingpong.PORT)
+    script = Path(__file__).with_name("scripted_peer.py")
+    addresses = pair.client.address, pair.server.address
+    pair.client.run_plain(["env", f"CROWD={server.pid}", sys.executable, script, *addresses])
+    counters = server.wait().counters
+    assert counters["duplicate_request"] == 40
+    assert counters["sent_pkts"] - counters["resent_pkts"] < 20
+
+
 @pytest.mark.sanitized
 def test_every_fault_is_survived(pair: Pair) -> None:
     faults = "loss=1%,reorder=1%,duplicate=1%,corrupt=1%,ecn=1%,delay=50us,seed=7"
