@@ -114,8 +114,6 @@ EXPORT int dup3(int from, int to, int flags)
 	return vacate(from, to) ? copied(from, NEXT(dup3)(from, to, flags)) : -1;
 }
 
-/* A sanitizer sets limits before instrumented code can run. */
-#if !SANITIZED
 EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,
 		   struct rlimit *before)
 {
@@ -127,10 +125,13 @@ EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct 
 	return NEXT(prlimit)(process, resource, limit, before);
 }
 
+/* A sanitizer calls it before instrumented code can run. */
+#if !SANITIZED
 EXPORT int setrlimit(__rlimit_resource_t resource, const struct rlimit *limit)
 {
 	return prlimit(0, resource, limit, NULL);
 }
+#endif
 
 EXPORT int prlimit64(pid_t process, enum __rlimit_resource resource, const struct rlimit64 *limit,
 		     struct rlimit64 *before)
@@ -142,7 +143,6 @@ EXPORT int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limi
 {
 	return prlimit64(0, resource, limit, NULL);
 }
-#endif
 
 /* Like the C library, these two take a pointer's worth of argument whether or not there is one. */
 EXPORT int fcntl(int fd, int command, ...)
