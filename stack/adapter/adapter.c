@@ -10,7 +10,7 @@
 #include "stack/base/allocation.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
-#include "stack/base/own_exit.h"
+#include "stack/base/own_calls.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/flush.h"
 #include "stack/engine/yield.h"

@@ -97,6 +97,8 @@ static void judge(struct detour *detour, bool insists)
 
 	if (detour->taken && !tenure_keep(detour->fd)) {
 		detour_depart(detour, DEPARTURE_HANDS_OVER, "another process uses it too");
+	} else if (unseen_reads_exist()) {
+		detour_depart(detour, DEPARTURE_HANDS_OVER, UNSEEN_READS_REASON);
 	} else if (detour->twin >= 0 && tenure_is_wanted(detour->twin)) {
 		reason = "another process uses the other end";
 	} else if (stalls(detour, insists)) {
@@ -158,6 +160,7 @@ static void sweep(struct task *task)
 {
 	struct list unseen;
 
+	unseen_code_search();
 	hub_lock();
 	list_append(&detours, &unseen);
 	list_remove(&detours);

@@ -8,13 +8,21 @@
 #include <sys/syscall.h>
 
 #include "stack/base/clock.h"
+#include "stack/base/fork.h"
+#include "stack/base/own_calls.h"
 #include "stack/base/thread.h"
 #include "stack/sdp/tcp.h"
 
 /* A large process has many mappings, so the pause between looks is this many times their cost. */
 #define PAUSE_PER_COST 200
 
+/* Nothing tells when dlopen() has returned. */
+#define LOADING_NS (2 * SECOND)
+
 static atomic_bool has_ring;
+static atomic_bool has_reads;
+static _Atomic uint64_t code_settles_ns;
+static pthread_mutex_t searching = PTHREAD_MUTEX_INITIALIZER;
 
 void unseen_ring_expect(void)
 {
@@ -37,6 +45,39 @@ bool unseen_ring_exists(void)
 	next_look_ns = start_ns + PAUSE_PER_COST * (clock_now_ns() - start_ns);
 	return has_ring;
 }
+
+void unseen_reads_expect(void)
+{
+	has_reads = true;
+}
+
+void unseen_code_expect(void)
+{
+	code_settles_ns = clock_now_ns() + LOADING_NS;
+}
+
+bool unseen_reads_exist(void)
+{
+	return has_reads;
+}
+
+/* The caller may have the loader's lock already, for which another searcher is waiting. */
+void unseen_code_search(void)
+{
+	static uint64_t searched_ns;
+
+	if (has_reads || pthread_mutex_trylock(&searching))
+		return;
+	if (searched_ns <= code_settles_ns) {
+		searched_ns = clock_now_ns();
+		if (program_has_own_read())
+			has_reads = true;
+	}
+	pthread_mutex_unlock(&searching);
+}
+
+/* A child would inherit the loader's lock, and never get it. */
+HOLD_OVER_FORK(RANK_ABI, &searching, )
 
 static void read_line(const char *task, const char *name, char line[static 64])
 {

@@ -1,4 +1,4 @@
-test('base', executable('test_base', files('reactor.c', 'timers.c'), dependencies: unit),
+test('base', executable('test_base', files('call_sites.c', 'reactor.c', 'timers.c'), dependencies: unit),
      kwargs: threaded_test)
 test('settings', executable('test_settings', files('settings.c'), dependencies: unit),
      kwargs: unit_test)

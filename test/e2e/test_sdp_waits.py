@@ -106,6 +106,22 @@ def test_an_allocator_before_ours_keeps_streams_on_tcp(
     assert (program.counters["sdp_bytes_sent"] > 0) == moves
 
 
+@pytest.mark.parametrize("preloaded", [False, True])
+@pytest.mark.parametrize("level", "02")
+def test_code_that_reads_past_the_c_library_keeps_streams_on_tcp(
+    host: Host, level: str, preloaded: bool
+) -> None:
+    library = str(product.BUILD / f"test/abi/sockets/libown_calls{level}.so")
+    command = [sys.executable, PROGRAMS / "overtaking.py", library, "own_"]
+    program = host.start(command, "--sdp", {"LD_PRELOAD": library} if preloaded else {}).wait()
+    assert (program.counters["sdp_bytes_sent"] == 0) == preloaded
+
+
+def test_a_read_found_by_the_c_librarys_handle_ends_the_detour(host: Host) -> None:
+    program = host.run([sys.executable, PROGRAMS / "overtaking.py", "libc.so.6", ""], "--sdp")
+    assert program.counters["sdp_bytes_sent"] > 0
+
+
 def test_a_low_limit_on_file_size_is_explained_once(host: Host) -> None:
     command = ["prlimit", "--fsize=200000", *CHAT]
     assert host.run(command, "--sdp").errors.count("ulimit -f") == 1

@@ -205,6 +205,8 @@ static const char *find_hindrance(struct socket *socket, bool presumes)
 		return "the program has its own malloc()";
 	if (unseen_ring_exists())
 		return "the program has an io_uring";
+	if (unseen_reads_exist())
+		return UNSEEN_READS_REASON;
 	if (!presumes && !socket->waited && NEXT(fcntl)(socket->file.fd, F_GETFL) & O_NONBLOCK)
 		return "the program waits for it past the C library";
 	return items_find_hindrance(socket);

@@ -287,6 +287,17 @@ void sockets_expect_io_uring(void)
 	settle_all("the program has an io_uring");
 }
 
+void sockets_expect_code(bool reads_unseen)
+{
+	unseen_code_expect();
+	if (reads_unseen)
+		unseen_reads_expect();
+	if (sockets_are_live())
+		unseen_code_search();
+	if (unseen_reads_exist() && adapter_is_running())
+		settle_all(UNSEEN_READS_REASON);
+}
+
 static void evict_for_fork(struct socket *socket)
 {
 	socket_evict(socket, DEPARTURE_NONE, "the program forked");
@@ -375,6 +386,7 @@ CONSTRUCTOR(RANK_SDP) static void start(void)
 	if (page != MAP_FAILED && !madvise(page, sizeof(*live), MADV_WIPEONFORK)) {
 		live = page;
 		*live = true;
+		unseen_code_search();
 		adopt_inherited();
 	}
 	errno = error;

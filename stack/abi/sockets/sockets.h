@@ -126,5 +126,7 @@ void sockets_stop(void);
 void sockets_limit_descriptors(uint64_t limit);
 /* Keeps every stream on TCP, since the program can now read and write them unseen. */
 void sockets_expect_io_uring(void);
+/* The same if code that it loads, or has looked up, can read them unseen. */
+void sockets_expect_code(bool reads_unseen);
 /* The same, but for --sdp=only, since a signal handler could break into that allocator. */
 void sockets_expect_own_allocator(void);

@@ -32,10 +32,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.libraries import LIBC, UNWRAPPED
 from abi.sockets.ring import Ring
 
-LIBC = ctypes.CDLL(None, use_errno=True)
-UNWRAPPED = ctypes.CDLL("libc.so.6")
 SYS_READ, SYS_WRITE, SYS_CLOSE = {"x86_64": (0, 1, 3), "aarch64": (63, 64, 57)}[platform.machine()]
 SO_ZEROCOPY, MSG_ZEROCOPY = 60, 0x4000000
 EVENTS = select.POLLIN | select.POLLOUT | select.POLLPRI | select.POLLRDHUP

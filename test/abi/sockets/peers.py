@@ -18,10 +18,9 @@ from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.libraries import LIBC, UNWRAPPED
 from abi.sockets.ring import Ring
 
-LIBC = ctypes.CDLL(None, use_errno=True)
-UNWRAPPED = ctypes.CDLL("libc.so.6", use_errno=True)
 
 
 def resident_kib() -> int:

@@ -31,10 +31,9 @@ from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.libraries import LIBC, UNWRAPPED
 from abi.sockets.ring import Ring
 
-LIBC = ctypes.CDLL(None, use_errno=True)
-UNWRAPPED = ctypes.CDLL("libc.so.6")
 TCP = socket.AF_INET, socket.SOCK_STREAM, 0
 BULK = random.Random(1).randbytes(6 << 20)
 ON_SDP = "UROCE_SDP" in os.environ

@@ -6,6 +6,7 @@
  */
 #include <string.h>
 
+#include "stack/abi/sockets/sockets.h"
 #include "stack/adapter/adapter.h"
 #include "stack/base/next.h"
 
@@ -15,7 +16,7 @@ struct dlopen_call {
 	void *(*next)(const char *file, int flags);
 };
 
-struct dlopen_call before_dlopen(const char *file);
+struct dlopen_call before_dlopen(const char *file, int flags);
 
 /* Python's wheels carry copies with names like libibverbs-0a1b2c3d.so.1.14. */
 static bool is_libibverbs(const char *file)
@@ -27,13 +28,15 @@ static bool is_libibverbs(const char *file)
 	       strstr(name, ".so") == name + stem + (name[stem] == '-' ? 9 : 0);
 }
 
-__attribute__((used)) struct dlopen_call before_dlopen(const char *file)
+__attribute__((used)) struct dlopen_call before_dlopen(const char *file, int flags)
 {
 	Dl_info own;
 
 	if (file && is_libibverbs(file) && dladdr((void *)before_dlopen, &own))
 		file = own.dli_fname;
-	if (file)
+	if (file) {
 		adapter_expect_library();
+		sockets_expect_code(flags & RTLD_DEEPBIND);
+	}
 	return (struct dlopen_call){file, NEXT(dlopen)};
 }

@@ -1,1 +1,1 @@
-abi_sources += files('dlopen.S', 'libraries.c', 'mpich.c', 'sanitizers.c')
+abi_sources += files('entries.S', 'libraries.c', 'mpich.c', 'sanitizers.c', 'symbols.c')
