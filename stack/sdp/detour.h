@@ -119,16 +119,17 @@ struct detour {
 	/* Input. */
 	uint64_t ahead;	   /* TCP bytes still to be drained, or to be skipped */
 	uint64_t position; /* TCP bytes that come before the detour's, or before the next mark */
-	bool invites;
+	bool invites;	   /* a read has been seen, so the peer may move this direction */
 	bool input_is_cut;
 	bool resets; /* the connection, once the output is back */
 	bool halted;
-	bool lay_unread;
 
 	/* Between hosts. */
 	bool leads;
 	bool proven;
-	bool discredited; /* a mark went unanswered, so the stream must get no other */
+	bool peer_has_vouched; /* so this end may send the first mark, though it does not lead */
+	uint64_t sifted_from;  /* tcp_queued(), when it began to wait for that */
+	bool discredited;      /* a mark went unanswered, so the stream must get no other */
 	bool peer_has_left;
 	bool peer_stays; /* and so looks for our last mark */
 	unsigned int marks_sent;
@@ -200,8 +201,6 @@ ssize_t detour_write(struct detour *detour, struct buffers *source);
 ssize_t detour_read(struct detour *detour, struct buffers *sink, bool peek, size_t *limit);
 void detour_drained(struct detour *detour, size_t length);
 
-/* Lets the peer move the direction that we read. */
-void detour_ready(struct detour *detour);
 /*
  * Brings in up to `wanted` more of the bytes that a peer on this host has written by now, as
  * loopback would have. It costs the peer a cache miss. Returns whether a read may now do better.

@@ -21,15 +21,25 @@ enum mark_finding {
 	FOUND_OTHER, /* bytes, or the end */
 };
 
+static void vouch(struct detour *detour, bool vouches)
+{
+	const union ibv_gid *remote = &detour->ends.remote.address;
+
+	if (vouches && !detour->own_hop_limit) {
+		detour->own_hop_limit = tcp_vouch(detour->fd, remote);
+	} else if (!vouches && detour->own_hop_limit) {
+		tcp_stop_vouching(detour->fd, remote, detour->own_hop_limit);
+		detour->own_hop_limit = 0;
+	}
+}
+
 static void enter(struct detour *detour, enum input_state state)
 {
 	struct stream *stream = &detour->stream;
 
 	detour->input = state;
 	detour->halted = false;
-	if (detour->own_hop_limit)
-		tcp_stop_vouching(detour->fd, &detour->ends.remote.address, detour->own_hop_limit);
-	detour->own_hop_limit = 0;
+	vouch(detour, false);
 	if (state == INPUT_DONE) {
 		chunk_release_all(&stream->chunks);
 		stream->held = stream->consumed;
@@ -49,24 +59,18 @@ static void cut(struct detour *detour)
 	enter(detour, INPUT_DONE);
 }
 
-void detour_ready(struct detour *detour)
-{
-	detour->invites = true;
-	detour_advance(detour);
-}
-
 static void invite(struct detour *detour)
 {
 	if (!detour->invites || detour->state != DETOUR_OPEN || detour->reason ||
-	    (detour->leads && !detour->proven) ||
 	    !detour->owner->may_move(detour->owner, DIRECTION_IN))
 		return;
 	if (tcp_events(detour->fd, POLLPRI | POLLRDHUP)) {
 		detour->invites = false;
-		if (!detour->near && !detour->proven)
+		if (!detour->near && !detour->leads && !detour->proven && detour->haste)
 			detour_give_up(detour, "the server can no longer prove itself");
 		return;
 	}
+	vouch(detour, detour->leads && !detour->proven);
 	detour->input = INPUT_AWAITS_MOVE;
 	stream_say(&detour->stream, NOTICE_READY, 0, 0);
 }
@@ -261,6 +265,8 @@ static void advance_far(struct detour *detour, bool tcp_changed)
 {
 	struct stream *stream = &detour->stream;
 
+	if (unlikely(detour->own_hop_limit) && detour->leads && detour->proven)
+		vouch(detour, false);
 	if (detour->input == INPUT_AWAITS_MOVE && stream_heard(stream, NOTICE_MOVE) &&
 	    !drain_to(detour, be64toh(stream->theirs[NOTICE_MOVE].value)))
 		detour_give_up(detour, "the other end took it back");
@@ -269,7 +275,7 @@ static void advance_far(struct detour *detour, bool tcp_changed)
 		enter(detour, INPUT_DONE);
 	if (detour->input == INPUT_DRAINING && !detour->ahead) {
 		if (!detour->leads)
-			detour->own_hop_limit = tcp_vouch(detour->fd, &detour->ends.remote.address);
+			vouch(detour, true);
 		stream_say(stream, NOTICE_REACHED, random_secret(), 0);
 		detour->input = INPUT_PROVING;
 	}

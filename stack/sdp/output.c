@@ -125,6 +125,20 @@ static void stop_sifting(struct detour *detour)
 	detour->sifts = false;
 }
 
+static bool may_send_marks(const struct detour *detour)
+{
+	return detour->leads || detour->proven || detour->peer_has_vouched;
+}
+
+static bool start_sifting(struct detour *detour)
+{
+	detour->sifts = tcp_sift(detour->fd, &detour->ends.remote.address, true);
+	detour->sifted_from = tcp_queued(detour->fd);
+	if (!detour->sifts)
+		detour_give_up(detour, "the other end is unproven");
+	return detour->sifts;
+}
+
 static void send_next_mark(struct detour *detour)
 {
 	unsigned int high =
@@ -132,10 +146,9 @@ static void send_next_mark(struct detour *detour)
 	uint8_t mark = (uint8_t)(high << 4 | (random_secret() & 0xf));
 
 	stop_sifting(detour);
-	if (detour->leads && !detour->marks_sent &&
-	    !(detour->sifts = tcp_sift(detour->fd, &detour->ends.remote.address, true))) {
-		detour_give_up(detour, "the server can no longer prove itself");
-	} else if (output_is_overtaken(detour) || !send_mark(detour, mark)) {
+	if (!detour->proven && !detour->marks_sent && !start_sifting(detour))
+		return;
+	if (output_is_overtaken(detour) || !send_mark(detour, mark)) {
 		detour_give_up(detour, "it was written to past the C library");
 	} else {
 		detour->sent_marks = detour->sent_marks << 8 | mark;
@@ -147,7 +160,7 @@ static void prove(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 
-	if (!stream_heard(stream, NOTICE_REACHED) || !(detour->leads || detour->proven) ||
+	if (!stream_heard(stream, NOTICE_REACHED) || !may_send_marks(detour) ||
 	    be64toh(stream->theirs[NOTICE_ECHO].count) < detour->marks_sent)
 		return;
 	if (!marks_are_echoed(detour)) {
@@ -167,9 +180,10 @@ static void end(struct detour *detour, bool whole)
 	unguard(detour);
 	if (!whole)
 		tcp_reset(detour->fd);
-	detour->discredited |= detour->leads && (detour->sifts || !marks_are_echoed(detour));
+	detour->discredited |= !detour->proven && detour->marks_sent &&
+			       (detour->sifts || !marks_are_echoed(detour));
 	stop_sifting(detour);
-	if (detour->leads && !detour->proven)
+	if (detour->leads && !detour->proven && detour->haste)
 		detour_give_up(detour, "the server can no longer prove itself");
 	detour->output = OUTPUT_DONE;
 	detour->stream.flowing = false;
@@ -295,10 +309,20 @@ static bool returns(const struct detour *detour)
 	       (detour->near && detour->ledger && ledger_is_frozen(&detour->ledger->written));
 }
 
-/* The end that leads moves with nothing to write, since the other direction needs its proof. */
+static void review_sifting(struct detour *detour)
+{
+	if (!detour->marks_sent && tcp_acknowledged(detour->fd) > detour->sifted_from)
+		detour->peer_has_vouched = true;
+	if (detour->proven || (!detour->marks_sent && detour->peer_has_vouched))
+		stop_sifting(detour);
+}
+
+/* Bytes that a client holds back draw no ACK, so its server moves with nothing to write. */
 void output_advance(struct detour *detour)
 {
 	if (unlikely(detour->output != OUTPUT_SDP) && !returns(detour)) {
+		if (detour->sifts)
+			review_sifting(detour);
 		if (detour->output == OUTPUT_TCP && detour->leads && is_invited(detour))
 			leave_tcp(detour);
 		if (detour->output == OUTPUT_AWAITS_READY && is_invited(detour) &&
@@ -340,16 +364,25 @@ bool output_is_writable(struct detour *detour)
 	return !output_is_ours(detour) || room(detour, detour->window / 3) >= detour->window / 3;
 }
 
+static void consider_leaving(struct detour *detour)
+{
+	if (detour->sifts)
+		review_sifting(detour);
+	if (detour->haste >= HASTE_HOLDS ||
+	    (is_invited(detour) && (detour->near || may_send_marks(detour))))
+		leave_tcp(detour);
+	else if (is_invited(detour) && !detour->sifts && !returns(detour))
+		start_sifting(detour);
+}
+
 ssize_t detour_write(struct detour *detour, struct buffers *source)
 {
 	struct stream *stream = &detour->stream;
 	struct buffers before = *source;
 	size_t length;
 
-	if (unlikely(detour->output == OUTPUT_TCP) &&
-	    (detour->haste >= HASTE_HOLDS ||
-	     (is_invited(detour) && (detour->near || detour->leads || detour->proven))))
-		leave_tcp(detour);
+	if (unlikely(detour->output == OUTPUT_TCP))
+		consider_leaving(detour);
 	if (unlikely(!output_is_ours(detour)))
 		return DETOUR_USE_TCP;
 	length = stream_stage(stream, source, room(detour, source->left));

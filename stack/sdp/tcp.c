@@ -285,6 +285,13 @@ size_t tcp_unacknowledged(int fd)
 	return ask(fd, SIOCOUTQ);
 }
 
+uint64_t tcp_acknowledged(int fd)
+{
+	struct tcp_info info;
+
+	return read_info(fd, &info) ? info.tcpi_bytes_acked : 0;
+}
+
 /* Bytes pass from one count to the other at any time, so the first is read until it stands. */
 uint64_t tcp_queued(int fd)
 {

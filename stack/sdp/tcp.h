@@ -69,8 +69,8 @@ void tcp_lower_flag(int fd, const union ibv_gid *remote);
 bool tcp_saw_flag(int fd, const union ibv_gid *remote);
 
 /*
- * Only a socket's holder can raise its hop limit higher still, and a client does while it expects
- * marks. A server that sifts takes no other packet, so an ACK that it gets vouches for that.
+ * Only a socket's holder can raise its hop limit higher still, and does while it expects the first
+ * marks. An end that sifts takes no other packet, so an ACK that it gets vouches for that.
  * tcp_vouch() returns the hop limit that tcp_stop_vouching() puts back.
  */
 int tcp_vouch(int fd, const union ibv_gid *remote);
@@ -87,6 +87,7 @@ uint64_t tcp_orphaned_bytes(void);
 
 /* The sequence numbers that have been used, with SYN and FIN or without. */
 uint64_t tcp_queued(int fd);
+uint64_t tcp_acknowledged(int fd);
 /* The bytes that have ever been written, and read. */
 bool tcp_written(int fd, enum tcp_role role, uint64_t *written);
 uint64_t tcp_consumed(int fd);

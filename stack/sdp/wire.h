@@ -55,11 +55,12 @@ struct notice {
  *
  * A direction leaves TCP behind marks. The reader chooses the high nibble of each, so it knows that
  * its peer can write to the connection. The writer chooses the low one and awaits its echo, so it
- * knows that its peer can read there. One end leads, and the other sends no mark until that has
- * settled both: see tcp_raise_flag() for which it is.
+ * knows that its peer can read there. That settles both directions. One end leads, and may send a
+ * mark at once: see tcp_raise_flag(). The other goes first only once its own bytes have drawn an
+ * ACK that vouches for the reader, as in an upload.
  *
  * A second mark makes data of one that lies behind unread bytes, so a third party must never draw
- * it. The leader sends it only once TCP itself has vouched for the reader: see tcp_vouch().
+ * it. An unproven end sends it only once TCP itself has vouched for the reader: see tcp_vouch().
  *
  * A firewall that clears the urgent flag leaves the marks bare, as data. The reader then says no
  * more, as if it were stopped. A writer that hears no echo still sends every mark, each once TCP

@@ -359,6 +359,21 @@ def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab, role: str) 
     assert impersonate(pair, client, server, role, marks=1)["sdp_unproven"] == 1
 
 
+def test_third_party_cannot_pass_for_a_plain_server(lab: Lab) -> None:
+    """It invites the client's upload, and draws no mark."""
+    pair = lab.pair("af_packet")
+    serve_ports(pair)
+    server = pair.server.start_plain(python("peers", "listening_witness", PORT)).wait_for_port(PORT)
+    client = pair.client.start(python("peers", "calling_talker", pair.server.address, PORT), "--sdp")
+    port = server.wait_for_output(r"^\d+$")[0]
+    claim = [ROGUE, "server", pair.client.address, port, pair.server.address, PORT]
+    assert pair.server.run_plain(claim).output == "0 0\n"
+    (pair.client.folder / "enough").touch()
+    counters = client.wait().counters
+    assert [counters[f"sdp_{name}"] for name in ("bytes_sent", "resets", "unproven")] == [0, 0, 1]
+    assert server.wait().output == f"{port}\n0\n"
+
+
 def test_idle_stream_learns_that_its_peer_was_killed(pair: Pair) -> None:
     server = pair.server.start(python("peers", "echo", PORT), ONLY).wait_for_port(PORT)
     client = pair.client.start(python("peers", "hold", pair.server.address, PORT), ONLY)

@@ -13,6 +13,7 @@ PROGRAMS = product.SOURCE / "test/abi/sockets"
 PORT = 7000
 DUETS = (
     "uploads_beside_a_waiting_thread",
+    "uploads_though_a_greeting_lies_unread",
     "upload_after_a_slow_read",
     "no_urgent_data_shows,no_urgent_data_shows_to_a_parent",
     "fast_open,first_read_stops_at_urgent_data,number_is_used_again_after_an_unseen_close",

@@ -5,6 +5,7 @@
  *   rogue malformed|oversized|overrun ADDRESS PORT   as a stream's true end, sends a bad message
  *   rogue impostor ADDRESS PORT OWN_ADDRESS OWN_PORT claims to be the end of another's stream
  *   rogue lucky|mute ...                             the same, with the right echo or with none
+ *   rogue server ...                                 as lucky, but it claims to be the server
  *
  * It prints how many bytes it got by SDP, and how many marks it drew over IPv4.
  */
@@ -135,7 +136,7 @@ static void impose(const struct endpoint *server, const struct endpoint *claimed
 		let_others_run();
 	detour->ends = (struct tcp_ends){*claimed, *server, 0};
 	detour->near = gid_is_loopback(&server->address) || port_owns(&server->address);
-	detour->leads = false;
+	detour->leads = !strcmp(role, "server");
 	for (int calls = 0; calls < CALLS_MS && detour->state < DETOUR_OPEN; calls++) {
 		detour_call(detour);
 		let_others_run();

@@ -95,8 +95,6 @@ static void flag_for_server(struct socket *socket, int fd, const struct tcp_ends
 	port_query(&port);
 	if (port.has_uplink && !is_near(ends))
 		socket->flagged = tcp_raise_flag(fd, &ends->remote.address);
-	if (socket->flagged && !socket->is_special)
-		socket->writer = -1;
 }
 
 static bool may_come_yet(int verdict)

@@ -53,9 +53,8 @@ struct socket {
 	atomic_uint activity; /* since `counted_from_ns` */
 	atomic_uint returns;
 	uint64_t counted_from_ns;
-	atomic_bool waited;	/* for, through a wrapper */
-	atomic_bool hopeless;	/* it is unlikely to move */
-	atomic_bool lay_unread; /* and no read has been seen since */
+	atomic_bool waited;   /* for, through a wrapper */
+	atomic_bool hopeless; /* it is unlikely to move */
 	bool pinned;
 	bool is_special;    /* an option may have changed what a read does */
 	bool waits_briefly; /* the last call that had to wait was allowed to, and was soon done */
@@ -64,8 +63,7 @@ struct socket {
 	bool sought;
 	bool closing; /* close() has a reference */
 	bool has_met;
-	_Atomic pid_t writer; /* see socket_wants_waking(); -1 until there is one */
-	bool flagged;	      /* see tcp_raise_flag() */
+	bool flagged; /* see tcp_raise_flag() */
 
 	/* Other processes. */
 	atomic_bool shared;
@@ -102,17 +100,6 @@ static inline struct poller *poller_of(struct file *file)
 static inline int socket_fd(const struct socket *socket)
 {
 	return socket->file.fd >= 0 ? socket->file.fd : socket->kept_fd;
-}
-
-/*
- * Between hosts, a client's bytes move only after the server's direction has, which a thread that
- * waits in the kernel would prevent. So one that is not the writer waits where it can be woken.
- */
-static inline bool socket_wants_waking(struct socket *socket)
-{
-	pid_t writer = load_relaxed(&socket->writer);
-
-	return unlikely(writer) && writer != thread_id() && !socket->hopeless;
 }
 
 /* Whoever only watches for its end leaves it to other processes. Needs no lock. */

@@ -99,7 +99,6 @@ static void end_detour(struct socket *socket)
 	socket->returns += detour->taken;
 	socket->joined = socket->bequeathed = false;
 	socket->pinned |= detour->discredited;
-	socket->lay_unread = socket->lay_unread || detour->lay_unread;
 	socket->activity = 0;
 	socket->counted_from_ns = clock_now_ns();
 	socket->hopeless = socket->pinned;
@@ -394,7 +393,6 @@ void socket_share(struct socket *socket)
 		tenure_leave(socket->file.fd);
 		socket->joined = false;
 	}
-	socket->writer = 0;
 	socket->shared = true;
 	socket->file.needs |= NEED_FIRST_USE;
 	/* It would be told of the marks by which another process moved the stream. */

@@ -96,10 +96,8 @@ int sockets_set_option(int fd, int level, int name, const void *value, socklen_t
 	socket_join(socket);
 	if (is_hop_limit(level, name))
 		give_back_hop_limits(socket);
-	if (tcp_option_can_be_obstacle(level, name) && name != SO_LINGER) {
+	if (tcp_option_can_be_obstacle(level, name) && name != SO_LINGER)
 		socket->is_special = true;
-		socket->writer = 0;
-	}
 	/* It would make data of a mark. */
 	if (socket->detour && level == SOL_SOCKET && name == SO_OOBINLINE)
 		socket_settle(socket, "it has SO_OOBINLINE");

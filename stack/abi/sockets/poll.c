@@ -43,14 +43,12 @@ static bool is_barred(const struct pollfd *entry)
 	       socket_of(file_at(entry->fd))->barred_ns;
 }
 
+/* One that asks for urgent data alone would not be woken by the stream's being busy. */
 static bool wants_waking(const struct pollfd *entry)
 {
-	struct file *file = sockets_kind(entry->fd) == FILE_STREAM ? file_at(entry->fd) : NULL;
-
-	/* One that asks for urgent data alone would not be woken by the stream's being busy. */
-	return file &&
-	       (entry->events & EVENTS_IN ? socket_wants_waking(socket_of(file))
-					  : entry->events & POLLPRI && !socket_of(file)->hopeless);
+	return sockets_kind(entry->fd) == FILE_STREAM &&
+	       (entry->events & (EVENTS_IN | POLLPRI)) == POLLPRI &&
+	       !socket_of(file_at(entry->fd))->hopeless;
 }
 
 /* A call that will not wait must see all that has been done by now. */

@@ -38,7 +38,6 @@ struct progress {
 	int flags;
 	size_t done;
 	bool is_long;
-	bool wants_waking;
 	bool on_tcp; /* the last step was */
 	bool knows;  /* whether it blocks, and for how long */
 	bool blocks;
@@ -51,8 +50,6 @@ ssize_t sockets_passed(struct passage *passage, ssize_t result)
 		return result;
 	if (result > 0)
 		socket_count(socket_of(passage->file), (size_t)result);
-	if (passage->direction == DIRECTION_IN)
-		store_relaxed(&socket_of(passage->file)->lay_unread, false);
 	passage_end(passage);
 	return result;
 }
@@ -112,17 +109,12 @@ static ssize_t step(struct progress *transfer)
 		struct detour *detour = socket->detour;
 
 		if (transfer->direction == DIRECTION_OUT) {
-			/* No direction moves until the server has proved itself in the other. */
-			if (unlikely(detour->input == INPUT_TCP) && !detour->near &&
-			    !detour->leads && !socket->lay_unread)
-				detour_ready(detour);
 			result = detour_write(detour, &transfer->buffers);
 			/* What waits for a credit must not wait for the next call too. */
 			if (detour->stream.posted < detour->stream.written)
 				call_progress();
 		} else {
 			detour->invites = true;
-			store_relaxed(&socket->lay_unread, false);
 			result = detour_read(detour, &transfer->buffers, transfer->flags & MSG_PEEK,
 					     &limit);
 		}
@@ -173,7 +165,6 @@ static int block(struct progress *transfer)
 	wait->kernel = kernel;
 	wait->kernel_count = transfer->on_tcp;
 	wait->spin = transfer->socket->file.needs & NEED_SERVICE;
-	wait->wants_waking = transfer->wants_waking;
 	wait->naps = transfer->socket->barred_ns;
 	wait->may_leave = transfer->knows && wait->timeout_ns == NEVER && !transfer->done &&
 			  !transfer->is_long && file_at(transfer->fd) == &transfer->socket->file;
@@ -258,13 +249,6 @@ static bool is_long(const struct socket *socket, enum direction direction, size_
 	       !socket->hopeless;
 }
 
-/* A stream that has been waited for is not expected to block. */
-static bool wants_waking(struct socket *socket, enum direction direction, int flags)
-{
-	return direction == DIRECTION_IN && socket_wants_waking(socket) && !socket->waited &&
-	       !(flags & MSG_DONTWAIT);
-}
-
 /* Bytes in memory come first whatever TCP has done, so their read checks only its descriptor. */
 static struct socket *begin(int fd, enum direction direction)
 {
@@ -299,11 +283,9 @@ static ssize_t serve(int fd, enum direction direction, struct buffers buffers, i
 		return SOCKETS_PASS;
 	hub_serve();
 	socket_engage(socket);
-	transfer.wants_waking = wants_waking(socket, direction, flags);
 	transfer.is_long = is_long(socket, direction, buffers.left, flags);
 	if (likely(load_relaxed(&socket->file.needs) & NEED_SERVICE) || socket->barred_ns ||
-	    ((transfer.wants_waking || (transfer.is_long && !tcp_obstacle(fd))) &&
-	     tcp_look(fd, &(struct tcp_view){0})))
+	    (transfer.is_long && !tcp_obstacle(fd) && tcp_look(fd, &(struct tcp_view){0})))
 		result = transfer_all(&transfer);
 	if (unlikely(result == -ERESTART) && !transfer.done && !signals_arrived() &&
 	    !(socket->file.needs & NEED_SERVICE))
@@ -357,10 +339,7 @@ ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *v
 		sockets_bypass(fd, direction, "a call had flags that only TCP knows", passage);
 		return SOCKETS_PASS;
 	}
-	if (direction == DIRECTION_OUT && load_relaxed(&socket_of(file)->writer))
-		store_relaxed(&socket_of(file)->writer, thread_id());
-	if (!wants_waking(socket_of(file), direction, flags) &&
-	    (count != 1 || !vector ||
+	if ((count != 1 || !vector ||
 	     !is_long(socket_of(file), direction, vector->iov_len, flags)) &&
 	    passes(file, direction, passage))
 		return SOCKETS_PASS;
@@ -414,8 +393,7 @@ void sockets_expect_control(int fd)
 	struct file *file = file_at(fd);
 	int error = errno;
 
-	if (file && (file->needs || socket_wants_waking(socket_of(file))) &&
-	    tcp_gives_control_messages(fd))
+	if (file && file->needs && tcp_gives_control_messages(fd))
 		sockets_pin(fd, "the program reads its control messages");
 	errno = error;
 }

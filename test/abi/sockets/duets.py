@@ -81,6 +81,18 @@ def uploads_beside_a_waiting_thread() -> None:
     upload_beside(lambda sock: select.select([sock], [], []))
 
 
+def uploads_though_a_greeting_lies_unread() -> None:
+    """As iperf's does; or though the server has shut its own direction down."""
+    for shuts_down in False, True:
+        sock = meet()
+        if not SERVER:
+            sock.send(b"hello")
+            if shuts_down:
+                sock.shutdown(socket.SHUT_WR)
+        upload(sock)
+        assert not SERVER or sock.recv(9) == b"hello"
+
+
 def upload_after_a_slow_read() -> None:
     sock = meet_warm()
     if SERVER:

@@ -225,14 +225,31 @@ def witness(address: str, port: str, how: str = "inline") -> None:
         print(sum(map(len, iter(read_by(how, sock), b""))) % 8192)
 
 
+def listening_witness(port: str) -> None:
+    with socket.create_server(("", int(port))) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_OOBINLINE, 1)
+        sock, (_, its_port) = listener.accept()
+        print(its_port, flush=True)
+        print(sum(map(len, iter(read_by("inline", sock), b""))) % 8192)
+
+
+def talk(sock: socket.socket) -> None:
+    with suppress(ConnectionError):
+        while not Path("enough").exists():
+            sock.sendall(bytes(8192))
+            time.sleep(0.001)
+
+
 def talker(port: str) -> None:
     """Writes to its one client for as long as it can."""
     with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
         print(sock.getpeername()[1], flush=True)
-        with suppress(ConnectionError):
-            while not Path("enough").exists():
-                sock.sendall(bytes(8192))
-                time.sleep(0.001)
+        talk(sock)
+
+
+def calling_talker(address: str, port: str) -> None:
+    with socket.create_connection((address, int(port))) as sock:
+        talk(sock)
 
 
 if __name__ == "__main__":
