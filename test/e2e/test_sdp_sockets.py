@@ -364,7 +364,9 @@ def test_third_party_cannot_pass_for_a_plain_server(lab: Lab) -> None:
     pair = lab.pair("af_packet")
     serve_ports(pair)
     server = pair.server.start_plain(python("peers", "listening_witness", PORT)).wait_for_port(PORT)
-    client = pair.client.start(python("peers", "calling_talker", pair.server.address, PORT), "--sdp")
+    client = pair.client.start(
+        python("peers", "calling_talker", pair.server.address, PORT), "--sdp"
+    )
     port = server.wait_for_output(r"^\d+$")[0]
     claim = [ROGUE, "server", pair.client.address, port, pair.server.address, PORT]
     assert pair.server.run_plain(claim).output == "0 0\n"

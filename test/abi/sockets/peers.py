@@ -22,7 +22,6 @@ from abi.sockets.libraries import LIBC, UNWRAPPED
 from abi.sockets.ring import Ring
 
 
-
 def resident_kib() -> int:
     [kib] = re.findall(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())
     return int(kib)
