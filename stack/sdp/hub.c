@@ -14,6 +14,7 @@
 #define BUCKETS 4096
 #define BATCH 32
 #define TURNS_YIELDED 100
+#define WAKES_DEFERRED 16
 
 static void serve_in_background(struct task *task);
 
@@ -27,6 +28,11 @@ static atomic_uint attendants;
 static atomic_uint others_waiting;
 static atomic_int sentry = -1;
 static atomic_uint waking;
+
+static THREAD_LOCAL struct {
+	unsigned int count;
+	int fds[WAKES_DEFERRED];
+} owed;
 
 static struct {
 	struct pd *pd;
@@ -58,6 +64,21 @@ void hub_unlock(void)
 {
 	hub_serve();
 	pthread_mutex_unlock(&lock);
+	while (unlikely(owed.count)) {
+		eventfd_write(owed.fds[--owed.count], 1);
+		waking--;
+	}
+}
+
+/* A thread that was woken now would often take this one's core, only to wait for the lock. */
+void hub_wake(int fd)
+{
+	if (owed.count == WAKES_DEFERRED) {
+		eventfd_write(fd, 1);
+		return;
+	}
+	waking++;
+	owed.fds[owed.count++] = fd;
 }
 
 static void serve_in_background(struct task *task UNUSED)
@@ -110,7 +131,7 @@ void hub_set_sentry(int fd)
 	atomic_store(&sentry, fd);
 }
 
-bool hub_wakes_sentry(void)
+bool hub_is_waking(void)
 {
 	return waking;
 }
@@ -320,4 +341,5 @@ void hub_forget(void)
 	atomic_store(&others_waiting, 0);
 	atomic_store(&sentry, -1);
 	atomic_store(&waking, 0);
+	owed.count = 0;
 }

@@ -43,8 +43,10 @@ bool hub_has_work(void);
 
 /* Names the eventfd of a sleeping thread, to be woken instead of the control thread; or -1. */
 void hub_set_sentry(int fd);
-/* Whether a former sentry's eventfd may be about to be written, and so must stay open. */
-bool hub_wakes_sentry(void);
+/* Writes to a sleeping thread's eventfd, once the lock is free. */
+void hub_wake(int fd);
+/* Whether an eventfd that either was given may be about to be written, and so must stay open. */
+bool hub_is_waking(void);
 
 /* In a forked child: the streams were the parent's, and the lock is still held. */
 void hub_forget(void);

@@ -118,7 +118,7 @@ void call_wake(uint64_t files)
 			continue;
 		store_relaxed(&waiter->woken, true);
 		if (waiter->asleep)
-			eventfd_write(waiter->fd, 1);
+			hub_wake(waiter->fd);
 	}
 }
 
@@ -145,7 +145,7 @@ static struct waiter *join_waiters(uint64_t files)
 
 void call_expect_waiters(int change)
 {
-	for (spares_wanted += change; spares_wanted < 0 && !hub_wakes_sentry(); spares_wanted++) {
+	for (spares_wanted += change; spares_wanted < 0 && !hub_is_waking(); spares_wanted++) {
 		struct waiter *waiter = waiter_at(spare_waiters.next);
 
 		list_remove(&waiter->node);
