@@ -9,6 +9,7 @@
 #define ROUNDS_PER_BATCH 8
 #define SPINS_PER_CLOCK 16
 #define DOORBELLS_LISTED 2
+#define EVENTS_MAX 64
 
 _Static_assert(WAIT_LINKS_MAX > DOORBELLS_LISTED + PORT_FDS_MAX, "the ports and the doorbells");
 
@@ -340,6 +341,11 @@ void adapter_note_events(unsigned int events)
 	pace_note_events(&pace, clock_now_ns(), events);
 	if (engine)
 		leave(engine, false, pace_is_busy(&pace));
+}
+
+void adapter_note_work(unsigned int messages)
+{
+	pace.events = MIN(pace.events + messages, EVENTS_MAX);
 }
 
 bool adapter_yield(void)

@@ -215,6 +215,8 @@ static ssize_t transfer_all(struct progress *transfer)
 		if (result > 0) {
 			transfer->done += (size_t)result;
 			transfer->socket->owed = false;
+			if (result >= BULK)
+				adapter_note_work((unsigned int)result / BULK / 2 ?: 1);
 			if (!transfer->buffers.left || transfer->flags & MSG_PEEK)
 				return 0;
 		} else if (result != -EAGAIN || (result = stall(transfer))) {
