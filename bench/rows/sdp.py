@@ -45,18 +45,27 @@ def qperf(pair: Pair) -> Probe:
     return Probe("SDP, qperf 8 B", "us", lambda: baselines.qperf(pair, "tcp_lat", 8) / 1e3)
 
 
-def iperf(pair: Pair, name: str, options: str, env: dict[str, str]) -> Probe:
+def iperf(pair: Pair, name: str, options: str, env: dict[str, str], threads: int = 1) -> Probe:
     """rsockets' preload cannot run qperf, and often stalls the select() of iperf3 for seconds."""
 
     def once() -> float:
         server = pair.server.start("stdbuf -oL iperf --server", options, env)
         server.wait_for_output("listening")
-        command = f"iperf -c {pair.server.address} -t 1 -y C"
+        command = f"iperf -c {pair.server.address} -t 1 -P {threads} -y C"
         output = pair.client.start(command, options, env).wait().output
         server.kill()
-        return float(output.split(",")[8]) / 1e9
+        return sum(float(line.split(",")[8]) for line in output.splitlines()) / 1e9
 
-    return Probe(f"{name}, iperf", "Gb/s", once)
+    return Probe(f"{name}, iperf -P {threads}", "Gb/s", once)
+
+
+def threads(bench: Bench, pair: Pair, link: str) -> Iterator[Row]:
+    """iperf gives each stream a thread."""
+    for count in 1, 5, 64:
+        tcp, ours = bench.sample_in_turn(
+            iperf(pair.native(), "TCP", "", {}, count), iperf(pair, "SDP", "--sdp", {}, count)
+        )
+        yield Row(link, ours, tcp)
 
 
 def requests(pair: Pair, name: str) -> Probe:
@@ -131,3 +140,6 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         yield Row("shm", ours, theirs)
         yield Row("shm", Figure(f"SDP, each of {CROWD} idle", "KiB", (idle_kib(pair),)), at_most=64)
+        yield from threads(bench, pair, "shm")
+    with bench.pair("udp") as pair:
+        yield from threads(bench, pair, "udp")

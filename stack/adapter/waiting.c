@@ -9,7 +9,6 @@
 #define ROUNDS_PER_BATCH 8
 #define SPINS_PER_CLOCK 16
 #define DOORBELLS_LISTED 2
-#define EVENTS_MAX 64
 
 _Static_assert(WAIT_LINKS_MAX > DOORBELLS_LISTED + PORT_FDS_MAX, "the ports and the doorbells");
 
@@ -343,9 +342,14 @@ void adapter_note_events(unsigned int events)
 		leave(engine, false, pace_is_busy(&pace));
 }
 
-void adapter_note_work(unsigned int messages)
+void adapter_note_work(size_t bytes)
 {
-	pace.events = MIN(pace.events + messages, EVENTS_MAX);
+	pace_note_work(&pace, bytes);
+}
+
+void adapter_note_takeover(void)
+{
+	pace_take_over(&pace, clock_now_ns());
 }
 
 bool adapter_yield(void)

@@ -36,8 +36,9 @@ int adapter_wait(struct waiting *waiting);
 
 /* For a call that has found events without adapter_wait(), or more than that was told of. */
 void adapter_note_events(unsigned int events);
-/* For a call that has moved that many long messages, which its last event made possible. */
-void adapter_note_work(unsigned int messages);
+/* For a call that has moved bulk; and a thread that goes on where a busy one has left off. */
+void adapter_note_work(size_t bytes);
+void adapter_note_takeover(void);
 
 /* Does the program's sched_yield(), if this thread has just polled in vain. Returns whether so. */
 bool adapter_yield(void);

@@ -8,6 +8,8 @@
 #define SCORE_OF_LONG_GAP 8
 /* A thread that still wants the core takes it again within this many of its time slices. */
 #define SLICES_REMEMBERED 4
+#define BYTES_PER_EVENT 32768
+#define WORK_EVENTS_MAX 64
 
 bool bet_is_on(struct bet *bet)
 {
@@ -47,6 +49,18 @@ void pace_note_events(struct pace *pace, uint64_t now_ns, uint32_t events)
 	}
 	pace->event_ns = now_ns;
 	pace->events = events;
+}
+
+void pace_note_work(struct pace *pace, size_t bytes)
+{
+	pace->events =
+		(uint32_t)MIN(pace->events + howmany(bytes, BYTES_PER_EVENT), WORK_EVENTS_MAX);
+}
+
+void pace_take_over(struct pace *pace, uint64_t now_ns)
+{
+	pace->score = SCORE_MAX;
+	pace->event_ns = now_ns;
 }
 
 bool pace_is_busy(const struct pace *pace)

@@ -86,6 +86,10 @@ bool bet_is_on(struct bet *bet);
 void bet_settle(struct bet *bet, bool won);
 
 void pace_note_events(struct pace *pace, uint64_t now_ns, uint32_t events);
+/* Bulk that the last events let it move counts as further events. */
+void pace_note_work(struct pace *pace, size_t bytes);
+/* It goes on with the work of a busy thread, so the time until now was no gap. */
+void pace_take_over(struct pace *pace, uint64_t now_ns);
 bool pace_is_busy(const struct pace *pace);
 /* For a thread that has found nothing to do: until when it spins, or 0. It then settles `spin`. */
 uint64_t pace_spin_until(struct pace *pace, uint64_t now_ns);

@@ -11,6 +11,7 @@
 /* Past this, credits are promises: a burst that finds no buffer is retried by the transport. */
 #define POSTED_MAX 256
 #define POSTED_MIN (STREAM_BUFFERS + 1)
+#define CALM_MESSAGES 4096
 #define BUCKETS 4096
 #define BATCH 32
 #define TURNS_YIELDED 100
@@ -42,6 +43,7 @@ static struct {
 	uint32_t cq_depth;
 	uint32_t posted;
 	uint32_t wanted;
+	uint32_t calm; /* long messages since the queue ran empty */
 	uint32_t members;
 	struct member *buckets[BUCKETS];
 } hub;
@@ -173,10 +175,14 @@ static void want_more(uint32_t count)
  */
 static void resize_queue(uint32_t length)
 {
-	if (length < CHUNK_LARGE / 4 || !hub.posted)
+	if (!hub.posted) {
+		want_more(POSTED_MIN);
+		hub.calm = 0;
+	} else if (length < CHUNK_LARGE / 4) {
 		want_more(2);
-	else if (hub.wanted > POSTED_MIN)
+	} else if (++hub.calm > CALM_MESSAGES && hub.wanted > POSTED_MIN) {
 		hub.wanted--;
+	}
 }
 
 static void dispatch(const struct ibv_wc *completion)

@@ -32,6 +32,19 @@ Test(policy, a_thread_is_busy_while_its_events_come_close) {
 	cr_assert(pace_is_busy(&pace));
 }
 
+Test(policy, bulk_keeps_a_thread_busy_between_rare_events) {
+	for (int window = 0; window < 50; window++) {
+		get_events(1, MILLISECOND, 1);
+		pace_note_work(&pace, 256 << 10);
+	}
+	cr_assert(pace_is_busy(&pace));
+	for (int file = 0; file < 3; file++) {
+		pace_note_work(&pace, 1 << 30);
+		get_events(1, SECOND, 1);
+	}
+	cr_assert_not(pace_is_busy(&pace));
+}
+
 Test(policy, each_loss_doubles_the_chances_that_are_passed_up) {
 	struct bet bet = {0};
 

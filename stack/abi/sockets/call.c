@@ -2,28 +2,16 @@
 #include "stack/abi/sockets/call.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "stack/abi/sockets/moving.h"
 #include "stack/abi/sockets/signals.h"
-#include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 #include "stack/base/thread.h"
 
-#define SPARES_MIN 2
 #define WAITERS_FEW 32
 #define NAP (5 * MILLISECOND)
-
-/* A waiting thread. */
-struct waiter {
-	struct list node;
-	uint64_t files;
-	atomic_bool woken;
-	bool asleep;
-	int fd;
-};
 
 struct stream_wait {
 	struct waiting waiting;
@@ -36,11 +24,6 @@ static THREAD_LOCAL struct {
 	int cancel_state;
 	int error;
 } call;
-
-static struct list waiters = LIST_INITIALIZER(waiters);
-static struct list spare_waiters = LIST_INITIALIZER(spare_waiters);
-static unsigned int waiter_count;
-static int spares_wanted = SPARES_MIN; /* beyond those that there are */
 
 bool call_begin(void)
 {
@@ -104,68 +87,6 @@ bool call_progress(void)
 	return busy;
 }
 
-static struct waiter *waiter_at(struct list *node)
-{
-	return container_of(node, struct waiter, node);
-}
-
-void call_wake(uint64_t files)
-{
-	list_for_each(node, &waiters) {
-		struct waiter *waiter = waiter_at(node);
-
-		if (!(waiter->files & files) || load_relaxed(&waiter->woken))
-			continue;
-		store_relaxed(&waiter->woken, true);
-		if (waiter->asleep)
-			hub_wake(waiter->fd);
-	}
-}
-
-static struct waiter *join_waiters(uint64_t files)
-{
-	struct waiter *waiter;
-
-	if (list_empty(&spare_waiters)) {
-		waiter = calloc(1, sizeof(*waiter));
-		if (!waiter)
-			return NULL;
-		waiter->fd = descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	} else {
-		waiter = waiter_at(spare_waiters.previous);
-		list_remove(&waiter->node);
-		spares_wanted++;
-	}
-	waiter->files = files;
-	store_relaxed(&waiter->woken, false);
-	list_append(&waiters, &waiter->node);
-	waiter_count++;
-	return waiter;
-}
-
-void call_expect_waiters(int change)
-{
-	for (spares_wanted += change; spares_wanted < 0 && !hub_is_waking(); spares_wanted++) {
-		struct waiter *waiter = waiter_at(spare_waiters.next);
-
-		list_remove(&waiter->node);
-		descriptor_close(waiter->fd);
-		free(waiter);
-	}
-}
-
-static void leave_waiters(struct waiter *waiter)
-{
-	list_remove(&waiter->node);
-	waiter_count--;
-	if (waiter->fd < 0) {
-		free(waiter);
-		return;
-	}
-	list_append(&spare_waiters, &waiter->node);
-	call_expect_waiters(-1);
-}
-
 static bool is_interrupted(const struct wait *wait)
 {
 	return !wait->firm && signals_arrived();
@@ -188,30 +109,18 @@ static int look(struct waiting *waiting, bool thorough)
 	return thorough && wait->kernel_count && NEXT(poll)(wait->kernel, wait->kernel_count, 0);
 }
 
-/* The sleeper that lay down last hears of completions, so that no other thread must pass them on.
- */
-static void appoint_sentry(void)
-{
-	struct list *node = waiters.previous;
-
-	while (node != &waiters && !waiter_at(node)->asleep)
-		node = node->previous;
-	hub_set_sentry(node != &waiters ? waiter_at(node)->fd : -1);
-}
-
 static void get_up(struct waiter *waiter)
 {
 	signals_wake_through(-1);
 	hub_attend();
 	hub_lock();
-	waiter->asleep = false;
-	appoint_sentry();
+	waiter_set_asleep(waiter, false);
 }
 
 static void on_cancellation(void *waiter)
 {
 	get_up(waiter);
-	leave_waiters(waiter);
+	waiters_leave(waiter);
 	call_end();
 }
 
@@ -254,8 +163,7 @@ static int sleep_once(struct waiting *waiting, struct pollfd *links, unsigned in
 	if (waiter->fd < 0)
 		timeout_ns = MIN(timeout_ns, MILLISECOND);
 	hub_lock();
-	waiter->asleep = true;
-	appoint_sentry();
+	waiter_set_asleep(waiter, true);
 	hub_unlock();
 	hub_leave();
 	signals_wake_through(waiter->fd);
@@ -290,7 +198,7 @@ int call_wait(struct wait *wait)
 		.waiting = {.progress = cm_progress, .look = look, .sleep = sleep_once},
 		.wait = wait};
 	bool leaves = wait->may_leave && !wait->spin && !wait->naps &&
-		      (!wait->wants_waking || waiter_count >= WAITERS_FEW);
+		      (!wait->wants_waking || waiters_count() >= WAITERS_FEW);
 	uint64_t now_ns = clock_now_ns();
 	int result;
 
@@ -307,19 +215,19 @@ int call_wait(struct wait *wait)
 		wait->deadline_ns = 0;
 		return -ERESTART;
 	}
-	self.waiter = join_waiters(wait->files);
+	self.waiter = waiters_join(wait->files, wait->streams, now_ns);
 	if (!self.waiter)
 		return -ENOMEM;
 	self.waiting.has_looked = true;
 	self.waiting.deadline_ns = MIN(wait->deadline_ns, wait->naps ? now_ns + NAP : NEVER);
 	hub_unlock();
-	if (wait->spin)
+	if (wait->spin && self.waiter->leads)
 		result = adapter_wait(&self.waiting);
 	else
 		result = sleep_once(&self.waiting, NULL, 0, self.waiting.deadline_ns - now_ns);
 	hub_lock();
 	hub_serve();
-	leave_waiters(self.waiter);
+	waiters_leave(self.waiter);
 	return result > 0 || result == -ETIMEDOUT ? 0 : result;
 }
 
@@ -334,9 +242,6 @@ void call_pause(const struct file *file, uint64_t duration_ns)
 
 void call_forget_others(void)
 {
-	list_init(&waiters);
-	list_init(&spare_waiters);
-	spares_wanted = SPARES_MIN;
-	waiter_count = 0;
+	waiters_forget();
 	hub_attend();
 }

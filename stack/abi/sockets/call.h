@@ -6,6 +6,7 @@
 #pragma once
 
 #include "stack/abi/sockets/file.h"
+#include "stack/abi/sockets/waiters.h"
 #include "stack/adapter/waiting.h"
 
 #define WAIT_FDS_ADDED (1 + WAIT_LINKS_MAX)
@@ -31,6 +32,7 @@ struct wait {
 		*kernel; /* further descriptors; if several, with room for WAIT_FDS_ADDED more */
 	nfds_t kernel_count;
 	bool spin;	   /* it waits for the links, so it runs the engine */
+	bool streams;	   /* its thread does nothing but move bulk: see stack/sdp/turns.h */
 	bool firm;	   /* no signal or cancellation ends it */
 	bool naps;	   /* nothing will wake it */
 	bool wants_waking; /* so it leaves only if many wait */
@@ -47,12 +49,6 @@ int call_wait(struct wait *wait);
 
 /* Waits for news of a file, which may be NULL, for at most that long. No signal ends it. */
 void call_pause(const struct file *file, uint64_t duration_ns);
-
-/* Wakes the calls that wait for any of these. */
-void call_wake(uint64_t files);
-
-/* Changes for how many threads a descriptor is kept ready. */
-void call_expect_waiters(int change);
 
 /* In a forked child, during the call that spans the fork. */
 void call_forget_others(void);

@@ -94,7 +94,7 @@ static void mark_ready(struct item *item)
 	if (unlikely(poller->exposed) && !events_of(item))
 		return;
 	list_append(&poller->ready, &item->in_ready);
-	call_wake(poller->file.bit);
+	waiters_wake(poller->file.bit);
 	set_bell(poller);
 }
 

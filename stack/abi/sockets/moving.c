@@ -75,7 +75,7 @@ static void follow_attendance(struct socket *socket)
 		return;
 	if (attended)
 		socket->file.needs |= NEED_SERVICE;
-	call_expect_waiters(attended ? 1 : -1);
+	waiters_expect(attended ? 1 : -1);
 	watch_socket(socket, attended ? lasting_fd(socket) : -1);
 	items_follow(socket, attended);
 	/* Last, since a child of vfork() takes it as leave to go on. */
@@ -126,7 +126,7 @@ static void on_change(struct owner *owner, unsigned int events)
 	struct detour *detour = socket->detour;
 
 	if (likely(events != POLLNVAL)) {
-		call_wake(socket->file.bit);
+		waiters_wake(socket->file.bit);
 		items_tell(socket, events);
 	}
 	if (likely(!(events & (POLLMSG | POLLNVAL | POLLHUP))) || !detour)

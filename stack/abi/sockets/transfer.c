@@ -23,6 +23,9 @@
 #define STEP_MAX (256U << 10)
 #define BULK (16U << 10)
 #define FIRST_WAIT (20 * MICROSECOND)
+/* A thread streams once it has moved this much in bulk, with no longer pauses between its calls. */
+#define STREAK_MIN (1U << 20)
+#define STREAK_PAUSE (5 * MICROSECOND)
 #define STEP_PARTS 64
 #define FILE_STEP (64U << 10)
 
@@ -43,6 +46,33 @@ struct progress {
 	bool blocks;
 	struct wait wait;
 };
+
+static THREAD_LOCAL struct {
+	size_t bytes;
+	uint64_t left_ns;
+} streak;
+
+/* Each miss halves it, so that it outlasts a preemption. */
+static void streak_begin_call(void)
+{
+	if (streak.bytes && clock_now_ns() - streak.left_ns > STREAK_PAUSE)
+		streak.bytes /= 2;
+}
+
+static void streak_end_call(size_t moved)
+{
+	if (moved >= BULK) {
+		streak.bytes = MIN(streak.bytes + moved, 4 * STREAK_MIN);
+		streak.left_ns = clock_now_ns();
+	} else {
+		streak.bytes /= 2;
+	}
+}
+
+static bool is_streaming(void)
+{
+	return streak.bytes >= STREAK_MIN;
+}
 
 ssize_t sockets_passed(struct passage *passage, ssize_t result)
 {
@@ -165,6 +195,7 @@ static int block(struct progress *transfer)
 	wait->kernel = kernel;
 	wait->kernel_count = transfer->on_tcp;
 	wait->spin = transfer->socket->file.needs & NEED_SERVICE;
+	wait->streams = wait->spin && !transfer->on_tcp && is_streaming();
 	wait->naps = transfer->socket->barred_ns;
 	wait->may_leave = transfer->knows && wait->timeout_ns == NEVER && !transfer->done &&
 			  !transfer->is_long && file_at(transfer->fd) == &transfer->socket->file;
@@ -187,7 +218,7 @@ static int stall(struct progress *transfer)
 		transfer->wait.timeout_ns = FIRST_WAIT;
 		if (transfer->flags & MSG_DONTWAIT)
 			transfer->knows = true;
-		else if (transfer->socket->waits_briefly && !block(transfer))
+		else if (transfer->socket->waits_briefly && !is_streaming() && !block(transfer))
 			return 0;
 		else
 			learn_how_to_wait(transfer);
@@ -216,7 +247,7 @@ static ssize_t transfer_all(struct progress *transfer)
 			transfer->done += (size_t)result;
 			transfer->socket->owed = false;
 			if (result >= BULK)
-				adapter_note_work((unsigned int)result / BULK / 2 ?: 1);
+				adapter_note_work((size_t)result);
 			if (!transfer->buffers.left || transfer->flags & MSG_PEEK)
 				return 0;
 		} else if (result != -EAGAIN || (result = stall(transfer))) {
@@ -279,6 +310,7 @@ static ssize_t serve(int fd, enum direction direction, struct buffers buffers, i
 	struct socket *socket;
 
 	pthread_testcancel();
+	streak_begin_call();
 	hub_gives_way = buffers.left >= BULK;
 	socket = transfer.socket = begin(fd, direction);
 	if (unlikely(!socket))
@@ -296,6 +328,7 @@ static ssize_t serve(int fd, enum direction direction, struct buffers buffers, i
 		passage_begin(passage, &socket->file, direction);
 	items_review(socket);
 	call_end();
+	streak_end_call(transfer.done);
 	return transfer.done ? (ssize_t)transfer.done : result;
 }
 
