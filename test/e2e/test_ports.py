@@ -268,8 +268,8 @@ def test_checksum_offload_lets_no_bad_header_in(lab):
 @pytest.mark.parametrize("link", [pytest.param("af_packet", marks=pytest.mark.full), "memif"])
 def test_two_lcores_a_side(pair):
     result = perftest.run(pair.with_options("--lcores 0,1"), "ib_send_bw -q 8 -n 20 -u 18")
-    # Frames come to whichever queue they hash to, and so some must be handed over.
-    assert result.server.counters["forwarded_pkts"] + result.client.counters["forwarded_pkts"] > 0
+    # Frames come to whichever queue they hash to, and so some queue pairs must follow them.
+    assert result.server.counters["qps_moved"] + result.client.counters["qps_moved"] > 0
 
 
 @pytest.mark.parametrize(
