@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Streams that move under hard conditions: on a small stack, in a signal handler that breaks into
- * malloc(), and after calls that never returned. Each case runs in a child of its own.
+ * malloc(), after calls that never returned, and in many threads. Each case has its own child.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -14,11 +14,16 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : err(EXIT_FAILURE, "line %d", __LINE__))
 #define QUEUED_SIGNALS 1000
+#define FLOWS 8
+#define FLOW_STEP (4 << 20)
+#define FLOW_CALL (128 << 10)
 
 static int client;
 static int server;
@@ -191,6 +196,55 @@ static void real_time_signals_keep_their_order(void)
 	CHECK(handled == QUEUED_SIGNALS);
 }
 
+struct flow_end {
+	pthread_t thread;
+	int fd;
+	bool reads;
+	char *bytes;
+	size_t length;
+};
+
+static void *stream(void *argument)
+{
+	struct flow_end *end = argument;
+	ssize_t moved;
+
+	for (size_t done = 0; done < end->length; done += (size_t)moved) {
+		size_t step = MIN(end->length - done, FLOW_CALL);
+
+		moved = end->reads ? read(end->fd, end->bytes + done, step)
+				   : write(end->fd, end->bytes + done, step);
+		CHECK(moved > 0);
+	}
+	return NULL;
+}
+
+/* Each flow is longer than the last, and its threads just end while the others still stream. */
+static void streaming_threads_leave_one_by_one(void)
+{
+	struct flow_end ends[FLOWS][2];
+	char *noise = malloc((size_t)FLOWS * FLOW_STEP);
+
+	arc4random_buf(noise, FLOW_STEP + 1);
+	for (size_t i = FLOW_STEP + 1; i < (size_t)FLOWS * FLOW_STEP; i++)
+		noise[i] = noise[i - FLOW_STEP - 1];
+	for (size_t i = 0; i < FLOWS; i++) {
+		size_t length = (i + 1) * FLOW_STEP;
+
+		connect_ends();
+		warm(NULL);
+		ends[i][0] = (struct flow_end){0, client, false, noise, length};
+		ends[i][1] = (struct flow_end){0, server, true, malloc(length), length};
+	}
+	for (size_t i = 0; i < FLOWS; i++)
+		for (struct flow_end *end = ends[i]; end < ends[i] + 2; end++)
+			CHECK(!pthread_create(&end->thread, NULL, stream, end));
+	for (size_t i = 0; i < FLOWS; i++)
+		CHECK(!pthread_join(ends[i][0].thread, NULL) &&
+		      !pthread_join(ends[i][1].thread, NULL) &&
+		      !memcmp(ends[i][1].bytes, noise, ends[i][1].length));
+}
+
 static void run(void (*work)(void), const char *name)
 {
 	int status;
@@ -218,5 +272,6 @@ int main(int argument_count, char **arguments __attribute__((unused)))
 	RUN(handler_breaks_into_the_allocator);
 	RUN(abandoned_waits);
 	RUN(real_time_signals_keep_their_order);
+	RUN(streaming_threads_leave_one_by_one);
 	return EXIT_SUCCESS;
 }
