@@ -11,8 +11,7 @@
 #include "stack/base/clock.h"
 #include "stack/base/list.h"
 
-/* A thread gives no notice when it stops. So while there is a line, call turns_pass() this often.
- */
+/* A thread gives no notice when it stops: while there is a line, call turns_pass() this often. */
 #define TURN_NS (4 * MILLISECOND)
 
 /* A waiting thread. */
