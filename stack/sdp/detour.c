@@ -131,6 +131,8 @@ static void finish(struct detour *detour)
 	meeting_end(detour);
 	if (detour->resets)
 		tcp_reset(detour->fd);
+	if (detour->discredited)
+		tenure_discredit(detour->fd);
 	if (detour->taken) {
 		tenure_clear(detour->fd);
 		tenure_leave(detour->fd);
@@ -350,6 +352,8 @@ static const char *find_obstacle(struct detour *detour)
 	detour->leads = !detour->near && tcp_saw_flag(detour->fd, remote);
 	if (!detour->near && !detour->leads && detour->role == TCP_ROLE_SERVER)
 		return "the client did not connect under --sdp";
+	if (!detour->near && tenure_is_discredited(detour->fd))
+		return "the other end is unproven";
 	if (!detour->haste && !detours_have_room())
 		return "descriptors are short";
 	return NULL;

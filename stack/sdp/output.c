@@ -118,10 +118,18 @@ static bool marks_are_echoed(const struct detour *detour)
 	       be64toh(echo->value) == detour->sent_marks;
 }
 
+static bool ack_has_vouched(const struct detour *detour)
+{
+	return tcp_acknowledged(detour->fd) > detour->sifted_from;
+}
+
+/* An echo can be guessed, so a mark counts as answered only if its ACK has come through. */
 static void stop_sifting(struct detour *detour)
 {
-	if (detour->sifts)
-		tcp_sift(detour->fd, &detour->ends.remote.address, false);
+	if (!detour->sifts)
+		return;
+	detour->discredited |= !detour->proven && detour->marks_sent && !ack_has_vouched(detour);
+	tcp_sift(detour->fd, &detour->ends.remote.address, false);
 	detour->sifts = false;
 }
 
@@ -180,8 +188,7 @@ static void end(struct detour *detour, bool whole)
 	unguard(detour);
 	if (!whole)
 		tcp_reset(detour->fd);
-	detour->discredited |= !detour->proven && detour->marks_sent &&
-			       (detour->sifts || !marks_are_echoed(detour));
+	detour->discredited |= !detour->proven && detour->marks_sent && !marks_are_echoed(detour);
 	stop_sifting(detour);
 	if (detour->leads && !detour->proven && detour->haste)
 		detour_give_up(detour, "the server can no longer prove itself");
@@ -311,7 +318,7 @@ static bool returns(const struct detour *detour)
 
 static void review_sifting(struct detour *detour)
 {
-	if (!detour->marks_sent && tcp_acknowledged(detour->fd) > detour->sifted_from)
+	if (!detour->marks_sent && ack_has_vouched(detour))
 		detour->peer_has_vouched = true;
 	if (detour->proven || (!detour->marks_sent && detour->peer_has_vouched))
 		stop_sifting(detour);

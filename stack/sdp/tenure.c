@@ -12,8 +12,9 @@ enum tenure_lock {
 	LOCK_OWN,      /* of the process that has taken it */
 	LOCK_STAND_BY, /* the peer's */
 	LOCK_WRITING,
-	/* Any byte from here on. It is the open file's, so it outlives the process that set it. */
-	LOCK_AWAY,
+	/* These two are the open file's, so they outlive the process that set them. */
+	LOCK_DISCREDITED,
+	LOCK_AWAY, /* any byte from here on */
 };
 
 static struct flock range_of(int64_t lock, short type)
@@ -77,6 +78,16 @@ void tenure_clear(int fd)
 void tenure_leave(int fd)
 {
 	NEXT(fcntl)(fd, F_SETLK, &(struct flock){.l_type = F_UNLCK, .l_len = LOCK_OWN + 1});
+}
+
+void tenure_discredit(int fd)
+{
+	change(fd, F_OFD_SETLK, LOCK_DISCREDITED, F_WRLCK);
+}
+
+bool tenure_is_discredited(int fd)
+{
+	return find_lock(fd, F_GETLK, LOCK_DISCREDITED) >= 0;
 }
 
 int64_t tenure_stand_by(int fd)

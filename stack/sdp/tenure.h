@@ -28,6 +28,10 @@ bool tenure_is_wanted(int fd);
 void tenure_clear(int fd);
 void tenure_leave(int fd);
 
+/* Tells every later owner that the stream must get no more marks. */
+void tenure_discredit(int fd);
+bool tenure_is_discredited(int fd);
+
 /*
  * For the holder of a peer's socket, who can put the bytes back in the peer's place. The number
  * names the peer's present tenure, so that a late relief leaves its next one alone.

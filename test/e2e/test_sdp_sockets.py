@@ -348,7 +348,7 @@ def test_third_party_cannot_touch_the_stream_of_a_plain_client(pair: Pair) -> No
     assert impersonate(pair, client, server)["sdp_unproven"] == (pair.link == "shm")
 
 
-@pytest.mark.parametrize("role", ["impostor", "lucky", "mute"])
+@pytest.mark.parametrize("role", ["impostor", "lucky", "hasty", "mute"])
 def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab, role: str) -> None:
     """The client's hop limit invites a mark. It reads unseen, so that it does not call first."""
     pair = lab.pair("af_packet")
@@ -357,6 +357,21 @@ def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab, role: str) 
     witness = python("peers", "witness", pair.server.address, PORT, "unseen")
     client = pair.client.start(witness, "--sdp")
     assert impersonate(pair, client, server, role, marks=1)["sdp_unproven"] == 1
+
+
+def test_third_party_draws_no_second_mark_from_the_next_owner(lab: Lab) -> None:
+    pair = lab.pair("af_packet")
+    serve_ports(pair)
+    talker = python("peers", "bequeathing_talker", PORT)
+    server = pair.server.start(talker, "--sdp").wait_for_port(PORT)
+    witness = python("peers", "witness", pair.server.address, PORT, "unseen")
+    client = pair.client.start(witness, "--sdp")
+    port = server.wait_for_output(r"^\d+$")[0]
+    claim = [ROGUE, "impostor", pair.server.address, PORT, pair.client.address, port]
+    assert pair.client.run_plain(claim).output == "0 1\n"
+    (pair.server.folder / "bequeath").touch()
+    server.wait_for_output("inherited")
+    impersonate(pair, client, server, marks=0)
 
 
 def test_third_party_cannot_pass_for_a_plain_server(lab: Lab) -> None:

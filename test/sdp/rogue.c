@@ -5,6 +5,7 @@
  *   rogue malformed|oversized|overrun ADDRESS PORT   as a stream's true end, sends a bad message
  *   rogue impostor ADDRESS PORT OWN_ADDRESS OWN_PORT claims to be the end of another's stream
  *   rogue lucky|mute ...                             the same, with the right echo or with none
+ *   rogue hasty ...                                  as lucky, but it then asks to go back to TCP
  *   rogue server ...                                 as lucky, but it claims to be the server
  *
  * It prints how many bytes it got by SDP, and how many marks it drew over IPv4.
@@ -152,6 +153,10 @@ static void impose(const struct endpoint *server, const struct endpoint *claimed
 		watch_marks(wire);
 	if (strcmp(role, "mute") != 0)
 		stream_say(&detour->stream, NOTICE_ECHO, last_mark ^ !strcmp(role, "impostor"), 1);
+	if (!strcmp(role, "hasty")) {
+		stream_say(&detour->stream, NOTICE_RETURN, 0, 0);
+		stream_say(&detour->stream, NOTICE_HALT, 0, 0);
+	}
 	detour_transmit(detour);
 	while (detour->linked)
 		watch_marks(wire);

@@ -98,7 +98,6 @@ static void end_detour(struct socket *socket)
 	socket->reason = detour->reason;
 	socket->returns += detour->taken;
 	socket->joined = socket->bequeathed = false;
-	socket->pinned |= detour->discredited;
 	socket->activity = 0;
 	socket->counted_from_ns = clock_now_ns();
 	socket->hopeless = socket->pinned;

@@ -232,9 +232,9 @@ def listening_witness(port: str) -> None:
         print(sum(map(len, iter(read_by("inline", sock), b""))) % 8192)
 
 
-def talk(sock: socket.socket) -> None:
+def talk(sock: socket.socket, until: str = "enough") -> None:
     with suppress(ConnectionError):
-        while not Path("enough").exists():
+        while not Path(until).exists():
             sock.sendall(bytes(8192))
             time.sleep(0.001)
 
@@ -244,6 +244,20 @@ def talker(port: str) -> None:
     with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
         print(sock.getpeername()[1], flush=True)
         talk(sock)
+
+
+def bequeathing_talker(port: str) -> None:
+    """Goes on as a new program, once it is told to."""
+    with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
+        print(sock.getpeername()[1], flush=True)
+        talk(sock, until="bequeath")
+        sock.set_inheritable(True)
+        os.execv(sys.executable, [sys.executable, __file__, "heir", str(sock.fileno())])
+
+
+def heir(fd: str) -> None:
+    print("inherited", flush=True)
+    talk(socket.socket(fileno=int(fd)))
 
 
 def calling_talker(address: str, port: str) -> None:
