@@ -168,13 +168,15 @@ static void take_last_mark(struct detour *detour, uint8_t mark)
 	uint32_t missed = (stream->messages_out - mark) & MARK_COUNT;
 
 	tcp_drop_mark(detour->fd);
-	detour->peer_has_left = mark & MARK_LEFT;
+	detour->peer_has_left = mark & (MARK_LEFT | MARK_CLOSED);
 	detour->peer_stays = !detour->peer_has_left;
 	detour_give_up(detour, "the other end heard no answer");
 	if (missed > STREAM_SLOTS) {
 		cut(detour);
 		return;
 	}
+	if (mark & MARK_CLOSED)
+		stream_release_all_but(stream, missed);
 	detour->ahead = stream->consumed - stream_reported(stream, missed);
 	detour->position += 1 + detour->ahead;
 	enter(detour, INPUT_SKIPPING);

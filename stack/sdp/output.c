@@ -227,12 +227,20 @@ static bool owes_marks(const struct detour *detour)
 		 tcp_unacknowledged(detour->fd));
 }
 
+static uint8_t last_mark(const struct detour *detour)
+{
+	const struct stream *stream = &detour->stream;
+	bool closed = detour->departure == DEPARTURE_CLOSES && stream->consumed == stream->arrived;
+
+	return (stream->messages_in & MARK_COUNT) | (closed ? MARK_CLOSED : 0) |
+	       (detour->input == INPUT_DONE ? MARK_LEFT : 0);
+}
+
 /* The queue pair ends first, so that the reader knows of all that we have heard. */
 static void return_unanswered(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 	bool needs_mark;
-	uint8_t mark;
 
 	/* Were TCP to send a mark again behind another, it would be data. */
 	if (detour->output == OUTPUT_PROVING &&
@@ -249,8 +257,7 @@ static void return_unanswered(struct detour *detour)
 		     (marks_are_echoed(detour) || !stream_heard(stream, NOTICE_HALT));
 	if (needs_mark && mark_should_wait(detour))
 		return;
-	mark = (stream->messages_in & MARK_COUNT) | (detour->input == INPUT_DONE ? MARK_LEFT : 0);
-	end(detour, (!needs_mark || send_mark(detour, mark)) && write_back(detour));
+	end(detour, (!needs_mark || send_mark(detour, last_mark(detour))) && write_back(detour));
 }
 
 static void say_last(struct detour *detour, enum notice_kind kind)

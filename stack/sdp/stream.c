@@ -103,6 +103,16 @@ enum stream_verdict stream_receive(struct stream *stream, struct chunk *message)
 	return verdict;
 }
 
+void stream_release_all_but(struct stream *stream, uint32_t missed)
+{
+	uint64_t heard = stream->posted;
+
+	for (uint32_t age = 0; age < MIN(missed, stream->messages_out); age++)
+		if (stream_header(stream, age)->id == SDP_DATA)
+			heard -= be32toh(stream_header(stream, age)->length) - sizeof(struct bsdh);
+	stream->released = MAX(stream->released, heard);
+}
+
 bool stream_take_from_ring(struct stream *stream, const uint8_t *ring, uint64_t origin,
 			   uint64_t end)
 {

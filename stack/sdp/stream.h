@@ -105,6 +105,9 @@ static inline uint64_t stream_reported(struct stream *stream, uint32_t missed)
 	       (uint32_t)(stream->consumed - be32toh(stream_header(stream, missed)->consumed));
 }
 
+/* The peer has consumed all but that many of the last messages. */
+void stream_release_all_but(struct stream *stream, uint32_t missed);
+
 /* Takes the chunk, whose message is hostile. After a bad verdict, no more may be given. */
 enum stream_verdict stream_receive(struct stream *stream, struct chunk *message);
 

@@ -78,8 +78,9 @@ static inline unsigned int nibble_for_mark(const struct notice *reached, unsigne
  * If the reader does not answer as a direction goes back, one more mark counts the messages that
  * the writer has heard. TCP repeats from what the last of those reported as consumed.
  */
-#define MARK_COUNT 0x7fU
-#define MARK_LEFT 0x80U /* as NOTICE_LEFT */
+#define MARK_COUNT 0x3fU
+#define MARK_CLOSED 0x40U /* it has read all those, and will answer any repeat with a reset */
+#define MARK_LEFT 0x80U	  /* as NOTICE_LEFT */
 
 /* An IPv4 address is held as an IPv4-mapped GID. */
 struct endpoint {

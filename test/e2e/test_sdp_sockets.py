@@ -135,6 +135,20 @@ def test_stopped_writer_is_awaited(lab: Lab, how: str, seconds: int) -> None:
     assert reader.wait().output == "warm\n100 end\n"
 
 
+@pytest.mark.parametrize("reports", ["accept", "drop"])
+def test_stopped_writer_is_not_reset_by_a_reader_that_took_all(lab: Lab, reports: str) -> None:
+    pair = lab.pair("udp")
+    writer, reader = warm_pair(pair, "watch 1", "late-seen", "1")
+    (pair.server.folder / "write").touch()
+    writer.wait_for_output("written")
+    writer.send_signal(signal.SIGSTOP)
+    add_rules(pair.server, "input", f"udp dport 4791 {reports}")
+    (pair.client.folder / "read").touch()
+    assert reader.wait().output == "warm\n1 end\n"
+    writer.send_signal(signal.SIGCONT)
+    assert writer.wait().output == "written\nb'' 0\n"
+
+
 @pytest.mark.parametrize("ending", ["unseen", "ring", "ring-close"])
 def test_unseen_writes_keep_their_place(pair: Pair, ending: str) -> None:
     _, reader = warm_pair(pair, ending)

@@ -178,6 +178,25 @@ Test(stream, the_reader_can_name_the_last_report_that_was_heard) {
 	}
 }
 
+Test(stream, the_writer_can_tell_the_bytes_of_the_messages_that_were_heard) {
+	struct stream *writer = &ends[0].stream;
+
+	for (int delivered = 0; delivered <= 6; delivered++) {
+		open_ends(STREAM_RING);
+		write_some(&ends[0], 100);
+		write_some(&ends[0], 7);
+		stream_say(writer, NOTICE_RETURN, 0, 0);
+		write_some(&ends[0], 3000);
+		write_some(&ends[0], 1);
+		stream_say(writer, NOTICE_LEAVING, 0, 0);
+		transmit(&ends[0]);
+		for (int i = 0; i < delivered; i++)
+			cr_assert(deliver(&ends[0], &ends[1]));
+		stream_release_all_but(writer, writer->messages_out - ends[1].stream.messages_in);
+		cr_assert_eq(writer->released, ends[1].stream.arrived);
+	}
+}
+
 Test(stream, reports_go_on_past_four_gibibytes) {
 	struct stream *writer = &ends[0].stream;
 	struct stream *reader = &ends[1].stream;

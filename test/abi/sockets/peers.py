@@ -165,6 +165,10 @@ def writer(port: str, ending: str, count: str = "100") -> None:
     print("written", flush=True)
     if ring and ending == "ring-close":
         ring.close(sock.detach())
+    if ending == "watch":
+        select.select([sock], [], [])
+        time.sleep(0.5)
+        print(sock.recv(1), sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
     if ending in ("pause", "ring-close"):
         signal.pause()
 
