@@ -108,7 +108,7 @@ int cm_reject(struct cm_id *id, enum cm_reason reason, const void *private_data,
 int cm_establish(struct cm_id *id);
 
 /* DISCONNECTED follows on both sides, unless it has come already. */
-int cm_disconnect(struct cm_id *id);
+int cm_disconnect(struct cm_id *id, const void *private_data, size_t length);
 
 /* Fills in what qp_modify() needs to reach `attributes->qp_state`: INIT, RTR or RTS. */
 int cm_qp_attributes(struct cm_id *id, struct ibv_qp_attr *attributes, int *mask);

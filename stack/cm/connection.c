@@ -20,12 +20,24 @@ static int refuse_state(const struct cm_connection *connection, const char *verb
 	return refuse(EINVAL, "cannot %s a connection in state %d", verb, connection->state);
 }
 
+static int add_private_data(struct cm_message *message, const void *bytes, size_t length)
+{
+	if (length > message_private_room(message->kind))
+		return refuse(EINVAL, "%zu bytes of private data, where %zu fit", length,
+			      message_private_room(message->kind));
+	if (length)
+		memcpy(message->parameters.private_data, bytes, length);
+	message->parameters.private_length = (uint8_t)length;
+	return 0;
+}
+
 static int add_offer(struct cm_message *message, struct cm_connection *connection,
 		     const struct cm_parameters *parameters)
 {
-	if (parameters->private_length > message_private_room(message->kind))
-		return refuse(EINVAL, "%u bytes of private data, where %zu fit",
-			      parameters->private_length, message_private_room(message->kind));
+	int error = add_private_data(message, parameters->private_data, parameters->private_length);
+
+	if (error)
+		return error;
 	message->parameters = *parameters;
 	message->parameters.retry_count = MIN(parameters->retry_count, RETRY_COUNT_MAX);
 	message->parameters.rnr_retry_count = MIN(parameters->rnr_retry_count, RETRY_COUNT_MAX);
@@ -123,14 +135,12 @@ int connection_reject(struct cm_connection *connection, enum cm_reason reason,
 		      const void *private_data, size_t length, uint64_t now_ns)
 {
 	struct cm_message rejection = compose_rejection(connection, reason);
+	int error = add_private_data(&rejection, private_data, length);
 
 	if (connection->state == CONNECTION_NEW || connection->state >= CONNECTION_ESTABLISHED)
 		return refuse_state(connection, "reject");
-	if (length > message_private_room(rejection.kind))
-		return refuse(EINVAL, "%zu bytes of private data do not fit a rejection", length);
-	if (length)
-		memcpy(rejection.parameters.private_data, private_data, length);
-	rejection.parameters.private_length = length;
+	if (error)
+		return error;
 	if (connection->type == IBV_QPT_UD && connection->state == CONNECTION_AWAITS_REP)
 		enter_time_wait(connection, now_ns); /* SIDR has no word for calling off */
 	else
@@ -168,15 +178,20 @@ static struct cm_message compose_disconnection(const struct cm_connection *conne
 	return request;
 }
 
-int connection_disconnect(struct cm_connection *connection, uint64_t now_ns)
+int connection_disconnect(struct cm_connection *connection, const void *private_data, size_t length,
+			  uint64_t now_ns)
 {
 	struct cm_message request;
+	int error;
 
 	switch (connection->state) {
 	/* The peer may be established already, and a DREQ is repeated where a REJ is not. */
 	case CONNECTION_AWAITS_RTU:
 	case CONNECTION_ESTABLISHED:
 		request = compose_disconnection(connection);
+		error = add_private_data(&request, private_data, length);
+		if (error)
+			return error;
 		send_until_answered(connection, &request, CONNECTION_AWAITS_DREP, PATIENCE_NS,
 				    now_ns);
 		break;
@@ -218,7 +233,7 @@ void connection_abandon(struct cm_connection *connection, uint64_t now_ns)
 	if (reason_to_leave(connection))
 		connection_reject(connection, reason_to_leave(connection), NULL, 0, now_ns);
 	else
-		connection_disconnect(connection, now_ns);
+		connection_disconnect(connection, NULL, 0, now_ns);
 	make_orphan(connection);
 }
 
@@ -228,7 +243,7 @@ void connection_lose_peer(struct cm_connection *connection, uint64_t now_ns)
 		return;
 	count(connection->exchange->counters, COUNTER_CM_PEER_DIED);
 	if (connection->state >= CONNECTION_ESTABLISHED)
-		end_connection(connection, -ECONNRESET, now_ns);
+		end_connection(connection, -ECONNRESET, NULL, now_ns);
 	else
 		end_unmade(connection, CM_REASON_CONSUMER, NULL, now_ns);
 }

@@ -142,7 +142,8 @@ int connection_reject(struct cm_connection *connection, enum cm_reason reason,
 		      const void *private_data, size_t length, uint64_t now_ns);
 /* -EISCONN if it is established already. */
 int connection_establish(struct cm_connection *connection);
-int connection_disconnect(struct cm_connection *connection, uint64_t now_ns);
+int connection_disconnect(struct cm_connection *connection, const void *private_data, size_t length,
+			  uint64_t now_ns);
 
 /* Sends a REP that was withheld, if it is still wanted. */
 void connection_release_reply(struct cm_connection *connection);

@@ -177,11 +177,13 @@ int cm_establish(struct cm_id *id)
 	return error ? error : manager_leave(connection_establish(id->connection));
 }
 
-int cm_disconnect(struct cm_id *id)
+int cm_disconnect(struct cm_id *id, const void *private_data, size_t length)
 {
 	int error = enter_connection(id);
 
-	return error ? error : manager_leave(connection_disconnect(id->connection, clock_now_ns()));
+	return error ? error
+		     : manager_leave(connection_disconnect(id->connection, private_data, length,
+							   clock_now_ns()));
 }
 
 static int attributes_for_init(const struct cm_id *id, struct ibv_qp_attr *attributes)

@@ -280,21 +280,22 @@ void end_unmade(struct cm_connection *connection, int reason, const struct cm_me
 	report(connection, CM_EVENT_REJECTED, reason, cause);
 }
 
-void end_connection(struct cm_connection *connection, int status, uint64_t now_ns)
+void end_connection(struct cm_connection *connection, int status, const struct cm_message *cause,
+		    uint64_t now_ns)
 {
 	unlist_peer_qpn(connection);
 	if (connection->state == CONNECTION_AWAITS_DREP)
 		enter_time_wait(connection, now_ns);
 	else
 		rest_in(connection, CONNECTION_AWAITS_DISCONNECT);
-	report(connection, CM_EVENT_DISCONNECTED, status, NULL);
+	report(connection, CM_EVENT_DISCONNECTED, status, cause);
 }
 
 static void give_up(struct cm_connection *connection, uint64_t now_ns)
 {
 	count(connection->exchange->counters, COUNTER_CM_TIMEOUTS);
 	if (connection->state == CONNECTION_AWAITS_DREP) {
-		end_connection(connection, -ETIMEDOUT, now_ns);
+		end_connection(connection, -ETIMEDOUT, NULL, now_ns);
 		return;
 	}
 	connection_reject(connection, CM_REASON_TIMEOUT, NULL, 0, now_ns);

@@ -54,4 +54,5 @@ void end_unmade(struct cm_connection *connection, int reason, const struct cm_me
 		uint64_t now_ns);
 
 /* The connection is over, by the peer's word or by its silence. Reports DISCONNECTED. */
-void end_connection(struct cm_connection *connection, int status, uint64_t now_ns);
+void end_connection(struct cm_connection *connection, int status, const struct cm_message *cause,
+		    uint64_t now_ns);

@@ -71,7 +71,7 @@ static bool ends_stale(const struct cm_arrival *arrival, uint32_t qpn)
 		connection_reject(old, CM_REASON_STALE, NULL, 0, arrival->now_ns);
 		report(old, CM_EVENT_REJECTED, CM_REASON_STALE, NULL);
 	} else {
-		connection_disconnect(old, arrival->now_ns);
+		connection_disconnect(old, NULL, 0, arrival->now_ns);
 	}
 	return true;
 }
@@ -306,7 +306,7 @@ static bool on_rejection(const struct cm_arrival *arrival, struct cm_connection 
 	    (requests_again(arrival, connection) || may_listen_again(arrival, connection)))
 		return true;
 	if (connection->state >= CONNECTION_ESTABLISHED)
-		end_connection(connection, -ECONNRESET, arrival->now_ns);
+		end_connection(connection, -ECONNRESET, NULL, arrival->now_ns);
 	else
 		end_unmade(connection, rejection->reason, rejection, arrival->now_ns);
 	return true;
@@ -327,7 +327,7 @@ static bool on_disconnect_request(const struct cm_arrival *arrival,
 	if (connection->state == CONNECTION_AWAITS_REP) /* it has overtaken the REP */
 		end_unmade(connection, CM_REASON_CONSUMER, NULL, arrival->now_ns);
 	else if (connection->state <= CONNECTION_AWAITS_DREP)
-		end_connection(connection, 0, arrival->now_ns);
+		end_connection(connection, 0, arrival->message, arrival->now_ns);
 	else
 		note(arrival, COUNTER_CM_DUPLICATES);
 	return true;
@@ -336,7 +336,7 @@ static bool on_disconnect_request(const struct cm_arrival *arrival,
 static bool on_disconnect_reply(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	if (connection->state == CONNECTION_AWAITS_DREP)
-		end_connection(connection, 0, arrival->now_ns);
+		end_connection(connection, 0, NULL, arrival->now_ns);
 	else if (connection->state == CONNECTION_TIME_WAIT)
 		note(arrival, COUNTER_CM_DUPLICATES); /* or the two DREQs crossed */
 	else

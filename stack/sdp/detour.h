@@ -130,6 +130,7 @@ struct detour {
 	bool peer_has_vouched; /* so this end may send the first mark, though it does not lead */
 	uint64_t sifted_from;  /* tcp_queued(), when it began to wait for that */
 	bool discredited;      /* a mark went unanswered, so the stream must get no other */
+	bool has_left;	       /* see MARK_LEFT */
 	bool peer_has_left;
 	bool peer_stays; /* and so looks for our last mark */
 	unsigned int marks_sent;

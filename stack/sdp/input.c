@@ -168,7 +168,7 @@ static void take_last_mark(struct detour *detour, uint8_t mark)
 	uint32_t missed = (stream->messages_out - mark) & MARK_COUNT;
 
 	tcp_drop_mark(detour->fd);
-	detour->peer_has_left = mark & (MARK_LEFT | MARK_CLOSED);
+	detour->peer_has_left |= !!(mark & (MARK_LEFT | MARK_CLOSED));
 	detour->peer_stays = !detour->peer_has_left;
 	detour_give_up(detour, "the other end heard no answer");
 	if (missed > STREAM_SLOTS) {
@@ -218,8 +218,7 @@ static void await_last_mark(struct detour *detour)
 	} else if (detour->departure && detour_is_unanswered(detour) &&
 		   (closes ? may_close(detour)
 			   : finding == FOUND_NOTHING && writer_knows_place(stream))) {
-		stream_say(stream, NOTICE_LEFT, 0, 0);
-		detour_transmit(detour);
+		detour->has_left = true;
 		(closes && stream_unread(stream)) ? cut(detour) : enter(detour, INPUT_DONE);
 	}
 }

@@ -300,6 +300,16 @@ static void hear_failure(struct detour *detour, const struct cm_event *event)
 	}
 }
 
+static void hear_parting(struct detour *detour, const struct parting *parting)
+{
+	struct stream *stream = &detour->stream;
+
+	if (!parting->has_left)
+		return;
+	detour->peer_has_left = true;
+	stream->released = MAX(stream->released, MIN(be64toh(parting->consumed), stream->posted));
+}
+
 static void hear(struct detour *detour, const struct cm_event *event)
 {
 	switch (event->type) {
@@ -314,9 +324,12 @@ static void hear(struct detour *detour, const struct cm_event *event)
 		stream_say(&detour->stream, NOTICE_MET, 0, 0);
 		complete(detour);
 		break;
+	case CM_EVENT_DISCONNECTED:
+		hear_parting(detour, (const struct parting *)event->parameters.private_data);
+		hear_failure(detour, event);
+		break;
 	case CM_EVENT_REJECTED:
 	case CM_EVENT_UNREACHABLE:
-	case CM_EVENT_DISCONNECTED:
 		hear_failure(detour, event);
 		break;
 	default:
@@ -340,11 +353,12 @@ static void on_event(struct cm_id *id, const struct cm_event *event, void *conte
 void meeting_end(struct detour *detour)
 {
 	bool awaits_bytes = !detour->near && detour->input == INPUT_SDP && detour->member.qp;
+	struct parting parting = {detour->has_left, htobe64(detour->stream.consumed)};
 
 	for (int round = 0; awaits_bytes && round < LAST_ROUNDS && adapter_poll(); round++)
 		hub_collect();
 	if (detour->linked)
-		cm_disconnect(detour->id);
+		cm_disconnect(detour->id, &parting, sizeof(parting));
 	detour->linked = false;
 	hub_part(&detour->member);
 	detour->link_failed = true;

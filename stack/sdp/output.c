@@ -253,7 +253,6 @@ static void return_unanswered(struct detour *detour)
 	meeting_end(detour);
 	/* A reader that halts with a mark not echoed is back on TCP already. */
 	needs_mark = has_sent_every_mark(detour) && !detour->peer_has_left &&
-		     !stream_heard(stream, NOTICE_LEFT) &&
 		     (marks_are_echoed(detour) || !stream_heard(stream, NOTICE_HALT));
 	if (needs_mark && mark_should_wait(detour))
 		return;

@@ -29,7 +29,6 @@ enum notice_kind {
 	NOTICE_HALT,	/* so this end consumes no more, and TCP can go on with no mark */
 	NOTICE_RESUME,	/* it has */
 	NOTICE_END,	/* the bytes end at `value`, and TCP has what follows */
-	NOTICE_LEFT,	/* this end no longer looks for a mark */
 	NOTICE_KINDS,
 };
 
@@ -80,7 +79,16 @@ static inline unsigned int nibble_for_mark(const struct notice *reached, unsigne
  */
 #define MARK_COUNT 0x3fU
 #define MARK_CLOSED 0x40U /* it has read all those, and will answer any repeat with a reset */
-#define MARK_LEFT 0x80U	  /* as NOTICE_LEFT */
+#define MARK_LEFT 0x80U	  /* it no longer looks for a mark */
+
+/*
+ * A DREQ's private data. It reaches a writer that is stopped, to which the queue pair has long
+ * ceased to send, and saves it from a mark or a repeat that a closed socket would reset.
+ */
+struct parting {
+	uint8_t has_left; /* as MARK_LEFT; if 0, the rest says nothing */
+	__be64 consumed;
+} WIRE;
 
 /* An IPv4 address is held as an IPv4-mapped GID. */
 struct endpoint {

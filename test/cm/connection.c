@@ -214,6 +214,7 @@ SCENARIO(a_disconnect_does_not_wait_for_a_stopped_peer)
 	cr_assert(end_saw(client, CM_EVENT_DISCONNECTED));
 	fabric_run(NEVER);
 	cr_assert(end_saw(server, CM_EVENT_DISCONNECTED));
+	cr_assert_str_eq((char *)server->offer.private_data, "bye");
 }
 
 SCENARIO(data_before_the_rtu_establishes)

@@ -188,7 +188,7 @@ void end_do(struct end *end, enum action action)
 		connection_reject(connection, CM_REASON_CONSUMER, "no", sizeof("no"),
 				  fabric.now_ns);
 	} else if (action == DO_DISCONNECT) {
-		connection_disconnect(connection, fabric.now_ns);
+		connection_disconnect(connection, "bye", sizeof("bye"), fabric.now_ns);
 	} else if (action == DO_ABANDON) {
 		end->connection = NULL;
 		connection_abandon(connection, fabric.now_ns);

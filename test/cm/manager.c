@@ -73,7 +73,7 @@ static void agree(struct cm_id *id, const struct cm_event *event, void *context 
 	if (event->type == CM_EVENT_REQUEST)
 		expect(!cm_accept(id, &(struct cm_parameters){.qpn = ++qpns}));
 	else if (event->type == CM_EVENT_REPLY)
-		expect(!cm_establish(id) && !cm_disconnect(id));
+		expect(!cm_establish(id) && !cm_disconnect(id, NULL, 0));
 	else if (event->type != CM_EVENT_ESTABLISHED)
 		cm_destroy(id);
 	seen[event->type]++;

@@ -149,6 +149,16 @@ def test_stopped_writer_is_not_reset_by_a_reader_that_took_all(lab: Lab, reports
     assert writer.wait().output == "written\nb'' 0\n"
 
 
+def test_stopped_writer_is_not_reset_by_the_end_of_a_download(lab: Lab) -> None:
+    """The reader never writes, so it has no mark by which to say how far it has read."""
+    pair = lab.pair("udp").with_options("--sdp")
+    writer = pair.server.start(python("peers", "giver", PORT)).wait_for_port(PORT)
+    reader = pair.client.run(python("peers", "taker", pair.server.address, PORT))
+    assert reader.counters["sdp_bytes_received"] > 0
+    writer.send_signal(signal.SIGCONT)
+    assert writer.wait().output == "b'' 0\n"
+
+
 @pytest.mark.parametrize("ending", ["unseen", "ring", "ring-close"])
 def test_unseen_writes_keep_their_place(pair: Pair, ending: str) -> None:
     _, reader = warm_pair(pair, ending)

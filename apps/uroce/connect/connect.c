@@ -78,7 +78,7 @@ static bool shake_hands(struct cm_id *id, const char *host)
 	if (answer == CM_EVENT_REPLY) {
 		cm_establish(id);
 		end_print(id, "connected to");
-		cm_disconnect(id);
+		cm_disconnect(id, NULL, 0);
 		next_event();
 	} else if (answer == CM_EVENT_REJECTED) {
 		log_error("%s rejected service %s with reason %d (%s): see `uroce services` there",

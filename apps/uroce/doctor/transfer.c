@@ -213,7 +213,7 @@ static void transfer(const char *where)
 			where, statistics.packets_resent);
 	}
 	adapter_rest();
-	if (!fault && !cm_disconnect(asker.id))
+	if (!fault && !cm_disconnect(asker.id, NULL, 0))
 		await(&asker);
 }
 

@@ -189,7 +189,7 @@ static int reject_id(struct call *call)
 
 static int disconnect_id(struct call *call)
 {
-	return cm_disconnect(call->context->id);
+	return cm_disconnect(call->context->id, NULL, 0);
 }
 
 static int init_qp_attr(struct call *call)

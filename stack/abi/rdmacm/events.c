@@ -116,7 +116,9 @@ static void add_news(struct ucma_context *context, const struct cm_event *news)
 	event = event_add(context, number, news->status == -ECONNRESET ? 0 : news->status);
 	if (!event)
 		return;
-	parameters_to_library(&news->parameters, datagram, &event->body);
+	/* Linux gives no private data with a disconnection. */
+	if (number != EVENT_DISCONNECTED)
+		parameters_to_library(&news->parameters, datagram, &event->body);
 	if (number == EVENT_ESTABLISHED && datagram) {
 		cm_describe(context->id, &description);
 		event->body.param.ud.ah_attr = path_to_library(&description.path);

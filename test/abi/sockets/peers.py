@@ -146,6 +146,34 @@ def warm(sock: socket.socket) -> None:
     ask(sock, b"!")
 
 
+def watch_end(sock: socket.socket) -> None:
+    """Prints the last read, and the error of a reset that follows it."""
+    select.select([sock], [], [])
+    time.sleep(0.5)
+    print(sock.recv(1), sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+
+
+def giver(port: str) -> None:
+    """Serves a download, and stops itself before the last of it is read."""
+    with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
+        for _ in range(600):
+            sock.sendall(bytes(8000))
+            time.sleep(0.001)
+        sock.sendall(bytes(1000))
+        time.sleep(0.01)
+        signal.raise_signal(signal.SIGSTOP)
+        watch_end(sock)
+
+
+def taker(address: str, port: str) -> None:
+    with socket.create_connection((address, int(port))) as sock:
+        for _ in range(600):
+            assert sock.recv(8000, socket.MSG_WAITALL) == bytes(8000)
+        time.sleep(0.1)
+        for _ in range(100):
+            assert sock.recv(10, socket.MSG_WAITALL) == bytes(10)
+
+
 def writer(port: str, ending: str, count: str = "100") -> None:
     """Writes lines to a warm stream once the file "write" appears, and then ends that way."""
     with socket.create_server(("", int(port))) as listener:
@@ -166,9 +194,7 @@ def writer(port: str, ending: str, count: str = "100") -> None:
     if ring and ending == "ring-close":
         ring.close(sock.detach())
     if ending == "watch":
-        select.select([sock], [], [])
-        time.sleep(0.5)
-        print(sock.recv(1), sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        watch_end(sock)
     if ending in ("pause", "ring-close"):
         signal.pause()
 
