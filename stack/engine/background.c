@@ -221,11 +221,14 @@ static struct repose check_on_pollers(struct engine *engine, struct background_s
 
 	state->check_ns = next_check_ns(woken ? 0 : state->check_ns);
 	if ((woken || load_relaxed(&custody->keeper) != KEEPER_POLLERS) && take_engine(engine)) {
-		if (!application_rests(&engine->progress)) {
-			store_relaxed(&custody->keeper, KEEPER_POLLERS);
-			store_relaxed(&custody->armed, DOORBELL_NONE);
-			custody_drop_ports(engine);
+		/* The doorbell may then have been a sleeper's, for whom serve() arms it again. */
+		if (application_rests(&engine->progress)) {
+			spin_unlock(&engine->lock);
+			return (struct repose){0, -1};
 		}
+		store_relaxed(&custody->keeper, KEEPER_POLLERS);
+		store_relaxed(&custody->armed, DOORBELL_NONE);
+		custody_drop_ports(engine);
 		engine->transport.ack_hold_ns = ACK_HOLD_EVENT_NS;
 		engine_round(engine);
 		spin_unlock(&engine->lock);

@@ -257,7 +257,7 @@ asleep:
 		atomic { /* check_on_pollers() */
 			if
 			:: !rests -> keeper = POLLERS; armed = NONE
-			:: else
+			:: else -> goto serve
 			fi;
 			round();
 			busy = 0; watches = 1; checks_again = 1;

@@ -182,6 +182,14 @@ class End:
         return [len(ready) for ready in select.select(*[[self._sock]] * 3, 0)]
 
     def epoll(self) -> object:
+        """Bytes that were counted on their way may still give an edge as they arrive, once."""
+        state, before = self._dice.getstate(), None
+        while (seen := self._use_epoll()) != before:
+            before = seen
+            self._dice.setstate(state)
+        return seen
+
+    def _use_epoll(self) -> object:
         with select.epoll() as poller:
             seen: list[object] = []
             for change in self._dice.choices((poller.register, poller.modify), k=3):
