@@ -32,18 +32,12 @@ static atomic_uint our_starts;
 static atomic_uint our_ends;
 static atomic_uint dpdk_threads;
 
-/* Their names changed in 23.11. */
 static bool is_dpdks(const char *task)
 {
-	static const char *const prefixes[] = {"eal-intr-", "rte_mp_",	"telemetry",
-					       "dpdk-intr", "dpdk-mp-", "dpdk-telemet"};
 	char name[THREAD_NAME_SIZE] = "";
 
 	thread_state((pid_t)strtol(task, NULL, 10), name);
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
-			return true;
-	return false;
+	return thread_name_is_dpdks(name);
 }
 
 void last_thread_count_dpdks(void)

@@ -107,6 +107,18 @@ char thread_state(pid_t thread, char name[static THREAD_NAME_SIZE])
 	return end[2];
 }
 
+/* They changed in 23.11. */
+bool thread_name_is_dpdks(const char *name)
+{
+	static const char *const prefixes[] = {"eal-intr-", "rte_mp_",	"telemetry",
+					       "dpdk-intr", "dpdk-mp-", "dpdk-telemet"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
+			return true;
+	return false;
+}
+
 static void forget_thread_id(void)
 {
 	cached_thread_id = 0;

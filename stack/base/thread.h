@@ -35,3 +35,5 @@ static inline pid_t thread_id(void)
 
 /* Of a thread of this process: its name, and its state as ps(1) gives it; or 0 without /proc. */
 char thread_state(pid_t thread, char name[static THREAD_NAME_SIZE]);
+/* Whether it names one of DPDK's control threads. */
+bool thread_name_is_dpdks(const char *name);

@@ -98,7 +98,8 @@ static bool may_wait(const char *task)
 	long number;
 
 	read_line(task, "comm", line);
-	if (!strncmp(line, THREAD_NAME_PREFIX, strlen(THREAD_NAME_PREFIX)))
+	if (!strncmp(line, THREAD_NAME_PREFIX, strlen(THREAD_NAME_PREFIX)) ||
+	    thread_name_is_dpdks(line))
 		return false;
 	read_line(task, "syscall", line);
 	number = strtol(line, &arguments, 10);
