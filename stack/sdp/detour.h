@@ -132,7 +132,7 @@ struct detour {
 	bool discredited;      /* a mark went unanswered, so the stream must get no other */
 	bool has_left;	       /* see MARK_LEFT */
 	bool peer_has_left;
-	bool peer_stays; /* and so looks for our last mark */
+	bool has_last_mark; /* the peer's; which looks for ours, unless it has left */
 	unsigned int marks_sent;
 	unsigned int marks_taken;
 	uint64_t sent_marks;
@@ -191,6 +191,15 @@ static inline bool detour_is_attended(const struct detour *detour)
 static inline bool detour_borrows_hop_limits(const struct detour *detour)
 {
 	return detour->sifts || detour->own_hop_limit;
+}
+
+/* Whether urgent data may be a mark of the peer's, even once the detour is over. */
+static inline bool detour_expects_mark(const struct detour *detour)
+{
+	const struct stream *stream = &detour->stream;
+
+	return !detour->near && stream->said >> NOTICE_REACHED & 1 && !detour->has_last_mark &&
+	       !stream_heard(stream, NOTICE_RESUME) && !stream_heard(stream, NOTICE_END);
 }
 
 /* Catches up with what was done to the socket unseen. False if `fd` is no longer that socket. */

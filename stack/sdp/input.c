@@ -169,7 +169,7 @@ static void take_last_mark(struct detour *detour, uint8_t mark)
 
 	tcp_drop_mark(detour->fd);
 	detour->peer_has_left |= !!(mark & (MARK_LEFT | MARK_CLOSED));
-	detour->peer_stays = !detour->peer_has_left;
+	detour->has_last_mark = true;
 	detour_give_up(detour, "the other end heard no answer");
 	if (missed > STREAM_SLOTS) {
 		cut(detour);

@@ -212,7 +212,7 @@ static bool mark_should_wait(struct detour *detour)
 	if (tcp_unread(detour->fd) > (size_t)tcp_option(detour->fd, SOL_SOCKET, SO_RCVBUF) / 8)
 		detour->leaving = MIN(detour->leaving, LEAVING_SWEEPS + 1);
 	return detour->stream.released == detour->stream.written && !detour->departure &&
-	       !detour->output_returns && !detour->peer_stays && detour->output == OUTPUT_SDP &&
+	       !detour->output_returns && !detour->has_last_mark && detour->output == OUTPUT_SDP &&
 	       detour->leaving <= CLOSING_SWEEPS && !tcp_events(detour->fd, POLLRDHUP);
 }
 

@@ -63,7 +63,8 @@ struct socket {
 	bool sought;
 	bool closing; /* close() has a reference */
 	bool has_met;
-	bool flagged; /* see tcp_raise_flag() */
+	bool expects_mark; /* from its last detour */
+	bool flagged;	   /* see tcp_raise_flag() */
 
 	/* Other processes. */
 	atomic_bool shared;

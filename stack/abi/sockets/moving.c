@@ -98,6 +98,8 @@ static void end_detour(struct socket *socket)
 	socket->reason = detour->reason;
 	socket->returns += detour->taken;
 	socket->joined = socket->bequeathed = false;
+	socket->expects_mark =
+		detour_expects_mark(detour) || (socket->expects_mark && !detour->marks_taken);
 	socket->activity = 0;
 	socket->counted_from_ns = clock_now_ns();
 	socket->hopeless = socket->pinned;

@@ -41,6 +41,7 @@ struct progress {
 	int flags;
 	size_t done;
 	bool is_long;
+	bool has_urgent_data;
 	bool on_tcp; /* the last step was */
 	bool knows;  /* whether it blocks, and for how long */
 	bool blocks;
@@ -84,10 +85,18 @@ ssize_t sockets_passed(struct passage *passage, ssize_t result)
 	return result;
 }
 
+static bool minds_marks(const struct progress *transfer)
+{
+	const struct socket *socket = transfer->socket;
+
+	return transfer->flags & MSG_WAITALL && !transfer->has_urgent_data &&
+	       (socket->expects_mark || (socket->detour && detour_expects_mark(socket->detour)));
+}
+
 /*
  * Returns 1 if a call that has moved bytes may ask the kernel for more, or else as step() does. An
  * error is for the next call, and a read that finds no bytes would take it. A read also ends at
- * urgent data; but once the ends have met, that may be a mark, which must cut none short.
+ * urgent data, but a mark must cut none short.
  */
 static int may_go_on(const struct progress *transfer, int fd)
 {
@@ -95,8 +104,7 @@ static int may_go_on(const struct progress *transfer, int fd)
 
 	if (transfer->direction == DIRECTION_OUT)
 		return !(events & POLLERR);
-	if (tcp_unread(fd) ||
-	    (events & POLLPRI && transfer->flags & MSG_WAITALL && transfer->socket->has_met))
+	if (tcp_unread(fd) || (events & POLLPRI && minds_marks(transfer)))
 		return 1;
 	return events ? 0 : -EAGAIN;
 }
@@ -110,6 +118,9 @@ static ssize_t step_on_tcp(struct progress *transfer, size_t limit)
 	struct msghdr message = {.msg_iov = parts};
 	ssize_t moved;
 
+	/* A mark never lies behind unread bytes. */
+	if (minds_marks(transfer) && tcp_events(fd, POLLPRI) & POLLPRI && tcp_unread(fd))
+		transfer->has_urgent_data = true;
 	if (transfer->done && (moved = may_go_on(transfer, fd)) <= 0)
 		return moved;
 	ahead.left = MIN(MIN(ahead.left, limit), flags & MSG_PEEK ? SIZE_MAX : STEP_MAX);

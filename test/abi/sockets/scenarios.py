@@ -160,6 +160,17 @@ def bulk_in_every_size() -> None:
 
 
 @scenario
+def read_of_all_ends_at_urgent_data() -> None:
+    ours, theirs = connected()
+    theirs.send(b"before!", socket.MSG_OOB)
+    theirs.sendall(b"after")
+    theirs.shutdown(socket.SHUT_WR)
+    assert ours.recv(len(BULK), socket.MSG_WAITALL) == b"before"
+    assert ours.recv(1, socket.MSG_OOB) == b"!"
+    assert read_all(ours) == b"after"
+
+
+@scenario
 def both_write_before_either_reads() -> None:
     ends = connected()
     for end in ends:
