@@ -195,6 +195,14 @@ static bool may_close(struct detour *detour)
 	       detour->leaving > REPEAT_SWEEPS;
 }
 
+/* A writer that has heard NOTICE_HALT goes on without one, and after MARK_CLOSED it may end so. */
+static bool needs_no_mark(const struct detour *detour)
+{
+	return detour_is_unanswered(detour) &&
+	       (detour->halted || (detour->departure == DEPARTURE_CLOSES &&
+				   !stream_unread(&detour->stream) && !tcp_unread(detour->fd)));
+}
+
 /* A silent writer may only be stopped, so it is awaited for as long as TCP would await it. */
 static void await_last_mark(struct detour *detour)
 {
@@ -210,7 +218,7 @@ static void await_last_mark(struct detour *detour)
 		detour_give_up(detour, "it was read past the C library");
 		if (detour_is_unanswered(detour))
 			writer_knows_place(stream) ? enter(detour, INPUT_DONE) : cut(detour);
-	} else if (finding == FOUND_OTHER && detour->halted && detour_is_unanswered(detour)) {
+	} else if (finding == FOUND_OTHER && needs_no_mark(detour)) {
 		enter(detour, INPUT_DONE);
 	} else if (finding == FOUND_OTHER && !detour->linked) {
 		detour->input_is_cut = true;

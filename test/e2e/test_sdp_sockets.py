@@ -149,6 +149,19 @@ def test_stopped_writer_is_not_reset_by_a_reader_that_took_all(lab: Lab, reports
     assert writer.wait().output == "written\nb'' 0\n"
 
 
+def test_stopped_writer_may_end_while_its_reader_still_closes(lab: Lab) -> None:
+    pair = lab.pair("udp")
+    writer, reader = warm_pair(pair, "shut 1", "late-seen", "1")
+    (pair.server.folder / "write").touch()
+    writer.wait_for_output("written")
+    writer.send_signal(signal.SIGSTOP)
+    (pair.client.folder / "read").touch()
+    time.sleep(0.5)
+    writer.send_signal(signal.SIGCONT)
+    assert writer.wait().output == "written\nb'' 0\n"
+    assert reader.wait().counters["sdp_resets"] == 0
+
+
 def test_stopped_writer_is_not_reset_by_the_end_of_a_download(lab: Lab) -> None:
     """The reader never writes, so it has no mark by which to say how far it has read."""
     pair = lab.pair("udp").with_options("--sdp")

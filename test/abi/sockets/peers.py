@@ -193,7 +193,10 @@ def writer(port: str, ending: str, count: str = "100") -> None:
     print("written", flush=True)
     if ring and ending == "ring-close":
         ring.close(sock.detach())
-    if ending == "watch":
+    if ending == "shut":
+        await_file("read")
+        sock.shutdown(socket.SHUT_WR)
+    if ending in ("watch", "shut"):
         watch_end(sock)
     if ending in ("pause", "ring-close"):
         signal.pause()
