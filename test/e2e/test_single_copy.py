@@ -11,10 +11,12 @@ from lab.network import Pair
 pytestmark = pytest.mark.parametrize("link", ["shm"])
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
+# Only a backlog is copied so. Lists make one, even where the ring keeps up with single posts.
+STREAM = "-s 65536 -n 3072 --post_list 64"
 
 
 def fetched_packets(pair: Pair, verb: str) -> int:
-    result = perftest.run(pair, f"ib_{verb}_bw -s 65536 -n 3000")
+    result = perftest.run(pair, f"ib_{verb}_bw {STREAM}")
     for end in result.server, result.client:
         assert end.counters["shm_fetch_failed"] == 0
     return (result.client if verb == "read" else result.server).counters["shm_single_copy_pkts"]
@@ -30,7 +32,7 @@ def test_a_stream_tries_it_if_the_kernel_lets_peers_trace(pair: Pair, verb: str)
 
 def test_a_sender_that_may_not_be_traced_is_not(pair: Pair) -> None:
     """The kernel lets nobody trace a process that has a capability which they lack."""
-    shared = f"ib_write_bw {perftest.COMMON} -s 65536 -n 3000"
+    shared = f"ib_write_bw {perftest.COMMON} {STREAM}"
     server = pair.server.start(f"setpriv --bounding-set=-sys_ptrace {shared}")
     server.wait_for_port(perftest.PORT)
     pair.client.run(f"{shared} {pair.server.address}")
