@@ -10,6 +10,7 @@
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
 #include "stack/base/next.h"
+#include "stack/base/settings.h"
 #include "stack/net/address.h"
 #include "stack/net/port.h"
 #include "stack/sdp/knock.h"
@@ -129,6 +130,8 @@ static void finish(struct detour *detour)
 		  detour->ends.local.port, gid_text(&detour->ends.remote.address).text,
 		  detour->ends.remote.port, detour->reason);
 	meeting_end(detour);
+	sifting_stop(detour);
+	vouching_stop(detour);
 	if (detour->resets)
 		tcp_reset(detour->fd);
 	if (detour->discredited)
@@ -142,6 +145,14 @@ static void finish(struct detour *detour)
 	detour_tell(detour, EVENTS_ALL);
 }
 
+/* Until then, the other end may be sifting, and would drop what TCP brings once we cease to vouch.
+ */
+static bool peer_is_back(const struct detour *detour)
+{
+	return !detour->own_hop_limit || stream_heard(&detour->stream, NOTICE_HALT) ||
+	       detour_is_unanswered(detour);
+}
+
 void detour_advance(struct detour *detour)
 {
 	if (detour->state == DETOUR_OVER)
@@ -153,9 +164,12 @@ void detour_advance(struct detour *detour)
 	if (unlikely(!detour->reason &&
 		     (detour->link_failed || stream_heard(&detour->stream, NOTICE_RETURN))))
 		detour->reason = "the other end took it back, or is gone";
+	if (unlikely(detour->own_hop_limit))
+		vouching_review(detour);
 	input_advance(detour, false);
 	output_advance(detour);
-	if (unlikely(detour->output == OUTPUT_DONE && detour->input == INPUT_DONE))
+	if (unlikely(detour->output == OUTPUT_DONE && detour->input == INPUT_DONE) &&
+	    peer_is_back(detour))
 		finish(detour);
 	else
 		detour_transmit(detour);
@@ -333,6 +347,7 @@ static const char *find_obstacle(struct detour *detour)
 {
 	const union ibv_gid *remote = &detour->ends.remote.address;
 	const char *obstacle = tcp_obstacle(detour->fd);
+	enum handshake_flag flag;
 	struct port_info port;
 
 	if (!tcp_look(detour->fd, &detour->view) || detour->view.phase == PHASE_CLOSED ||
@@ -349,7 +364,9 @@ static const char *find_obstacle(struct detour *detour)
 		       gid_equal(remote, &detour->ends.local.address);
 	if (!detour->near && !(port.has_uplink && port_owns(&detour->ends.local.address)))
 		return "no link leads to the other end";
-	detour->leads = !detour->near && tcp_saw_flag(detour->fd, remote);
+	flag = detour->near ? FLAG_NONE : tcp_flag_seen(detour->fd, remote);
+	detour->leads = flag != FLAG_NONE;
+	detour->presumes = detour->leads ? flag == FLAG_INSISTS : settings_get()->sdp == SDP_ONLY;
 	if (!detour->near && !detour->leads && detour->role == TCP_ROLE_SERVER)
 		return "the client did not connect under --sdp";
 	if (!detour->near && tenure_is_discredited(detour->fd))

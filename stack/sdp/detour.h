@@ -127,18 +127,28 @@ struct detour {
 	/* Between hosts. */
 	bool leads;
 	bool proven;
-	bool peer_has_vouched; /* so this end may send the first mark, though it does not lead */
-	uint64_t sifted_from;  /* tcp_queued(), when it began to wait for that */
-	bool discredited;      /* a mark went unanswered, so the stream must get no other */
-	bool has_left;	       /* see MARK_LEFT */
+	bool presumes;	  /* see FLAG_INSISTS */
+	bool discredited; /* a mark went unanswered, so the stream must get no other */
+	bool has_left;	  /* see MARK_LEFT */
 	bool peer_has_left;
 	bool has_last_mark; /* the peer's; which looks for ours, unless it has left */
 	unsigned int marks_sent;
 	unsigned int marks_taken;
 	uint64_t sent_marks;
 	uint64_t taken_marks;
-	bool sifts;	   /* see tcp_vouch() */
-	int own_hop_limit; /* while it vouches; or 0 */
+	bool peer_sent_no_mark; /* by its DREQ */
+	bool is_past_marks;	/* TCP has brought bytes that no mark would follow */
+
+	/* See vouching.c. */
+	int own_hop_limit; /* while it vouches, with -1 for the host's; or 0 */
+	bool sifts;
+	bool peer_has_vouched;
+	bool peer_is_gauged;
+	unsigned int sightings;
+	unsigned int gauges;
+	unsigned int sifting_sweeps;
+	uint64_t sifted_from; /* tcp_queued() */
+	struct tcp_arrivals arrivals;
 
 	/* The meeting. */
 	struct cm_id *listener;
@@ -198,8 +208,9 @@ static inline bool detour_expects_mark(const struct detour *detour)
 {
 	const struct stream *stream = &detour->stream;
 
-	return !detour->near && stream->said >> NOTICE_REACHED & 1 && !detour->has_last_mark &&
-	       !stream_heard(stream, NOTICE_RESUME) && !stream_heard(stream, NOTICE_END);
+	return stream_said(stream, NOTICE_ECHO) && !detour->has_last_mark && !detour->has_left &&
+	       !detour->is_past_marks && !stream_heard(stream, NOTICE_RESUME) &&
+	       !stream_heard(stream, NOTICE_END);
 }
 
 /* Catches up with what was done to the socket unseen. False if `fd` is no longer that socket. */
@@ -265,6 +276,18 @@ bool output_is_writable(struct detour *detour);
 bool output_is_overtaken(const struct detour *detour);
 
 void input_advance(struct detour *detour, bool tcp_changed);
+
+/* Between hosts: from the meeting until the proof, or until the other end has gone back too. */
+void vouching_start(struct detour *detour);
+void vouching_stop(struct detour *detour);
+/* Looks for the other end's, since the program is using TCP. The next two follow that up. */
+void vouching_await(struct detour *detour);
+void vouching_review(struct detour *detour);
+void vouching_sweep(struct detour *detour);
+/* Writes some bytes to TCP, and sees whether the finer sieve drops their ACK. As detour_write(). */
+ssize_t vouching_gauge(struct detour *detour, struct buffers *source);
+bool sifting_start(struct detour *detour);
+void sifting_stop(struct detour *detour);
 
 int meeting_start(struct detour *detour);
 /* On the first message. */

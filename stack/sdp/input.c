@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The direction that this end reads: how it leaves TCP, and how it goes back. */
 #include "stack/base/clock.h"
+#include "stack/base/log.h"
 #include "stack/base/next.h"
 #include "stack/base/random.h"
+#include "stack/net/address.h"
 #include "stack/sdp/detour.h"
 
 /* How long the bytes of a peer on this host may take, before they are read in its ring. */
 #define ARRIVAL_PATIENCE (200 * MICROSECOND)
 
-/* For how many sweeps bare marks are awaited, once the link has failed. */
+/* For how many sweeps marks that may be bare are awaited, once nothing shows that they will come.
+ */
 #define BARE_MARK_SWEEPS 40
 
 /* Enough for our last mark to go, and for that of a writer who is running to answer it. */
@@ -21,25 +24,12 @@ enum mark_finding {
 	FOUND_OTHER, /* bytes, or the end */
 };
 
-static void vouch(struct detour *detour, bool vouches)
-{
-	const union ibv_gid *remote = &detour->ends.remote.address;
-
-	if (vouches && !detour->own_hop_limit) {
-		detour->own_hop_limit = tcp_vouch(detour->fd, remote);
-	} else if (!vouches && detour->own_hop_limit) {
-		tcp_stop_vouching(detour->fd, remote, detour->own_hop_limit);
-		detour->own_hop_limit = 0;
-	}
-}
-
 static void enter(struct detour *detour, enum input_state state)
 {
 	struct stream *stream = &detour->stream;
 
 	detour->input = state;
 	detour->halted = false;
-	vouch(detour, false);
 	if (state == INPUT_DONE) {
 		chunk_release_all(&stream->chunks);
 		stream->held = stream->consumed;
@@ -62,6 +52,7 @@ static void cut(struct detour *detour)
 static void invite(struct detour *detour)
 {
 	if (!detour->invites || detour->state != DETOUR_OPEN || detour->reason ||
+	    !(detour->near || detour->proven || detour->presumes || detour->peer_has_vouched) ||
 	    !detour->owner->may_move(detour->owner, DIRECTION_IN))
 		return;
 	if (tcp_events(detour->fd, POLLPRI | POLLRDHUP)) {
@@ -70,7 +61,6 @@ static void invite(struct detour *detour)
 			detour_give_up(detour, "the server can no longer prove itself");
 		return;
 	}
-	vouch(detour, detour->leads && !detour->proven);
 	detour->input = INPUT_AWAITS_MOVE;
 	stream_say(&detour->stream, NOTICE_READY, 0, 0);
 }
@@ -101,64 +91,102 @@ static bool fits_mark(const struct detour *detour, uint8_t byte, unsigned int ma
 	return byte >> 4 == nibble_for_mark(&detour->stream.ours[NOTICE_REACHED], mark);
 }
 
-/* Drops them if all have come. Returns whether the bytes so far may be some, and so must wait. */
-static bool awaits_bare_marks(struct detour *detour)
+static bool has_told_count(const struct stream *stream, bool any)
 {
-	const struct stream *stream = &detour->stream;
-	unsigned int ending = tcp_events(detour->fd, POLLRDHUP);
+	enum notice_kind kind = stream_heard(stream, NOTICE_END) ? NOTICE_END : NOTICE_LEAVING;
+
+	return stream_heard(stream, kind) && !!stream->theirs[kind].count == any;
+}
+
+static bool first_mark_is_due(const struct detour *detour)
+{
+	return stream_said(&detour->stream, NOTICE_ECHO) && !detour->marks_taken &&
+	       !detour->peer_sent_no_mark && !has_told_count(&detour->stream, false);
+}
+
+static void stay_on_tcp(struct detour *detour, bool whole)
+{
+	whole ? enter(detour, INPUT_DONE) : cut(detour);
+	detour_give_up(detour, "the other end took it back");
+}
+
+/* TCP's next bytes may be marks that have lost their flag. Only all of them together are sure to.
+ */
+static void await_bare_marks(struct detour *detour)
+{
 	uint8_t bytes[PROOF_MARKS + 1];
+	bool ended = tcp_events(detour->fd, POLLRDHUP);
 	ssize_t count =
 		tcp_consumed(detour->fd) == detour->position && tcp_unread(detour->fd)
 			? NEXT(recv)(detour->fd, bytes, sizeof(bytes), MSG_PEEK | MSG_DONTWAIT)
 			: 0;
+	ssize_t fitting = 0;
 
-	for (unsigned int i = 0; i < MIN(count, PROOF_MARKS); i++)
-		if (!fits_mark(detour, bytes[i], i))
-			return false;
-	if (count <= 0 || stream_heard(stream, NOTICE_END) ||
-	    (stream_heard(stream, NOTICE_LEAVING) && !stream->theirs[NOTICE_LEAVING].count))
-		return false;
+	while (fitting < count &&
+	       (fitting == PROOF_MARKS || fits_mark(detour, bytes[fitting], fitting)))
+		fitting++;
+	if (!fitting || detour->departure == DEPARTURE_CLOSES) {
+		stay_on_tcp(detour, true);
+		return;
+	}
 	detour_give_up(detour, "the path clears TCP's urgent flag");
-	if (count == sizeof(bytes)) {
+	if (fitting == sizeof(bytes)) {
 		NEXT(recv)(detour->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
 		detour->discredited = true;
-		return false;
+		stay_on_tcp(detour, true);
+	} else if (ended || fitting < count ? has_told_count(&detour->stream, true) ||
+						      detour->leaving > BARE_MARK_SWEEPS
+					    : !detour->linked && fitting < PROOF_MARKS &&
+						      detour->leaving > BARE_MARK_SWEEPS) {
+		log_error(
+			"SDP: the connection with %s is reset, since the path may have made data of an urgent byte. Let the firewall pass TCP's urgent flag, or leave the port out of --sdp-ports.",
+			gid_text(&detour->ends.remote.address).text);
+		stay_on_tcp(detour, false);
 	}
-	if (ending & POLLERR)
-		tcp_reset(detour->fd);
-	return !ending && detour->departure != DEPARTURE_CLOSES &&
-	       (detour->linked || count == PROOF_MARKS || detour->leaving < BARE_MARK_SWEEPS);
 }
 
-/* Nothing has been consumed yet, so TCP can go on from here whatever the writer does. */
+static void take_mark(struct detour *detour, uint8_t mark)
+{
+	tcp_drop_mark(detour->fd);
+	detour->position++;
+	detour->taken_marks = detour->taken_marks << 8 | mark;
+	stream_say(&detour->stream, NOTICE_ECHO, detour->taken_marks, ++detour->marks_taken);
+	hub_touch(&detour->member);
+	if (detour->marks_taken == PROOF_MARKS) {
+		detour->proven = true;
+		enter(detour, INPUT_SDP);
+	}
+}
+
+/* Nothing has been consumed yet, so TCP can go on from here once no mark could be left as data. */
 static void await_proof(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 	uint8_t mark;
 	enum mark_finding finding = look_for_mark(detour, &mark);
 
-	if (finding == FOUND_OTHER && !detour->marks_taken && awaits_bare_marks(detour))
-		return;
-	if (finding == FOUND_MARK && fits_mark(detour, mark, detour->marks_taken)) {
-		tcp_drop_mark(detour->fd);
-		detour->position++;
-		detour->taken_marks = detour->taken_marks << 8 | mark;
-		stream_say(stream, NOTICE_ECHO, detour->taken_marks, ++detour->marks_taken);
-		hub_touch(&detour->member);
-		if (detour->marks_taken == PROOF_MARKS) {
-			detour->proven = true;
-			enter(detour, INPUT_SDP);
-		}
+	if (stream_heard(stream, NOTICE_MARKING) && !stream_said(stream, NOTICE_ECHO) &&
+	    !detour->reason)
+		stream_say(stream, NOTICE_ECHO, 0, 0);
+	if (finding == FOUND_MARK && stream_said(stream, NOTICE_ECHO) &&
+	    fits_mark(detour, mark, detour->marks_taken)) {
+		take_mark(detour, mark);
+	} else if (finding == FOUND_OTHER && first_mark_is_due(detour)) {
+		await_bare_marks(detour);
+	} else if (finding == FOUND_NOTHING && first_mark_is_due(detour) &&
+		   detour->departure != DEPARTURE_CLOSES) {
+		if (detour->departure && !detour->linked && detour->leaving > BARE_MARK_SWEEPS)
+			stay_on_tcp(detour, false);
 	} else if (finding != FOUND_NOTHING || !detour->linked ||
 		   (detour->departure && detour_is_unanswered(detour)) ||
 		   (stream_heard(stream, NOTICE_LEAVING) &&
 		    detour->marks_taken >= be64toh(stream->theirs[NOTICE_LEAVING].count))) {
 		/* The last mark of a writer that has gone back replaces those that lay unread. */
-		if (tcp_peek_mark(detour->fd, detour->position + PROOF_MARKS - detour->marks_taken,
+		if (stream_said(stream, NOTICE_ECHO) &&
+		    tcp_peek_mark(detour->fd, detour->position + PROOF_MARKS - detour->marks_taken,
 				  &mark))
 			tcp_drop_mark(detour->fd);
-		enter(detour, INPUT_DONE);
-		detour_give_up(detour, "the other end took it back");
+		stay_on_tcp(detour, true);
 	}
 }
 
@@ -274,8 +302,6 @@ static void advance_far(struct detour *detour, bool tcp_changed)
 {
 	struct stream *stream = &detour->stream;
 
-	if (unlikely(detour->own_hop_limit) && detour->leads && detour->proven)
-		vouch(detour, false);
 	if (detour->input == INPUT_AWAITS_MOVE && stream_heard(stream, NOTICE_MOVE) &&
 	    !drain_to(detour, be64toh(stream->theirs[NOTICE_MOVE].value)))
 		detour_give_up(detour, "the other end took it back");
@@ -283,8 +309,6 @@ static void advance_far(struct detour *detour, bool tcp_changed)
 	    (detour->reason || stream_heard(stream, NOTICE_LEAVING)))
 		enter(detour, INPUT_DONE);
 	if (detour->input == INPUT_DRAINING && !detour->ahead) {
-		if (!detour->leads)
-			vouch(detour, true);
 		stream_say(stream, NOTICE_REACHED, random_secret(), 0);
 		detour->input = INPUT_PROVING;
 	}
@@ -423,6 +447,7 @@ size_t detour_unread(struct detour *detour)
 
 void detour_drained(struct detour *detour, size_t length)
 {
+	detour->is_past_marks |= detour->input == INPUT_DONE;
 	if (detour->input == INPUT_DRAINING || detour->input == INPUT_LEFTOVER) {
 		detour->ahead -= length;
 		detour_advance(detour);
@@ -439,6 +464,8 @@ static COLD int find_next_bytes(struct detour *detour, size_t *limit)
 			      : SIZE_MAX;
 
 	detour_advance(detour);
+	if (detour->input == INPUT_TCP && !detour->presumes)
+		vouching_await(detour);
 	switch (detour->input) {
 	case INPUT_AWAITS_MOVE:
 		*limit = safe;

@@ -223,6 +223,7 @@ static void answer(struct detour *detour)
 	} else {
 		if (detour->near)
 			near_exchange(detour);
+		vouching_start(detour);
 		parameters = greet(detour, SDP_HELLO_ACK);
 		if (cm_accept(detour->id, &parameters))
 			fail(detour, "memory or queue pairs are short");
@@ -261,6 +262,7 @@ static void hear_reply(struct detour *detour, const struct cm_parameters *reply)
 	detour_tell(detour, POLLMSG);
 	if (!detour_take(detour))
 		return;
+	vouching_start(detour);
 	if (!hear_greeting(detour, SDP_HELLO_ACK, reply, &detour->peer) ||
 	    (detour->near && !(near_accept(detour) && (near_exchange(detour) || detour->given))))
 		disbelieve(detour);
@@ -304,6 +306,7 @@ static void hear_parting(struct detour *detour, const struct parting *parting)
 {
 	struct stream *stream = &detour->stream;
 
+	detour->peer_sent_no_mark = parting->has_sent_no_mark;
 	if (!parting->has_left)
 		return;
 	detour->peer_has_left = true;
@@ -353,7 +356,8 @@ static void on_event(struct cm_id *id, const struct cm_event *event, void *conte
 void meeting_end(struct detour *detour)
 {
 	bool awaits_bytes = !detour->near && detour->input == INPUT_SDP && detour->member.qp;
-	struct parting parting = {detour->has_left, htobe64(detour->stream.consumed)};
+	struct parting parting = {!detour->marks_sent, detour->has_left,
+				  htobe64(detour->stream.consumed)};
 
 	for (int round = 0; awaits_bytes && round < LAST_ROUNDS && adapter_poll(); round++)
 		hub_collect();

@@ -4,6 +4,7 @@
 #include "stack/base/next.h"
 #include "stack/base/random.h"
 #include "stack/sdp/detour.h"
+#include "stack/sdp/tenure.h"
 
 /* What may be written while TCP's own buffer is still full. tcp_push() makes room for it. */
 #define FIRST_WINDOW_MIN 4096
@@ -118,33 +119,12 @@ static bool marks_are_echoed(const struct detour *detour)
 	       be64toh(echo->value) == detour->sent_marks;
 }
 
-static bool ack_has_vouched(const struct detour *detour)
-{
-	return tcp_acknowledged(detour->fd) > detour->sifted_from;
-}
-
-/* An echo can be guessed, so a mark counts as answered only if its ACK has come through. */
-static void stop_sifting(struct detour *detour)
-{
-	if (!detour->sifts)
-		return;
-	detour->discredited |= !detour->proven && detour->marks_sent && !ack_has_vouched(detour);
-	tcp_sift(detour->fd, &detour->ends.remote.address, false);
-	detour->sifts = false;
-}
-
+/* The flag shows a server that its client is no host that starts from 255. */
 static bool may_send_marks(const struct detour *detour)
 {
-	return detour->leads || detour->proven || detour->peer_has_vouched;
-}
-
-static bool start_sifting(struct detour *detour)
-{
-	detour->sifts = tcp_sift(detour->fd, &detour->ends.remote.address, true);
-	detour->sifted_from = tcp_queued(detour->fd);
-	if (!detour->sifts)
-		detour_give_up(detour, "the other end is unproven");
-	return detour->sifts;
+	if (detour->leads)
+		return detour->proven || detour->presumes || detour->peer_has_vouched;
+	return detour->proven || detour->peer_is_gauged;
 }
 
 static void send_next_mark(struct detour *detour)
@@ -153,8 +133,9 @@ static void send_next_mark(struct detour *detour)
 		nibble_for_mark(&detour->stream.theirs[NOTICE_REACHED], detour->marks_sent);
 	uint8_t mark = (uint8_t)(high << 4 | (random_secret() & 0xf));
 
-	stop_sifting(detour);
-	if (!detour->proven && !detour->marks_sent && !start_sifting(detour))
+	sifting_stop(detour);
+	if (!detour->proven && !detour->peer_has_vouched && !detour->marks_sent &&
+	    !sifting_start(detour))
 		return;
 	if (output_is_overtaken(detour) || !send_mark(detour, mark)) {
 		detour_give_up(detour, "it was written to past the C library");
@@ -168,7 +149,10 @@ static void prove(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 
-	if (!stream_heard(stream, NOTICE_REACHED) || !may_send_marks(detour) ||
+	if (!stream_heard(stream, NOTICE_REACHED) || !may_send_marks(detour))
+		return;
+	stream_say(stream, NOTICE_MARKING, 0, 0);
+	if (!stream_heard(stream, NOTICE_ECHO) ||
 	    be64toh(stream->theirs[NOTICE_ECHO].count) < detour->marks_sent)
 		return;
 	if (!marks_are_echoed(detour)) {
@@ -189,7 +173,7 @@ static void end(struct detour *detour, bool whole)
 	if (!whole)
 		tcp_reset(detour->fd);
 	detour->discredited |= !detour->proven && detour->marks_sent && !marks_are_echoed(detour);
-	stop_sifting(detour);
+	sifting_stop(detour);
 	if (detour->leads && !detour->proven && detour->haste)
 		detour_give_up(detour, "the server can no longer prove itself");
 	detour->output = OUTPUT_DONE;
@@ -222,7 +206,7 @@ static bool owes_marks(const struct detour *detour)
 	const struct stream *stream = &detour->stream;
 
 	return detour->marks_sent && !has_sent_every_mark(detour) &&
-	       !stream_heard(stream, NOTICE_ECHO) && !stream_heard(stream, NOTICE_HALT) &&
+	       !stream->theirs[NOTICE_ECHO].count && !stream_heard(stream, NOTICE_HALT) &&
 	       !(detour->sifts && detour->leaving > LEAVING_SWEEPS &&
 		 tcp_unacknowledged(detour->fd));
 }
@@ -256,13 +240,15 @@ static void return_unanswered(struct detour *detour)
 		     (marks_are_echoed(detour) || !stream_heard(stream, NOTICE_HALT));
 	if (needs_mark && mark_should_wait(detour))
 		return;
+	if (stream_said(stream, NOTICE_MARKING) && !has_sent_every_mark(detour))
+		tenure_note_doubt(detour->fd, tcp_queued(detour->fd));
 	end(detour, (!needs_mark || send_mark(detour, last_mark(detour))) && write_back(detour));
 }
 
 static void say_last(struct detour *detour, enum notice_kind kind)
 {
-	stop_sifting(detour);
-	stream_say(&detour->stream, kind, detour->stream.written, 0);
+	sifting_stop(detour);
+	stream_say(&detour->stream, kind, detour->stream.written, detour->marks_sent);
 	detour->stream.flowing = kind == NOTICE_END;
 	detour->output = OUTPUT_ENDING;
 	detour_tell(detour, EVENTS_OUT);
@@ -322,21 +308,12 @@ static bool returns(const struct detour *detour)
 	       (detour->near && detour->ledger && ledger_is_frozen(&detour->ledger->written));
 }
 
-static void review_sifting(struct detour *detour)
-{
-	if (!detour->marks_sent && ack_has_vouched(detour))
-		detour->peer_has_vouched = true;
-	if (detour->proven || (!detour->marks_sent && detour->peer_has_vouched))
-		stop_sifting(detour);
-}
-
 /* Bytes that a client holds back draw no ACK, so its server moves with nothing to write. */
 void output_advance(struct detour *detour)
 {
 	if (unlikely(detour->output != OUTPUT_SDP) && !returns(detour)) {
-		if (detour->sifts)
-			review_sifting(detour);
-		if (detour->output == OUTPUT_TCP && detour->leads && is_invited(detour))
+		if (detour->output == OUTPUT_TCP && detour->leads && is_invited(detour) &&
+		    may_send_marks(detour))
 			leave_tcp(detour);
 		if (detour->output == OUTPUT_AWAITS_READY && is_invited(detour) &&
 		    (detour->stream.written || detour->leads))
@@ -379,13 +356,19 @@ bool output_is_writable(struct detour *detour)
 
 static void consider_leaving(struct detour *detour)
 {
-	if (detour->sifts)
-		review_sifting(detour);
 	if (detour->haste >= HASTE_HOLDS ||
 	    (is_invited(detour) && (detour->near || may_send_marks(detour))))
 		leave_tcp(detour);
-	else if (is_invited(detour) && !detour->sifts && !returns(detour))
-		start_sifting(detour);
+	else if (!returns(detour) && (!detour->presumes || is_invited(detour)))
+		vouching_await(detour);
+}
+
+/* A client goes first only where its server cannot, as in an upload. */
+static bool must_go_first(const struct detour *detour)
+{
+	return detour->output == OUTPUT_TCP && !detour->leads && detour->peer_has_vouched &&
+	       !may_send_marks(detour) && is_invited(detour) && !returns(detour) &&
+	       (detour->input == INPUT_TCP || detour->input == INPUT_DONE);
 }
 
 ssize_t detour_write(struct detour *detour, struct buffers *source)
@@ -397,7 +380,7 @@ ssize_t detour_write(struct detour *detour, struct buffers *source)
 	if (unlikely(detour->output == OUTPUT_TCP))
 		consider_leaving(detour);
 	if (unlikely(!output_is_ours(detour)))
-		return DETOUR_USE_TCP;
+		return must_go_first(detour) ? vouching_gauge(detour, source) : DETOUR_USE_TCP;
 	length = stream_stage(stream, source, room(detour, source->left));
 	store_relaxed(&detour->ledger->origin, stream->origin);
 	if (unlikely(!ledger_commit(&detour->ledger->written, stream->written, length))) {

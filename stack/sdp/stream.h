@@ -82,10 +82,15 @@ static inline bool stream_heard(const struct stream *stream, enum notice_kind ki
 	return stream->heard >> kind & 1;
 }
 
+static inline bool stream_said(const struct stream *stream, enum notice_kind kind)
+{
+	return stream->said >> kind & 1;
+}
+
 static inline void stream_say(struct stream *stream, enum notice_kind kind, uint64_t value,
 			      uint64_t count)
 {
-	if (stream->said >> kind & 1 && kind != NOTICE_ECHO)
+	if (stream_said(stream, kind) && kind != NOTICE_ECHO)
 		return;
 	stream->ours[kind] = (struct notice){htobe64(value), htobe64(count)};
 	stream->said |= 1U << kind;

@@ -102,7 +102,6 @@ static void judge(struct detour *detour, bool insists)
 	} else if (detour->twin >= 0 && tenure_is_wanted(detour->twin)) {
 		reason = "another process uses the other end";
 	} else if (stalls(detour, insists)) {
-		detour->discredited |= detour->sifts;
 		reason = "its bytes lay unread";
 	} else if (detour->traffic.sweeps > SWEEPS(IDLE) &&
 		   (detour->state == DETOUR_OPEN ? !insists : detour->state == DETOUR_MEETING)) {
@@ -130,9 +129,10 @@ static void look_at(struct detour *detour)
 	watch(&detour->reading, stream->consumed - detour->ahead, has_unread(detour));
 	/* The time for which the other end had not come does not count against the proof. */
 	watch(&detour->writing, stream->released + detour->output + detour->state,
-	      unconsumed || detour->output == OUTPUT_PROVING ||
-		      (detour->sifts && tcp_unacknowledged(detour->fd)));
+	      unconsumed || detour->output == OUTPUT_PROVING);
 	watch(&detour->sending, stream->messages_out - stream->in_flight, stream->in_flight);
+	if (detour->sifts)
+		vouching_sweep(detour);
 	detour->leaving = leaves ? detour->leaving + 1 : 0;
 	if (idle > SWEEPS(QUIET) && idle % SWEEPS(QUIET) && !leaves && !detour->reading.sweeps &&
 	    !detour->writing.sweeps)

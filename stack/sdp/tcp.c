@@ -22,8 +22,7 @@
 #define RAISED_CAPACITY (256U << 10)
 #define PUSH_PATIENCE_MS 1000
 #define SEND_BUFFER_LOCKED 1
-/* Hosts start from 64, 128 or 255, and no path is long enough to bring one of those here. */
-#define FLAG_HOP_LIMIT 200
+/* Hosts start from 64, 128 or 255, and no path is long enough to bring one here, or to a flag. */
 #define VOUCHING_HOP_LIMIT 230
 #define FLAG_HOPS_MAX 16
 
@@ -197,11 +196,11 @@ static int swap_hop_limit(int fd, const union ibv_gid *remote, int limit)
 	return before;
 }
 
-bool tcp_raise_flag(int fd, const union ibv_gid *remote)
+bool tcp_raise_flag(int fd, const union ibv_gid *remote, enum handshake_flag flag)
 {
 	int chosen = swap_hop_limit(fd, remote, -1);
 
-	if (swap_hop_limit(fd, remote, FLAG_HOP_LIMIT) == chosen)
+	if (swap_hop_limit(fd, remote, (int)flag) == chosen)
 		return true;
 	swap_hop_limit(fd, remote, chosen);
 	return false;
@@ -212,13 +211,20 @@ void tcp_lower_flag(int fd, const union ibv_gid *remote)
 	swap_hop_limit(fd, remote, -1);
 }
 
+static bool started_from(int left, int limit)
+{
+	return left <= limit && left >= limit - FLAG_HOPS_MAX;
+}
+
 /* In an accepted socket, Linux keeps the hop limit of the handshake's last packet there. */
-bool tcp_saw_flag(int fd, const union ibv_gid *remote)
+enum handshake_flag tcp_flag_seen(int fd, const union ibv_gid *remote)
 {
 	int left = gid_is_ipv4(remote) ? tcp_option(fd, IPPROTO_IP, IP_MULTICAST_TTL)
 				       : tcp_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS);
 
-	return left <= FLAG_HOP_LIMIT && left >= FLAG_HOP_LIMIT - FLAG_HOPS_MAX;
+	if (started_from(left, FLAG_INSISTS))
+		return FLAG_INSISTS;
+	return started_from(left, FLAG_WILLING) ? FLAG_WILLING : FLAG_NONE;
 }
 
 int tcp_vouch(int fd, const union ibv_gid *remote)
@@ -231,13 +237,24 @@ void tcp_stop_vouching(int fd, const union ibv_gid *remote, int hop_limit)
 	swap_hop_limit(fd, remote, hop_limit);
 }
 
-bool tcp_sift(int fd, const union ibv_gid *remote, bool sifts)
+bool tcp_sift(int fd, const union ibv_gid *remote, enum sieve sieve)
 {
-	int least = sifts ? VOUCHING_HOP_LIMIT - FLAG_HOPS_MAX : 0;
+	static const int least[] = {[SIEVE_VOUCHED] = VOUCHING_HOP_LIMIT - FLAG_HOPS_MAX,
+				    [SIEVE_ABOVE_VOUCHED] = VOUCHING_HOP_LIMIT + 1};
 
 	return !NEXT(setsockopt)(fd, gid_is_ipv4(remote) ? IPPROTO_IP : IPPROTO_IPV6,
-				 gid_is_ipv4(remote) ? IP_MINTTL : IPV6_MINHOPCOUNT, &least,
-				 sizeof(least));
+				 gid_is_ipv4(remote) ? IP_MINTTL : IPV6_MINHOPCOUNT, &least[sieve],
+				 sizeof(*least));
+}
+
+struct tcp_arrivals tcp_arrivals(int fd)
+{
+	uint32_t memory[SK_MEMINFO_VARS] = {0};
+	struct tcp_info info = {0};
+
+	NEXT(getsockopt)(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof(memory)});
+	read_info(fd, &info);
+	return (struct tcp_arrivals){info.tcpi_segs_in, memory[SK_MEMINFO_DROPS]};
 }
 
 static int on_closing_socket(const struct nlmsghdr *message, void *total)

@@ -61,21 +61,41 @@ uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner, bool *queued);
 
 /*
  * A client flags its handshake by an unusual hop limit, unless the program has chosen one. Nobody
- * else can do that for it, and it means nothing to a server without SDP. So the server knows that a
- * mark will be expected, before it has any proof of who calls it, and it leads.
+ * else can do that for it, and it means nothing to a server without SDP. A server that sees it
+ * leads.
  */
-bool tcp_raise_flag(int fd, const union ibv_gid *remote);
+enum handshake_flag {
+	FLAG_NONE = 0,
+	FLAG_WILLING = 200,
+	FLAG_INSISTS = 180, /* no byte may come by TCP, so the first mark must go unannounced */
+};
+
+bool tcp_raise_flag(int fd, const union ibv_gid *remote, enum handshake_flag flag);
 void tcp_lower_flag(int fd, const union ibv_gid *remote);
-bool tcp_saw_flag(int fd, const union ibv_gid *remote);
+enum handshake_flag tcp_flag_seen(int fd, const union ibv_gid *remote);
 
 /*
- * Only a socket's holder can raise its hop limit higher still, and does while it expects the first
- * marks. An end that sifts takes no other packet, so an ACK that it gets vouches for that.
- * tcp_vouch() returns the hop limit that tcp_stop_vouching() puts back.
+ * Only a socket's holder can raise its hop limit higher still, and does from the meeting until the
+ * proof. An end that sifts takes no other packet, so one that it gets vouches for that. So would
+ * one from a host that always starts from 255, which only the finer sieve tells apart.
  */
+enum sieve {
+	SIEVE_NONE,
+	SIEVE_VOUCHED,
+	SIEVE_ABOVE_VOUCHED,
+};
+
+struct tcp_arrivals {
+	uint32_t taken;
+	uint32_t dropped;
+};
+
+/* tcp_vouch() returns the hop limit that tcp_stop_vouching() puts back. */
 int tcp_vouch(int fd, const union ibv_gid *remote);
 void tcp_stop_vouching(int fd, const union ibv_gid *remote, int hop_limit);
-bool tcp_sift(int fd, const union ibv_gid *remote, bool sifts);
+bool tcp_sift(int fd, const union ibv_gid *remote, enum sieve sieve);
+/* Counts of packets. */
+struct tcp_arrivals tcp_arrivals(int fd);
 
 /* See wire.h. A mark is found only if it is next to be read, behind just `position` bytes. */
 bool tcp_send_mark(int fd, uint8_t mark);

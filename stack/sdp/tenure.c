@@ -6,15 +6,18 @@
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
 
+#define DOUBT_OFFSETS (1 << 30)
+
 /* Each is a lock on one byte. */
 enum tenure_lock {
 	LOCK_USE,      /* shared by users, and by those who wait to join */
 	LOCK_OWN,      /* of the process that has taken it */
 	LOCK_STAND_BY, /* the peer's */
 	LOCK_WRITING,
-	/* These two are the open file's, so they outlive the process that set them. */
+	/* These three are the open file's, so they outlive the process that set them. */
 	LOCK_DISCREDITED,
-	LOCK_AWAY, /* any byte from here on */
+	LOCK_DOUBT,				/* a byte for each offset */
+	LOCK_AWAY = LOCK_DOUBT + DOUBT_OFFSETS, /* any byte from here on */
 };
 
 static struct flock range_of(int64_t lock, short type)
@@ -30,7 +33,7 @@ static bool change(int fd, int command, int64_t lock, short type)
 }
 
 /* Returns the byte that is locked, or -1. */
-static int64_t find_lock(int fd, int command, enum tenure_lock lock)
+static int64_t find_lock(int fd, int command, int64_t lock)
 {
 	struct flock found = range_of(lock, F_WRLCK);
 
@@ -88,6 +91,16 @@ void tenure_discredit(int fd)
 bool tenure_is_discredited(int fd)
 {
 	return find_lock(fd, F_GETLK, LOCK_DISCREDITED) >= 0;
+}
+
+void tenure_note_doubt(int fd, uint64_t offset)
+{
+	change(fd, F_OFD_SETLK, LOCK_DOUBT + (int64_t)(offset % DOUBT_OFFSETS), F_WRLCK);
+}
+
+bool tenure_has_doubt(int fd, uint64_t offset)
+{
+	return find_lock(fd, F_GETLK, LOCK_DOUBT + (int64_t)(offset % DOUBT_OFFSETS)) >= 0;
 }
 
 int64_t tenure_stand_by(int fd)

@@ -31,6 +31,10 @@ void tenure_leave(int fd);
 /* Tells every later owner that the stream must get no more marks. */
 void tenure_discredit(int fd);
 bool tenure_is_discredited(int fd);
+/* And that the other end, which has not answered, may take an urgent byte at that offset for one.
+ */
+void tenure_note_doubt(int fd, uint64_t offset);
+bool tenure_has_doubt(int fd, uint64_t offset);
 
 /*
  * For the holder of a peer's socket, who can put the bytes back in the peer's place. The number

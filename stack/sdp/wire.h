@@ -23,12 +23,14 @@ enum notice_kind {
 	NOTICE_READY,	/* this end's reads are seen, so its peer may move */
 	NOTICE_MOVE,	/* after `value` bytes of TCP, what this end writes comes here */
 	NOTICE_REACHED, /* TCP has been read up to there; `value` has a nibble for each mark */
+	NOTICE_MARKING, /* this end is running, and sends the first mark once it hears an echo of
+			   none */
 	NOTICE_ECHO,	/* `value` has the `count` marks that have come */
 	NOTICE_RETURN,	/* go back to TCP */
 	NOTICE_LEAVING, /* what this end writes is about to go back, behind `count` marks */
 	NOTICE_HALT,	/* so this end consumes no more, and TCP can go on with no mark */
 	NOTICE_RESUME,	/* it has */
-	NOTICE_END,	/* the bytes end at `value`, and TCP has what follows */
+	NOTICE_END, /* the bytes end at `value`, and TCP has what follows, behind `count` marks */
 	NOTICE_KINDS,
 };
 
@@ -54,16 +56,16 @@ struct notice {
  *
  * A direction leaves TCP behind marks. The reader chooses the high nibble of each, so it knows that
  * its peer can write to the connection. The writer chooses the low one and awaits its echo, so it
- * knows that its peer can read there. That settles both directions. One end leads, and may send a
- * mark at once: see tcp_raise_flag(). The other goes first only once its own bytes have drawn an
- * ACK that vouches for the reader, as in an upload.
+ * knows that its peer can read there. That settles both directions.
  *
  * A second mark makes data of one that lies behind unread bytes, so a third party must never draw
- * it. An unproven end sends it only once TCP itself has vouched for the reader: see tcp_vouch().
+ * it. An unproven end sends it only once TCP itself has vouched for the reader: see vouching.c.
  *
  * A firewall that clears the urgent flag leaves the marks bare, as data. The reader then says no
  * more, as if it were stopped. A writer that hears no echo still sends every mark, each once TCP
  * has delivered the one before, and then the last mark below. The reader knows them by its nibbles.
+ * So a reader that has asked for the first mark keeps the stream until it knows what became of
+ * that, and resets the connection if it cannot learn.
  */
 #define PROOF_MARKS 8U
 
@@ -86,6 +88,7 @@ static inline unsigned int nibble_for_mark(const struct notice *reached, unsigne
  * ceased to send, and saves it from a mark or a repeat that a closed socket would reset.
  */
 struct parting {
+	uint8_t has_sent_no_mark;
 	uint8_t has_left; /* as MARK_LEFT; if 0, the rest says nothing */
 	__be64 consumed;
 } WIRE;
@@ -101,7 +104,7 @@ struct greeting {
 	struct endpoint source; /* these two name the TCP connection */
 	struct endpoint destination;
 	uint8_t tos;
-	bool leads; /* see tcp_saw_flag() */
+	bool leads; /* see tcp_flag_seen() */
 	/* On one host: the sender's descriptor for the connection, and its Unix socket's name. */
 	uint32_t fd;
 	uint64_t rendezvous;

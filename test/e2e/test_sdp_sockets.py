@@ -256,6 +256,42 @@ def test_firewall_that_clears_the_urgent_flag_leaves_the_bytes_right(
     assert server.counters["sdp_unproven"] + client.counters["sdp_unproven"] > 0
 
 
+@pytest.mark.parametrize(("option", "outcome"), [("--sdp", "0\n"), (ONLY, "reset\n")])
+def test_firewall_that_also_lets_no_hop_limit_rise_leaves_no_stray_byte(
+    lab: Lab, option: str, outcome: str
+) -> None:
+    """Cisco's ASA does both by default."""
+    pair = lab.pair("udp").with_options(option)
+    for host, first in (pair.server, 64), (pair.client, 200):
+        add_rules(host, "output", f"{CLEAR_URGENT}; ip ttl > {first} ip ttl set {first}")
+    server = pair.server.start(python("peers", "talker", PORT), "--log debug").wait_for_port(PORT)
+    client = pair.client.start(python("peers", "witness", pair.server.address, PORT, "seen"))
+    wait_until(lambda: "is on TCP" in server.errors, "the return")
+    (pair.server.folder / "enough").touch()
+    assert client.wait().output == outcome
+    assert ("urgent flag" in client.errors) == (option == ONLY)
+
+
+def start_until_mark(
+    pair: Pair, server: str, client: str, *how: str, passed: int = 0
+) -> tuple[Process, Process]:
+    """Returns once the first of the server's marks after so many has been dropped."""
+    add_rules(pair.client, "input", f"tcp flags urg numgen inc mod 999 >= {passed} counter drop")
+    ends = (
+        pair.server.start(python("peers", server, PORT)).wait_for_port(PORT),
+        pair.client.start(python("peers", client, pair.server.address, PORT, *how)),
+    )
+    firewall = replace(pair.client, unprivileged=False)
+    wait_until(lambda: "packets 0" not in firewall.run_plain("nft list ruleset").output, "a mark")
+    return ends
+
+
+def release_marks(pair: Pair, clears: bool) -> None:
+    if clears:
+        add_rules(pair.server, "output", CLEAR_URGENT)
+    replace(pair.client, unprivileged=False).run_plain("nft flush ruleset")
+
+
 @pytest.mark.parametrize(
     ("stopped", "clears"),
     [(0, True), (1, True), *(pytest.param(end, False, marks=pytest.mark.full) for end in (0, 1))],
@@ -263,18 +299,49 @@ def test_firewall_that_clears_the_urgent_flag_leaves_the_bytes_right(
 def test_an_end_may_stop_at_the_first_mark(lab: Lab, stopped: int, clears: bool) -> None:
     """That mark is dropped until then. The stop outlasts every wait for an answer."""
     pair = lab.pair("udp").with_options("--sdp")
-    add_rules(pair.client, "input", "tcp flags urg counter drop")
-    server = pair.server.start(python("peers", "echo", PORT)).wait_for_port(PORT)
-    ends = server, pair.client.start(python("peers", "chatter", pair.server.address, PORT))
-    firewall = replace(pair.client, unprivileged=False)
-    wait_until(lambda: "packets 0" not in firewall.run_plain("nft list ruleset").output, "a mark")
+    ends = start_until_mark(pair, "echo", "chatter")
     ends[stopped].send_signal(signal.SIGSTOP)
-    if clears:
-        add_rules(pair.server, "output", CLEAR_URGENT)
-    firewall.run_plain("nft flush ruleset")
+    release_marks(pair, clears)
     time.sleep(3.5)
     ends[stopped].send_signal(signal.SIGCONT)
     assert [end.wait().counters["sdp_resets"] for end in ends] == [0, 0]
+
+
+def test_hand_over_waits_for_a_first_mark_that_may_come_bare(lab: Lab) -> None:
+    pair = lab.pair("udp").with_options("--sdp")
+    server, client = start_until_mark(pair, "talker", "leaving_witness")
+    server.send_signal(signal.SIGSTOP)
+    (pair.client.folder / "bequeath").touch()
+    time.sleep(1)
+    release_marks(pair, clears=True)
+    (pair.server.folder / "enough").touch()
+    server.send_signal(signal.SIGCONT)
+    assert client.wait().output == "0\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "clears", "outcome"),
+    [("--sdp", True, "0\n"), (ONLY, False, "0\n"), (ONLY, True, "reset\n")],
+)
+def test_mark_that_outlasts_its_writers_patience_is_never_read(
+    lab: Lab, option: str, clears: bool, outcome: str
+) -> None:
+    pair = lab.pair("udp").with_options(option)
+    _, client = start_until_mark(pair, "talker", "witness", "seen")
+    time.sleep(2.8)
+    release_marks(pair, clears)
+    (pair.server.folder / "enough").touch()
+    assert client.wait().output == outcome
+
+
+def test_urgent_data_is_never_taken_for_a_mark(lab: Lab) -> None:
+    pair = lab.pair("udp").with_options(ONLY)
+    server, client = start_until_mark(pair, "alarmist", "alarmed", passed=1)
+    (pair.server.folder / "write").touch()
+    server.wait_for_output("ENOBUFS")
+    release_marks(pair, clears=False)
+    (pair.server.folder / "enough").touch()
+    assert client.wait().output == "b'abc' b'!'\n"
 
 
 @pytest.mark.parametrize(
@@ -385,14 +452,24 @@ def test_third_party_cannot_touch_the_stream_of_a_plain_client(pair: Pair) -> No
     assert impersonate(pair, client, server)["sdp_unproven"] == (pair.link == "shm")
 
 
-@pytest.mark.parametrize("role", ["impostor", "lucky", "hasty", "mute"])
-def test_third_party_cannot_pass_for_a_client_that_has_sdp(lab: Lab, role: str) -> None:
-    """The client's hop limit invites a mark. It reads unseen, so that it does not call first."""
+def test_third_party_draws_no_mark_for_a_client_that_has_sdp(lab: Lab) -> None:
+    """The client reads unseen, so that it does not call first."""
     pair = lab.pair("af_packet")
     serve_ports(pair)
     server = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
     witness = python("peers", "witness", pair.server.address, PORT, "unseen")
-    client = pair.client.start(witness, "--sdp")
+    assert impersonate(pair, pair.client.start(witness, "--sdp"), server)["sdp_unproven"] == 1
+
+
+@pytest.mark.parametrize("role", ["impostor", "lucky", "hasty", "mute"])
+def test_third_party_cannot_pass_for_a_client_that_insists(lab: Lab, role: str) -> None:
+    """The client's hop limit invites a mark."""
+    pair = lab.pair("af_packet")
+    serve_ports(pair)
+    server = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
+    client = pair.client.start_plain(
+        python("peers", "witness", pair.server.address, PORT, "insisting")
+    )
     assert impersonate(pair, client, server, role, marks=1)["sdp_unproven"] == 1
 
 
@@ -401,8 +478,8 @@ def test_third_party_draws_no_second_mark_from_the_next_owner(lab: Lab) -> None:
     serve_ports(pair)
     talker = python("peers", "bequeathing_talker", PORT)
     server = pair.server.start(talker, "--sdp").wait_for_port(PORT)
-    witness = python("peers", "witness", pair.server.address, PORT, "unseen")
-    client = pair.client.start(witness, "--sdp")
+    witness = python("peers", "witness", pair.server.address, PORT, "insisting")
+    client = pair.client.start_plain(witness)
     port = server.wait_for_output(r"^\d+$")[0]
     claim = [ROGUE, "impostor", pair.server.address, PORT, pair.client.address, port]
     assert pair.client.run_plain(claim).output == "0 1\n"
@@ -411,9 +488,11 @@ def test_third_party_draws_no_second_mark_from_the_next_owner(lab: Lab) -> None:
     impersonate(pair, client, server, marks=0)
 
 
-def test_third_party_cannot_pass_for_a_plain_server(lab: Lab) -> None:
+@pytest.mark.parametrize("hop_limit", [64, 255])
+def test_third_party_cannot_pass_for_a_plain_server(lab: Lab, hop_limit: int) -> None:
     """It invites the client's upload, and draws no mark."""
     pair = lab.pair("af_packet")
+    add_rules(pair.server, "output", f"ip ttl set {hop_limit}")
     serve_ports(pair)
     server = pair.server.start_plain(python("peers", "listening_witness", PORT)).wait_for_port(PORT)
     client = pair.client.start(

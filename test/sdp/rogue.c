@@ -148,6 +148,7 @@ static void impose(const struct endpoint *server, const struct endpoint *claimed
 	for (int waited = 0; waited < DRAIN_MS; waited++)
 		watch_marks(wire);
 	stream_say(&detour->stream, NOTICE_REACHED, 0, 0);
+	stream_say(&detour->stream, NOTICE_ECHO, 0, 0);
 	detour_transmit(detour);
 	while (detour->linked && !marks_drawn)
 		watch_marks(wire);

@@ -94,7 +94,9 @@ static void flag_for_server(struct socket *socket, int fd, const struct tcp_ends
 		return;
 	port_query(&port);
 	if (port.has_uplink && !is_near(ends))
-		socket->flagged = tcp_raise_flag(fd, &ends->remote.address);
+		socket->flagged = tcp_raise_flag(fd, &ends->remote.address,
+						 settings_get()->sdp == SDP_ONLY ? FLAG_INSISTS
+										 : FLAG_WILLING);
 }
 
 static bool may_come_yet(int verdict)

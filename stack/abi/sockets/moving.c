@@ -380,7 +380,9 @@ void socket_lower_flag(struct socket *socket)
 {
 	struct tcp_ends ends;
 
-	if (socket->flagged && tcp_read_ends(socket->file.fd, &ends))
+	if (socket->flagged && socket->detour && socket->detour->own_hop_limit)
+		socket->detour->own_hop_limit = -1;
+	else if (socket->flagged && tcp_read_ends(socket->file.fd, &ends))
 		tcp_lower_flag(socket->file.fd, &ends.remote.address);
 	socket->flagged = false;
 }

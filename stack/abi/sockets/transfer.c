@@ -15,6 +15,7 @@
 #include "stack/abi/sockets/signals.h"
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
+#include "stack/sdp/tenure.h"
 
 /* The most that Linux moves in one call. */
 #define TRANSFER_MAX 0x7ffff000U
@@ -134,7 +135,10 @@ static ssize_t step_on_tcp(struct progress *transfer, size_t limit)
 		return moved ? -errno : 0;
 	buffers_skip(&transfer->buffers, (size_t)moved);
 	socket_count(transfer->socket, (size_t)moved);
-	if (transfer->direction == DIRECTION_IN && !(flags & MSG_PEEK) && transfer->socket->detour)
+	if (transfer->direction == DIRECTION_OUT || flags & MSG_PEEK)
+		return moved;
+	transfer->socket->expects_mark = false;
+	if (transfer->socket->detour)
 		detour_drained(transfer->socket->detour, (size_t)moved);
 	return moved;
 }
@@ -383,7 +387,10 @@ ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *v
 		if (flags & MSG_OOB)
 			sockets_pin(fd, "it carries urgent data");
 		sockets_bypass(fd, direction, "a call had flags that only TCP knows", passage);
-		return SOCKETS_PASS;
+		return direction == DIRECTION_OUT && flags & MSG_OOB && measure(&buffers, count) &&
+				       buffers.left == 1 && tenure_has_doubt(fd, tcp_queued(fd))
+			       ? sockets_passed(passage, -ENOBUFS)
+			       : SOCKETS_PASS;
 	}
 	if ((count != 1 || !vector ||
 	     !is_long(socket_of(file), direction, vector->iov_len, flags)) &&

@@ -21,6 +21,8 @@ sys.path.append(str(Path(__file__).parents[2]))
 from abi.sockets.libraries import LIBC, UNWRAPPED
 from abi.sockets.ring import Ring
 
+INSISTING_HOP_LIMIT = 180
+
 
 def resident_kib() -> int:
     [kib] = re.findall(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())
@@ -253,8 +255,22 @@ def witness(address: str, port: str, how: str = "inline") -> None:
     """Reads the talker's zeros to their end, and prints how many bytes were too many."""
     with socket.socket() as sock:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_OOBINLINE, how == "inline")
+        if how == "insisting":
+            sock.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, INSISTING_HOP_LIMIT)
         sock.connect((address, int(port)))
-        print(sum(map(len, iter(read_by(how, sock), b""))) % 8192)
+        try:
+            print(sum(map(len, iter(read_by(how, sock), b""))) % 8192)
+        except ConnectionResetError:
+            print("reset")
+
+
+def leaving_witness(address: str, port: str) -> None:
+    """The same, but it has another program read the rest once it is told to."""
+    with socket.create_connection((address, int(port))) as sock:
+        count = 0
+        while not Path("bequeath").exists():
+            count += len(sock.recv(1 << 16)) if select.select([sock], [], [], 0.01)[0] else 0
+        print((count + len(read_by("cat", sock)())) % 8192)
 
 
 def listening_witness(port: str) -> None:
@@ -291,6 +307,28 @@ def bequeathing_talker(port: str) -> None:
 def heir(fd: str) -> None:
     print("inherited", flush=True)
     talk(socket.socket(fileno=int(fd)))
+
+
+def alarmist(port: str) -> None:
+    """Sends a lone urgent byte once the file "write" appears, and another amid later bytes."""
+    with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
+        while not Path("write").exists():
+            select.select([sock], [], [], 0.01)
+        try:
+            sock.send(b"?", socket.MSG_OOB)
+        except OSError as error:
+            print(errno.errorcode[error.errno], flush=True)
+        await_file("enough")
+        for text, flags in (b"abc", 0), (b"!", socket.MSG_OOB), (b"defghijklm", 0):
+            time.sleep(1 if text == b"abc" else 0.2)
+            sock.send(text, flags)
+        sock.recv(1)
+
+
+def alarmed(address: str, port: str) -> None:
+    with socket.create_connection((address, int(port))) as sock:
+        print(sock.recv(10, socket.MSG_WAITALL), sock.recv(1, socket.MSG_OOB))
+        sock.recv(10, socket.MSG_WAITALL)
 
 
 def calling_talker(address: str, port: str) -> None:
