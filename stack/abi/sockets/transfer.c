@@ -155,8 +155,11 @@ static ssize_t step(struct progress *transfer)
 
 		if (transfer->direction == DIRECTION_OUT) {
 			result = detour_write(detour, &transfer->buffers);
-			/* What waits for a credit must not wait for the next call too. */
-			if (detour->stream.posted < detour->stream.written)
+			/*
+			 * What waits for a credit must not wait for the next call too. After a
+			 * refusal, this could announce the room before the wait for it began.
+			 */
+			if (result > 0 && detour->stream.posted < detour->stream.written)
 				call_progress();
 		} else {
 			detour->invites = true;

@@ -757,6 +757,22 @@ def parent_exits_first() -> None:
 
 
 @scenario
+def reader_that_preempts_a_full_writer_wakes_it() -> None:
+    def upload() -> None:
+        os.nice(19)
+        for _ in range(500):
+            with dial(listener.getsockname()) as sock:
+                sock.sendall(BULK[:400_000])
+
+    with listen() as listener:
+        child = fork(upload)
+        for _ in range(500):
+            with listener.accept()[0] as sock:
+                assert len(read_all(sock)) == 400_000
+    join(child)
+
+
+@scenario
 def exec_with_the_stream_as_standard_io() -> None:
     client, server = connected()
     with server:
