@@ -1,27 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Starting the adapter, and carrying it over a fork and an exit. */
-#include <link.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <unistd.h>
 
 #include "stack/adapter/adapter.h"
+#include "stack/adapter/foresight.h"
 #include "stack/adapter/sentry.h"
 #include "stack/base/allocation.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
-#include "stack/base/own_calls.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/flush.h"
 #include "stack/engine/yield.h"
-#include "stack/mem/fault_mask.h"
+#include "stack/mem/fault_handler.h"
 #include "stack/observe/monitor.h"
 #include "stack/observe/observer.h"
 #include "stack/observe/report.h"
 #include "stack/uplink/uplink.h"
-
-/* Nothing tells when dlopen() has returned. By then, the loader has at least begun. */
-#define LOADING_NS (100 * MILLISECOND)
 
 /* For the links and lifelines that come unannounced while the program has no descriptor left. */
 #define SPARE_DESCRIPTORS 8
@@ -36,8 +32,6 @@ static pid_t started_in;
 static int start_error;
 static bool lcores_taken; /* by this process or one that it was forked from */
 static unsigned int exact_clock_users;
-static bool on_port;
-static _Atomic uint64_t library_asked_ns;
 
 static int add_engine(const struct settings *settings, int cpu)
 {
@@ -65,47 +59,6 @@ static int add_engines(const struct settings *settings)
 		if (CPU_ISSET(cpu, &settings->lcores))
 			error = add_engine(settings, cpu);
 	return error;
-}
-
-static void expect_unseen_end(bool expected)
-{
-	for (unsigned int i = 0; i < engines_count(); i++)
-		engine_expect_unseen_end(engines_at(i), expected);
-}
-
-/* Only what goes to a port can be lost with the process, so only then is its code searched. */
-static void foresee_ending(void)
-{
-	engines_lock();
-	on_port = uplink_is_borrowed() || peer_is_connected(&engines_at(0)->host.peers.uplink);
-	engines_unlock();
-	if (on_port && program_has_own_exit())
-		expect_unseen_end(true);
-}
-
-static void search_new_code(struct task *task)
-{
-	uint64_t asked_ns = library_asked_ns;
-
-	pthread_mutex_lock(&lock);
-	if (clock_now_ns() < asked_ns + LOADING_NS || _r_debug.r_state != RT_CONSISTENT)
-		reactor_schedule(task, clock_now_ns() + LOADING_NS);
-	else
-		expect_unseen_end(program_has_own_exit());
-	pthread_mutex_unlock(&lock);
-	if (library_asked_ns != asked_ns)
-		expect_unseen_end(true);
-}
-
-void adapter_expect_library(void)
-{
-	static struct task searching = {.run = search_new_code};
-
-	if (!on_port || !adapter_runs_here())
-		return;
-	library_asked_ns = clock_now_ns();
-	expect_unseen_end(true);
-	reactor_schedule(&searching, clock_now_ns() + LOADING_NS);
 }
 
 /* Many steps of a start would make do without a descriptor, and leave the adapter lame for good. */
@@ -143,7 +96,8 @@ static int start_rooms(const struct settings *settings)
 		error = uplink_start(settings, engines_array(), engines_count());
 	if (error)
 		return error;
-	foresee_ending();
+	foresight_start();
+	crash_hook = adapter_flush;
 	sentry_watch_inherited();
 	observer_start();
 	report_counters_at_exit(settings->counters);

@@ -41,8 +41,6 @@ void adapter_rest(void);
 void adapter_flush(void);
 /* The same for a process that may live on. It may allocate, so as to turn nothing away. */
 void adapter_flush_and_go_on(void);
-/* Before dlopen(). The new code may end the process with no flush, until it has been searched. */
-void adapter_expect_library(void);
 /*
  * Until told that no thread will be cancelled, each call switches cancellation off while it holds
  * an engine. Whoever says so must take it back before the first pthread_cancel().

@@ -6,8 +6,10 @@
 
 #include "stack/adapter/adapter.h"
 #include "stack/adapter/unmapping.h"
+#include "stack/base/allocation.h"
 #include "stack/base/fork.h"
 #include "stack/engine/engines.h"
+#include "stack/engine/flush.h"
 #include "stack/transport/single_copy.h"
 
 /* Made at first use, and only touched as far as it fills. */
@@ -49,10 +51,25 @@ int pd_destroy(struct pd *pd)
 	return 0;
 }
 
+/* A card would have read their memory by now. The caller may be inside the allocator. */
+static void send_waiting_posts(void)
+{
+	bool was_barred = allocator_is_barred;
+	int error = errno;
+
+	allocator_is_barred = true;
+	for (unsigned int i = 0; i < engines_count(); i++)
+		engine_give_turns(engines_at(i));
+	allocator_is_barred = was_barred;
+	errno = error;
+}
+
 int region_destroy(struct region *region)
 {
-	int error = region_revoke(region);
+	int error;
 
+	send_waiting_posts();
+	error = region_revoke(region);
 	if (error)
 		return error;
 	engines_quiesce();
@@ -78,6 +95,8 @@ struct page_loss unmapping_begin(struct span expected)
 {
 	struct page_loss loss;
 
+	if (backing_overlaps(expected) && adapter_runs_here())
+		send_waiting_posts();
 	if (page_loss_begin(&loss, expected))
 		wait_for_accesses();
 	return loss;

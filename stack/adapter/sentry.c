@@ -12,6 +12,7 @@
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
 #include "stack/base/log.h"
+#include "stack/base/own_calls.h"
 #include "stack/base/thread.h"
 #include "stack/engine/engines.h"
 #include "stack/mem/backing.h"
@@ -42,6 +43,8 @@ static _Atomic pid_t watched_process;
 static bool enabled;
 static bool calls_wrapped;
 static bool frees_wrapped;
+static bool (*divert_c_library)(void);
+static atomic_bool has_second_c_library;
 
 /* A child that was made with no atfork handlers has a descriptor that acts on its parent. */
 static bool is_watching(void)
@@ -223,36 +226,64 @@ static void await_earlier_unmaps(void)
 		wait_a_moment(steps++);
 }
 
+/* Returns why the wrappers would miss some unmaps, or NULL. */
+static const char *make_do_with_wrappers(void)
+{
+	const char *reason = NULL;
+
+	pthread_mutex_lock(&lock);
+	if (has_second_c_library || program_has_own_remapping())
+		reason = "the program maps memory past the C library, as Go's runtime does";
+	else if (!divert_c_library())
+		reason = "the C library's inner calls cannot be watched";
+	pthread_mutex_unlock(&lock);
+	return reason;
+}
+
 static int prepare(void)
 {
 	int error = start_once();
+	bool may_pass =
+		error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -EAGAIN;
 	unsigned int count = 0;
+	const char *reason;
 
-	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -EAGAIN)
-		return calls_wrapped ? 0 : error;
-	if (error && !calls_wrapped) {
+	if (error && !calls_wrapped && !may_pass) {
 		log_error(
 			"cannot register memory: userfaultfd is unavailable (%s), and without it a library that came by dlopen() sees no unmapping. Start the program with `uroce run`.",
 			strerror(-error));
 		return -EPERM;
 	}
-	if (error)
+	if (error && !may_pass)
 		retired = true;
-	if (watch_fd < 0)
+	if (!error && watch_fd >= 0) {
+		if (watches++ % WATCHES_PER_CENSUS == 0 && mappings_visit(0, count_mapping, &count))
+			crowded = count == MAPPINGS_MAX;
+		await_earlier_unmaps();
+	}
+	if (may_pass)
+		return calls_wrapped && !make_do_with_wrappers() ? 0 : error;
+	if (sentry_is_awake() || !(reason = make_do_with_wrappers()))
 		return 0;
-	if (watches++ % WATCHES_PER_CENSUS == 0 && mappings_visit(0, count_mapping, &count))
-		crowded = count == MAPPINGS_MAX;
-	await_earlier_unmaps();
-	return 0;
+	log_error(
+		"cannot register memory: %s, so a key could outlive its pages. Let uroce have userfaultfd (allow it in the seccomp profile, make no other, and keep under %d mappings), or register with IBV_ACCESS_ON_DEMAND.",
+		reason, MAPPINGS_MAX);
+	return -EPERM;
 }
 
-void sentry_enable(bool wrapped, bool heap_wrapped)
+void sentry_expect_second_c_library(void)
+{
+	has_second_c_library = true;
+}
+
+void sentry_enable(bool wrapped, bool heap_wrapped, bool (*divert)(void))
 {
 	static const struct mapping_watcher watcher = {prepare, watch};
 
 	enabled = true;
 	calls_wrapped = wrapped;
 	frees_wrapped = heap_wrapped;
+	divert_c_library = divert;
 	mappings_set_watcher(&watcher);
 }
 
@@ -293,8 +324,17 @@ static bool unwatch_mapping(const struct mapping_entry *mapping, void *context U
 /* The descriptor stays open and read, since a copy that is held elsewhere would keep it alive. */
 void sentry_retire(void)
 {
-	if (!atomic_exchange(&retired, true) && watch_fd >= 0)
-		mappings_visit(0, unwatch_mapping, NULL);
+	struct page_loss loss = page_loss_unforeseen();
+	const char *reason;
+
+	if (atomic_exchange(&retired, true) || watch_fd < 0)
+		return;
+	reason = make_do_with_wrappers();
+	if (reason && page_loss_end(&loss, (struct span){0, UINTPTR_MAX}))
+		log_error(
+			"registered memory is now refused: the program has made a userfaultfd of its own, and %s. Register with IBV_ACCESS_ON_DEMAND.",
+			reason);
+	mappings_visit(0, unwatch_mapping, NULL);
 }
 
 /* A child gets no thread until it needs one. A seccomp filter might punish it for the call. */

@@ -11,9 +11,12 @@
 
 /*
  * Starts it with the next registration. `wrapped` says that the program's calls to unmap come to
- * our wrappers, and `heap_wrapped` that its calls to free() do too.
+ * our wrappers, and `heap_wrapped` that its calls to free() do too. Where the kernel cannot help,
+ * `divert` must bring the C library's inner calls there, or registration is refused.
  */
-void sentry_enable(bool wrapped, bool heap_wrapped);
+void sentry_enable(bool wrapped, bool heap_wrapped, bool (*divert)(void));
+/* So it is, once the program has one whose calls nothing brings there. */
+void sentry_expect_second_c_library(void);
 
 /*
  * A forked child's mappings are not watched, until it calls this or registers memory. Regions then

@@ -9,6 +9,8 @@
 /* How far before a system call its number is loaded, at most; and if that is outside a loop. */
 #define REACH_BYTES 32
 #define LONG_REACH_BYTES 512
+/* In much more than this, some bytes will look like a call with no number. */
+#define SMALL_CODE_MAX (8 << 20)
 
 static bool is_an_ending(uint32_t number)
 {
@@ -21,6 +23,26 @@ static bool is_a_read(uint32_t number)
 	       number == SYS_recvfrom || number == SYS_recvmsg || number == SYS_recvmmsg ||
 	       number == SYS_splice;
 }
+
+static bool is_a_signal_change(uint32_t number)
+{
+	return number == SYS_rt_sigaction || number == SYS_rt_sigprocmask;
+}
+
+static bool is_an_unmapping(uint32_t number)
+{
+	return number == SYS_munmap || number == SYS_mremap || number == SYS_shmdt;
+}
+
+static bool is_a_mapping(uint32_t number)
+{
+	return number == SYS_mmap || number == SYS_mremap || number == SYS_shmat;
+}
+
+struct sought_calls {
+	bool (*has)(uint32_t number);
+	bool unknown_too; /* a call whose number is not given nearby */
+};
 
 static uint32_t word_at(const uint8_t *code)
 {
@@ -121,25 +143,25 @@ static bool leads_to(const uint8_t *code, const uint8_t *call)
 }
 
 /* A loop keeps the number in another register. The first argument's is a caller's to choose. */
-static bool loads_a_read(const uint8_t *start, const uint8_t *code)
+static bool may_load(struct sought_calls sought, const uint8_t *start, const uint8_t *code)
 {
 	struct instruction load = decode(code);
 	unsigned int source = load.from;
 
 	if (source == NUMBER)
-		return is_a_read(load.number);
+		return sought.has(load.number);
 	while (source != RDI && source != ELSEWHERE && --code > start)
 		if (fills(code, source) && (load = decode(code)).from == NUMBER &&
-		    load.number < NUMBERS_MAX && !is_a_read(load.number))
+		    load.number < NUMBERS_MAX && !sought.has(load.number))
 			return false;
-	return true;
+	return sought.unknown_too || (load.from == NUMBER && sought.has(load.number));
 }
 
 /*
  * Those two bytes are common inside other instructions, and so is a number as small as read()'s.
  * So whole instructions must lead from the loading of RAX to just the call.
  */
-static bool call_may_read(const uint8_t *start, const uint8_t *call)
+static bool call_may_be(struct sought_calls sought, const uint8_t *start, const uint8_t *call)
 {
 	uint8_t code[1 + LONG_REACH_BYTES + INSTRUCTION_MAX] = {0};
 	const uint8_t *end = code + 1 + LONG_REACH_BYTES;
@@ -147,7 +169,7 @@ static bool call_may_read(const uint8_t *start, const uint8_t *call)
 
 	memcpy(code + 1 + LONG_REACH_BYTES - length, call - length, length);
 	for (const uint8_t *at = end - 2 * REACH_BYTES; at < end; at++)
-		if (fills(at, RAX) && leads_to(at, end) && loads_a_read(code, at))
+		if (fills(at, RAX) && leads_to(at, end) && may_load(sought, code, at))
 			return true;
 	return false;
 }
@@ -172,7 +194,7 @@ static bool loads_an_ending(const uint8_t *code)
 	return is_a_load(code) && is_an_ending(number_loaded(code));
 }
 
-static bool call_may_read(const uint8_t *start, const uint8_t *call)
+static bool call_may_be(struct sought_calls sought, const uint8_t *start, const uint8_t *call)
 {
 	const uint8_t *first = call - MIN(LONG_REACH_BYTES, call - start);
 
@@ -181,9 +203,9 @@ static bool call_may_read(const uint8_t *start, const uint8_t *call)
 	for (const uint8_t *at = call; at > first;) {
 		at -= LOAD_BYTES;
 		if ((word_at(at) & 0x1f) == NUMBER_REGISTER)
-			return !is_a_load(at) || is_a_read(number_loaded(at));
+			return is_a_load(at) ? sought.has(number_loaded(at)) : sought.unknown_too;
 	}
-	return true;
+	return sought.unknown_too;
 }
 #endif
 
@@ -216,10 +238,31 @@ bool code_ends_process(const uint8_t *start, const uint8_t *end)
 	return false;
 }
 
-bool code_may_read(const uint8_t *start, const uint8_t *end)
+static bool code_may_make(struct sought_calls sought, const uint8_t *start, const uint8_t *end)
 {
 	for (const uint8_t *call = start; (call = next_call(call, end)); call++)
-		if (call_may_read(start, call))
+		if (call_may_be(sought, start, call))
 			return true;
 	return false;
+}
+
+bool code_may_read(const uint8_t *start, const uint8_t *end)
+{
+	return code_may_make((struct sought_calls){is_a_read, true}, start, end);
+}
+
+static bool code_makes(bool (*is_sought)(uint32_t number), const uint8_t *start, const uint8_t *end)
+{
+	return code_may_make((struct sought_calls){is_sought, end - start <= SMALL_CODE_MAX}, start,
+			     end);
+}
+
+bool code_changes_signals(const uint8_t *start, const uint8_t *end)
+{
+	return code_makes(is_a_signal_change, start, end);
+}
+
+bool code_remaps(const uint8_t *start, const uint8_t *end)
+{
+	return code_makes(is_an_unmapping, start, end) && code_makes(is_a_mapping, start, end);
 }

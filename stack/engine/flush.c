@@ -12,6 +12,8 @@
 #define FLUSH_MAX_NS (2 * SECOND)
 /* A busy peer must not keep the process from ending, once nothing of its own is left. */
 #define ANSWERING_MAX_NS (20 * MILLISECOND)
+/* Enough to fill a port's window. No window ends a stream to a fast reader on this host. */
+#define TRANSMISSIONS_MAX 32
 
 static bool has_unsent_posts(const struct qp *qp)
 {
@@ -68,6 +70,23 @@ void engine_flush(struct engine *engine)
 	transport_release_acks(&engine->transport);
 	transport_transmit(&engine->transport);
 	engine_unlock(engine);
+}
+
+void engine_give_turns(struct engine *engine)
+{
+	struct transport *transport = &engine->transport;
+	_Atomic uint64_t *sent = &transport->counters.value[COUNTER_SENT_PACKETS];
+	uint64_t before = UINT64_MAX;
+
+	if (!engine_lock_unless_stuck(engine))
+		return;
+	engine_read_clock(engine);
+	lcore_take_doorbells(engine);
+	for (unsigned int i = 0; i < TRANSMISSIONS_MAX && *sent != before; i++) {
+		before = *sent;
+		transport_transmit(transport);
+	}
+	engine_leave(engine);
 }
 
 void engine_expect_unseen_end(struct engine *engine, bool expected)

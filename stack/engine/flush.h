@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Sending what an engine still has, before its process ends or stops. */
+/* Sending what an engine still has, before its process ends or stops, or its memory goes. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,5 +8,7 @@ struct engine;
 
 /* Takes the engine itself, and is safe in a signal handler. It waits only while packets leave. */
 void engine_flush(struct engine *engine);
+/* Sends the posts that only wait for a burst or for an lcore. It takes the engine likewise. */
+void engine_give_turns(struct engine *engine);
 /* Sets its transport's `may_end_unseen`, and if so, sends what was waiting without need. */
 void engine_expect_unseen_end(struct engine *engine, bool expected);

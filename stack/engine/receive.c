@@ -368,6 +368,7 @@ static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 
 	if (!count)
 		return 0;
+	guard_before_frames(engine->transport.now_ns);
 	if (count > 1 && unlikely(engine->host.leases.qp_count > QPS_IN_CACHE))
 		prefetch_queue_pairs(engine, frames, count);
 	engine->transport.held_ack = &link->held_ack;

@@ -11,20 +11,33 @@
 /* With no handler to run, the signal interrupts little. An alternate stack may be too small. */
 #define FLAGS_WITHOUT_HANDLER (SA_SIGINFO | SA_RESTART)
 
+/* No header declares it. UCX takes over the usual name, and lets nobody replace its own handler. */
+__typeof__(sigaction) __sigaction;
+
 /*
- * The last handler that the program gave. Whether it is in force follows from which of the entries
- * below the kernel has, because a child of vfork() resets its actions while it shares this memory.
+ * The last few handlers that the program gave. Which is in force follows from which of the entries
+ * below the kernel has. A child of vfork() resets its actions while it shares this memory, and code
+ * that goes past the wrappers may keep an entry, to call it or to put it back.
  */
-static struct chained_handler {
-	info_handler *_Atomic function;
-	atomic_int flags;
-} chained[2];
+#define CHAINED_MAX 8
+
+static struct chain {
+	struct chained_handler {
+		info_handler *_Atomic function;
+		atomic_int flags;
+	} handlers[CHAINED_MAX];
+	atomic_uint filled;
+	atomic_uint latest;
+} chains[2];
 
 static atomic_bool installed;
 
-static struct chained_handler *chained_for(int number)
+_Atomic uint64_t guard_trust_ns = GUARD_TRUST_NS;
+void (*_Atomic crash_hook)(void);
+
+static struct chain *chain_for(int number)
 {
-	return &chained[number == SIGBUS];
+	return &chains[number == SIGBUS];
 }
 
 /* Returns whether the program is not to hear of the signal. */
@@ -38,7 +51,9 @@ static void enter_default(int number, siginfo_t *info, void *context)
 {
 	if (absorb(info, context))
 		return;
-	NEXT(sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+	if (crash_hook)
+		crash_hook();
+	NEXT(__sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
 	if (info->si_code <= 0)
 		raise(number);
 }
@@ -46,12 +61,12 @@ static void enter_default(int number, siginfo_t *info, void *context)
 static void enter_ignoring(int number, siginfo_t *info, void *context)
 {
 	if (!absorb(info, context) && info->si_code > 0)
-		NEXT(sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+		NEXT(__sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
 }
 
-static void enter_chained(int number, siginfo_t *info, void *context)
+static void enter_chained(unsigned int index, int number, siginfo_t *info, void *context)
 {
-	struct chained_handler *handler = chained_for(number);
+	struct chained_handler *handler = &chain_for(number)->handlers[index];
 
 	if (absorb(info, context))
 		return;
@@ -60,34 +75,76 @@ static void enter_chained(int number, siginfo_t *info, void *context)
 	fault_mask_run_handler(handler->function, number, info, context);
 }
 
-static bool is_ours(const struct sigaction *action)
+#define ENTRY(index)                                                                               \
+	static void enter_##index(int number, siginfo_t *info, void *context)                      \
+	{                                                                                          \
+		enter_chained(index, number, info, context);                                       \
+	}
+
+ENTRY(0)
+ENTRY(1)
+ENTRY(2)
+ENTRY(3)
+ENTRY(4)
+ENTRY(5)
+ENTRY(6)
+ENTRY(7)
+
+static info_handler *const entries[CHAINED_MAX] = {enter_0, enter_1, enter_2, enter_3,
+						   enter_4, enter_5, enter_6, enter_7};
+
+static const struct chained_handler *chained_by(int number, const struct sigaction *action)
+{
+	for (unsigned int i = 0; i < CHAINED_MAX; i++)
+		if (action->sa_sigaction == entries[i])
+			return &chain_for(number)->handlers[i];
+	return NULL;
+}
+
+static bool is_ours(int number, const struct sigaction *action)
 {
 	return action->sa_sigaction == enter_default || action->sa_sigaction == enter_ignoring ||
-	       action->sa_sigaction == enter_chained;
+	       chained_by(number, action);
+}
+
+static info_handler *entry_for(struct chain *chain, info_handler *function, int flags)
+{
+	unsigned int index;
+
+	for (unsigned int i = 0; i < CHAINED_MAX; i++)
+		if (chain->handlers[i].function == function && chain->handlers[i].flags == flags)
+			return entries[chain->latest = i];
+	do
+		index = chain->filled++ % CHAINED_MAX;
+	while (index == chain->latest && chain->handlers[index].function);
+	chain->handlers[index].function = function;
+	chain->handlers[index].flags = flags;
+	return entries[chain->latest = index];
 }
 
 static struct sigaction wrap(int number, struct sigaction action)
 {
-	if (is_ours(&action))
+	if (is_ours(number, &action))
 		return action;
 	if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
 		action.sa_sigaction = action.sa_handler == SIG_DFL ? enter_default : enter_ignoring;
 		action.sa_flags = FLAGS_WITHOUT_HANDLER;
 		return action;
 	}
-	chained_for(number)->function = action.sa_sigaction;
-	chained_for(number)->flags = action.sa_flags;
-	action.sa_sigaction = enter_chained;
+	action.sa_sigaction = entry_for(chain_for(number), action.sa_sigaction,
+					(int)(action.sa_flags & OWN_FLAGS));
 	action.sa_flags = (int)(action.sa_flags & ~OWN_FLAGS) | SA_SIGINFO;
 	return action;
 }
 
-static void unwrap(struct sigaction *action, info_handler *function, int flags)
+static void unwrap(int number, struct sigaction *action)
 {
-	if (action->sa_sigaction == enter_chained) {
-		action->sa_sigaction = function;
-		action->sa_flags = (int)((action->sa_flags & ~OWN_FLAGS) | (flags & OWN_FLAGS));
-	} else if (is_ours(action)) {
+	const struct chained_handler *handler = chained_by(number, action);
+
+	if (handler) {
+		action->sa_sigaction = handler->function;
+		action->sa_flags = (int)(action->sa_flags & ~OWN_FLAGS) | handler->flags;
+	} else if (is_ours(number, action)) {
 		action->sa_handler = action->sa_sigaction == enter_default ? SIG_DFL : SIG_IGN;
 		action->sa_flags = 0;
 	}
@@ -99,13 +156,14 @@ static void step_in_front(int number)
 	struct sigaction replaced;
 	struct sigaction wrapped;
 
-	NEXT(sigaction)(number, NULL, &found);
+	if (NEXT(__sigaction)(number, NULL, &found) || is_ours(number, &found))
+		return;
 	wrapped = wrap(number, found);
-	NEXT(sigaction)(number, &wrapped, &replaced);
-	/* Another thread has changed it meanwhile. */
-	if (replaced.sa_handler != found.sa_handler) {
+	/* Another thread may have changed it meanwhile. */
+	if (!NEXT(__sigaction)(number, &wrapped, &replaced) &&
+	    replaced.sa_handler != found.sa_handler) {
 		wrapped = wrap(number, replaced);
-		NEXT(sigaction)(number, &wrapped, NULL);
+		NEXT(__sigaction)(number, &wrapped, NULL);
 	}
 }
 
@@ -123,10 +181,17 @@ void guard_install(void)
 	pthread_once(&once, install);
 }
 
+void guard_look_again(uint64_t now_ns)
+{
+	guard_state.looked_ns = now_ns;
+	if (!guard_trust_ns)
+		guard_state.open = false;
+	if (installed)
+		install();
+}
+
 int fault_handler_change(int number, const struct sigaction *action, struct sigaction *previous)
 {
-	info_handler *function = chained_for(number)->function;
-	int flags = chained_for(number)->flags;
 	bool wraps = action && installed;
 	struct sigaction wrapped;
 
@@ -135,7 +200,7 @@ int fault_handler_change(int number, const struct sigaction *action, struct siga
 	if (NEXT(sigaction)(number, wraps ? &wrapped : action, previous))
 		return -1;
 	if (previous)
-		unwrap(previous, function, flags);
+		unwrap(number, previous);
 	if (action && !wraps && installed)
 		step_in_front(number);
 	return 0;

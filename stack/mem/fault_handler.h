@@ -8,6 +8,9 @@
 #include <signal.h>
 #include <stdbool.h>
 
+#include "stack/base/clock.h"
+#include "stack/mem/fault_mask.h"
+
 static inline bool is_memory_fault(int number)
 {
 	return number == SIGSEGV || number == SIGBUS;
@@ -15,6 +18,26 @@ static inline bool is_memory_fault(int number)
 
 /* Does nothing after the first time. */
 void guard_install(void);
+
+/*
+ * An action may be set past the wrappers, so a thread that takes frames asks the kernel again this
+ * often. With 0, for a program that is known to have the means, it asks for each burst, and for its
+ * mask too.
+ */
+#define GUARD_TRUST_NS (100 * MILLISECOND)
+
+extern _Atomic uint64_t guard_trust_ns;
+
+COLD void guard_look_again(uint64_t now_ns);
+
+static ALWAYS_INLINE void guard_before_frames(uint64_t now_ns)
+{
+	if (unlikely(now_ns - guard_state.looked_ns >= load_relaxed(&guard_trust_ns)))
+		guard_look_again(now_ns);
+}
+
+/* Runs in the handler, before a fault ends a program that has none of its own. */
+extern void (*_Atomic crash_hook)(void);
 
 /* sigaction() for those two signals, as the program is to see it. Returns 0, or -1 with errno. */
 int fault_handler_change(int number, const struct sigaction *action, struct sigaction *previous);

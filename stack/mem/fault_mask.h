@@ -26,6 +26,7 @@ struct fault_hold {
 struct guard_state {
 	void *resume[5];
 	struct fault_hold *hold;
+	uint64_t looked_ns; /* see guard_before_frames() */
 	uint16_t unblocked; /* what the program has blocked, and the kernel no longer does */
 	bool active;	    /* a fault jumps to `resume` */
 	bool has_blocked;   /* the program has blocked a fault in this thread, at some time */

@@ -10,7 +10,7 @@ from lab.network import Pair
 
 PROGRAMS = product.BUILD / "test/endurance"
 OWN_ACTS = ["_exit", "execl", "execvpe", "fexecve", "quick_exit", "exit_group", "abort"]
-OWN_ACTS += ["assert", "raise", "kill", "pthread_kill", "sigqueue", "last-thread"]
+OWN_ACTS += ["assert", "raise", "kill", "pthread_kill", "sigqueue", "last-thread", "crash"]
 INLINE = ["inline-early", "inline", "inline-late"]
 LCORE = f"--lcores {max(os.sched_getaffinity(0))}"
 
@@ -44,7 +44,7 @@ def test_posts_and_acks_outlast_a_holders_own_end(pair: Pair, options: str) -> N
 @pytest.mark.parametrize("options", ["", pytest.param(LCORE, marks=pytest.mark.full)])
 @pytest.mark.parametrize("link", ["udp"])
 def test_posts_and_acks_outlast_any_own_end_on_the_udp_link(pair: Pair, options: str) -> None:
-    run(pair, "endings", *OWN_ACTS, *INLINE, "error", options=options)
+    run(pair, "endings", *OWN_ACTS, *INLINE, "error", "deregister", "unmap", options=options)
 
 
 @pytest.mark.parametrize("options", ["", LCORE])

@@ -57,9 +57,20 @@ def test_the_wrappers_suffice_where_userfaultfd_is_forbidden(host: Host) -> None
     sandbox = build(host, "sandbox.so", "sandbox.c", "-shared", "-fPIC")
     program = build(host, "freeing", "freeing.c", "-libverbs", sandbox)
     plugin = build(host, "plugin.so", "plugin.c", "-shared", "-fPIC")
-    stories = [story for story in OUTCOMES if "trimmed" in story]
-    stories += ["large", "resized", "replaced", "library"]
+    stories = [story for story in OUTCOMES if story != "own_userfaultfd"]
     check_stories(host, program, stories, PLUGIN=str(plugin))
+
+
+def test_a_program_that_maps_by_its_own_instructions_needs_userfaultfd(host: Host) -> None:
+    sandbox = build(host, "sandbox.so", "sandbox.c", "-shared", "-fPIC")
+    runtime = product.BUILD / "test/abi/sockets/libown_calls0.so"
+    search = f"-Wl,-rpath,{runtime.parent}"
+    program = build(host, "freeing", "freeing.c", "-libverbs", runtime, search)
+    check_stories(host, program, ["unwrapped"])
+    refused = host.start([program], env={"LD_PRELOAD": str(sandbox)}).wait(status=1)
+    assert "allow it in the seccomp profile" in refused.errors
+    retired = host.start([program, "own_userfaultfd"]).wait(status=1)
+    assert "a userfaultfd of its own" in retired.errors and "watched: refused" in retired.output
 
 
 def test_a_library_that_came_by_dlopen_alone(host: Host) -> None:
@@ -94,7 +105,8 @@ def test_address_sanitizer(host: Host, confined: bool) -> None:
 def check_churn(host: Host, library: Path, **env: str) -> None:
     """As under MPI, the cache loads after the C library, and so looks its functions up globally."""
     program = build(host, "churn", "churn.c", library)
-    for more in {}, {"LD_PRELOAD": JEMALLOC}:
+    sandbox = build(host, "sandbox.so", "sandbox.c", "-shared", "-fPIC")
+    for more in {}, {"LD_PRELOAD": JEMALLOC}, {"LD_PRELOAD": str(sandbox)}:
         process = host.start([program], env=env | more).wait()
         assert process.output == "15 messages\n"
         assert process.counters["rcvd_pkts"] > 25_000

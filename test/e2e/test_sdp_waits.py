@@ -118,8 +118,10 @@ def test_code_that_reads_past_the_c_library_keeps_streams_on_tcp(
     assert (program.counters["sdp_bytes_sent"] == 0) == preloaded
 
 
-def test_a_read_found_by_the_c_librarys_handle_ends_the_detour(host: Host) -> None:
-    program = host.run([sys.executable, PROGRAMS / "overtaking.py", "libc.so.6", ""], "--sdp")
+@pytest.mark.parametrize("way", ["", "next_", "versioned_"])
+def test_a_read_found_through_the_loader_ends_the_detour(host: Host, way: str) -> None:
+    library = product.BUILD / "test/abi/sockets/libfound_calls.so" if way else "libc.so.6"
+    program = host.run([sys.executable, PROGRAMS / "overtaking.py", library, way], "--sdp")
     assert program.counters["sdp_bytes_sent"] > 0
 
 

@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -49,6 +50,8 @@ static void signal_itself(const char *how)
 {
 	if (!strcmp(how, "abort"))
 		abort();
+	if (!strcmp(how, "crash"))
+		*(volatile char *)mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = 1;
 	if (!strcmp(how, "assert") && !close(STDERR_FILENO))
 		assert(!how);
 	if (!strcmp(how, "raise"))
@@ -65,6 +68,12 @@ static void signal_itself(const char *how)
 		unwrapped_kill(getpid(), SIGSTOP);
 }
 
+/* "error" moves its queue pair to that state first, as rdma_disconnect() does. */
+static bool tears_down(const char *how)
+{
+	return !strcmp(how, "error") || !strcmp(how, "deregister") || !strcmp(how, "unmap");
+}
+
 static void end(const char *how)
 {
 	prctl(PR_SET_DUMPABLE, 0);
@@ -72,7 +81,7 @@ static void end(const char *how)
 	signal_itself(how);
 	if (own_exit)
 		own_exit();
-	if (!strcmp(how, "_exit") || !strcmp(how, "error"))
+	if (!strcmp(how, "_exit") || tears_down(how))
 		_exit(0);
 	if (!strcmp(how, "quick_exit"))
 		quick_exit(0);
@@ -167,10 +176,20 @@ static void load_own_exit(const char *how)
 		usleep(250000);
 }
 
-/* "error" moves its queue pair to that state first, as rdma_disconnect() does. */
 static bool cannot_wait(const char *how)
 {
-	return strstr(how, "inline") || !strcmp(how, "error");
+	return strstr(how, "inline") || tears_down(how);
+}
+
+static void tear_down(struct side *side, const char *how)
+{
+	if (!strcmp(how, "error"))
+		insist(!ibv_modify_qp(side->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+				      IBV_QP_STATE));
+	if (!strcmp(how, "deregister"))
+		insist(!ibv_dereg_mr(side->mr));
+	if (!strcmp(how, "unmap"))
+		insist(!madvise(side, sizeof(*side), MADV_DONTNEED));
 }
 
 enum last_act {
@@ -182,7 +201,7 @@ enum last_act {
 
 static void try_ending(const char *host, const char *how, enum last_act act)
 {
-	struct side side;
+	static _Alignas(64 << 10) struct side side;
 
 	side_fork(&side, host);
 	if (!side.child && !strcmp(how, "inline-early"))
@@ -203,9 +222,8 @@ static void try_ending(const char *host, const char *how, enum last_act act)
 		pass_short_messages(&side, how, cannot_wait(how) ? POSTS_IN_WINDOW : POSTS);
 	if (act == TAKES)
 		(side.child ? send_until_it_ends : take_and_end)(&side, how);
-	if (!side.child && act == POSTS_MANY && !strcmp(how, "error"))
-		insist(!ibv_modify_qp(side.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
-				      IBV_QP_STATE));
+	if (!side.child && act == POSTS_MANY)
+		tear_down(&side, how);
 	if (!side.child)
 		end(how);
 	if (act != LEAVES_BACKLOG)

@@ -5,3 +5,4 @@ foreach level : ['0', '2']
   shared_library('own_calls' + level, 'own_calls.c',
                  override_options: ['b_sanitize=none', 'b_lto=false', 'optimization=' + level])
 endforeach
+shared_library('found_calls', 'found_calls.c', override_options: ['b_sanitize=none'])

@@ -17,6 +17,7 @@ for _ in range(2):
     client.send(b"1")
     library = ctypes.CDLL(sys.argv[1])
     read, write = (library[sys.argv[2] + name] for name in ("read", "write"))
+    assert read(-1, buffer, 0) < 0
     assert write(client.fileno(), b"2", 1) == 1
     for expected in b"1", b"2":
         assert read(server.fileno(), buffer, 1) == 1

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* An access by key never crashes the program, whose own handlers and masks work as without us. */
 #undef _FORTIFY_SOURCE
+#include <dlfcn.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -129,6 +130,52 @@ Test(faults, a_later_handler_gets_the_programs_faults_and_none_of_ours) {
 			     ways[i] == sysv_signal ? SIG_DFL : note_and_escape);
 		survive();
 	}
+}
+
+static __typeof__(sigaction) *unwrapped_sigaction;
+static struct sigaction displaced;
+
+static void pass_on(int number, siginfo_t *info, void *interrupted)
+{
+	caught = -1;
+	displaced.sa_sigaction(number, info, interrupted);
+}
+
+static void survive_remotely(void)
+{
+	caught = 0;
+	gives(probe(IBV_WR_RDMA_WRITE, forbidden.buffer, 8, forbidden.mr->rkey),
+	      IBV_WC_REM_ACCESS_ERR);
+	gives(caught, 0);
+}
+
+/* Like a crash reporter's, the handler calls the one that it found, and is later taken out. */
+static void displace_and_restore(void)
+{
+	signal(SIGSEGV, note_and_escape);
+	for (int round = 0; round < 20; round++) {
+		survive_remotely();
+		succeeds(unwrapped_sigaction(
+			SIGSEGV,
+			&(struct sigaction){.sa_sigaction = pass_on, .sa_flags = SA_SIGINFO},
+			&displaced));
+		survive_remotely();
+		expect_own_fault(&forbidden, SIGSEGV);
+		succeeds(unwrapped_sigaction(SIGSEGV, &displaced, NULL));
+		cr_assert_eq(handler_of(SIGSEGV), note_and_escape);
+	}
+}
+
+Test(faults, a_handler_that_is_set_past_the_wrappers_gets_none_of_ours) {
+	void *library = dlopen("libc.so.6", RTLD_LAZY);
+	__typeof__(pthread_sigmask) *unwrapped_mask = dlsym(library, "pthread_sigmask");
+	sigset_t all;
+
+	unwrapped_sigaction = dlsym(library, "sigaction");
+	displace_and_restore();
+	sigfillset(&all);
+	succeeds(unwrapped_mask(SIG_BLOCK, &all, NULL));
+	survive_remotely();
 }
 
 static void *fault_address;

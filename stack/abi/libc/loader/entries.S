@@ -2,7 +2,8 @@
 /*
  * What dlopen() and dlsym() find depends on their caller, which the C library knows by its return
  * address. So no frame of ours may lie between: each calls a function that returns the first
- * argument and the next library's function, and then jumps there.
+ * argument and the next library's function, and then jumps there. That function gets three
+ * arguments, and then the return address.
  */
 #if defined(__x86_64__)
 #include <cet.h>
@@ -16,21 +17,30 @@
 	.cfi_startproc
 #if defined(__x86_64__)
 	_CET_ENDBR
-	push %rsi
-	.cfi_adjust_cfa_offset 8
+	mov (%rsp), %rcx
+	sub $24, %rsp
+	.cfi_adjust_cfa_offset 24
+	mov %rsi, (%rsp)
+	mov %rdx, 8(%rsp)
 	call before_\name
-	pop %rsi
-	.cfi_adjust_cfa_offset -8
 	mov %rax, %rdi
-	jmp *%rdx
+	mov %rdx, %r11
+	mov (%rsp), %rsi
+	mov 8(%rsp), %rdx
+	add $24, %rsp
+	.cfi_adjust_cfa_offset -24
+	jmp *%r11
 #else
-	stp x1, x30, [sp, -16]!
-	.cfi_adjust_cfa_offset 16
-	.cfi_offset x30, -8
+	stp x1, x2, [sp, -32]!
+	.cfi_adjust_cfa_offset 32
+	str x30, [sp, 16]
+	.cfi_offset x30, -16
+	mov x3, x30
 	bl before_\name
 	mov x16, x1
-	ldp x1, x30, [sp], 16
-	.cfi_adjust_cfa_offset -16
+	ldr x30, [sp, 16]
+	ldp x1, x2, [sp], 32
+	.cfi_adjust_cfa_offset -32
 	.cfi_restore x30
 	br x16
 #endif
@@ -40,6 +50,8 @@
 
 	.text
 	entry dlopen
+	entry dlmopen
 	entry dlsym
+	entry dlvsym
 
 	.section .note.GNU-stack, "", %progbits

@@ -7,7 +7,8 @@
 #include <string.h>
 
 #include "stack/abi/sockets/sockets.h"
-#include "stack/adapter/adapter.h"
+#include "stack/adapter/foresight.h"
+#include "stack/adapter/sentry.h"
 #include "stack/base/next.h"
 
 /* Two words, which both ABIs return in registers. */
@@ -16,7 +17,13 @@ struct dlopen_call {
 	void *(*next)(const char *file, int flags);
 };
 
+struct dlmopen_call {
+	Lmid_t space;
+	void *(*next)(Lmid_t space, const char *file, int flags);
+};
+
 struct dlopen_call before_dlopen(const char *file, int flags);
+struct dlmopen_call before_dlmopen(Lmid_t space, const char *file, int flags);
 
 /* Python's wheels carry copies with names like libibverbs-0a1b2c3d.so.1.14. */
 static bool is_libibverbs(const char *file)
@@ -28,15 +35,31 @@ static bool is_libibverbs(const char *file)
 	       strstr(name, ".so") == name + stem + (name[stem] == '-' ? 9 : 0);
 }
 
+static void expect_library(bool passes_wrappers)
+{
+	foresight_expect_library();
+	if (passes_wrappers)
+		foresight_expect_unseen_signal_changes();
+	sockets_expect_code(passes_wrappers);
+}
+
 __attribute__((used)) struct dlopen_call before_dlopen(const char *file, int flags)
 {
 	Dl_info own;
 
 	if (file && is_libibverbs(file) && dladdr((void *)before_dlopen, &own))
 		file = own.dli_fname;
-	if (file) {
-		adapter_expect_library();
-		sockets_expect_code(flags & RTLD_DEEPBIND);
-	}
+	if (file)
+		expect_library(flags & RTLD_DEEPBIND);
 	return (struct dlopen_call){file, NEXT(dlopen)};
+}
+
+/* Another namespace has a C library of its own. */
+__attribute__((used)) struct dlmopen_call before_dlmopen(Lmid_t space, const char *file UNUSED,
+							 int flags)
+{
+	expect_library(space != LM_ID_BASE || flags & RTLD_DEEPBIND);
+	if (space != LM_ID_BASE)
+		sentry_expect_second_c_library();
+	return (struct dlmopen_call){space, NEXT(dlmopen)};
 }

@@ -1,44 +1,124 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A look-up through a library's handle passes over our wrappers, as Python's ctypes and Java's JNA
- * do. It is left as it is, but a program that finds a way to read thus keeps its streams on TCP.
+ * A look-up can pass over our wrappers: through a library's handle, as Python's ctypes and Java's
+ * JNA do, or by RTLD_NEXT. It is left as it is, but a program that finds a way to read thus keeps
+ * its streams on TCP, and one that finds a way to set a signal's action has our fault handler
+ * checked.
  */
 #include <dlfcn.h>
-#include <string.h>
+#include <link.h>
 
+#include "stack/abi/libc/loader/c_library.h"
 #include "stack/abi/sockets/sockets.h"
+#include "stack/adapter/foresight.h"
 #include "stack/mem/fault_mask.h"
+
+/* A sanitizer looks up nearly every function, for its interceptors. */
+extern void __sanitizer_set_death_callback(void (*callback)(void))
+	__attribute__((weak, visibility("default")));
 
 typedef void *finder(void *handle, const char *name);
 
 /* Two words, which both ABIs return in registers. */
-struct dlsym_call {
+struct lookup_call {
 	void *handle;
-	finder *next;
+	void *next;
 };
 
-struct dlsym_call before_dlsym(void *handle, const char *name);
+struct lookup_call before_dlsym(void *handle, const char *name, const void *unused,
+				const void *caller);
+struct lookup_call before_dlvsym(void *handle, const char *name, const char *version,
+				 const void *caller);
 
-static NOINLINE void watch(struct dlsym_call call, const char *name)
-{
-	static const char *const reads[] = {"read",    "readv",	   "preadv2", "recv",	"recvfrom",
-					    "recvmsg", "recvmmsg", "splice",  "syscall"};
-	bool passes_over = false;
+static const char *const any_call[] = {"syscall", "dlsym", "dlvsym", NULL};
+static const char *const reads[] = {
+	"read",	      "__read",	  "__read_chk",	    "readv",   "preadv2",  "preadv64v2", "recv",
+	"__recv_chk", "recvfrom", "__recvfrom_chk", "recvmsg", "recvmmsg", "splice",	 NULL};
+static const char *const signal_changes[] = {"sigaction",   "__sigaction",     "signal",
+					     "sigset",	    "bsd_signal",      "sysv_signal",
+					     "sigprocmask", "pthread_sigmask", NULL};
 
-	for (size_t i = 0; i < ARRAY_SIZE(reads); i++)
-		if (!strcmp(name, reads[i]))
-			passes_over = call.next(call.handle, name) != call.next(RTLD_DEFAULT, name);
-	sockets_expect_code(passes_over);
-}
-
-/* A sanitizer calls it before instrumented code can run. */
-__attribute__((used)) UNINSTRUMENTED struct dlsym_call before_dlsym(void *handle, const char *name)
+/* A sanitizer looks its functions up before instrumented code can run. */
+static UNINSTRUMENTED finder *next_dlsym(void)
 {
 	static finder *volatile next;
 
 	if (!next)
-		next = (finder *)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
-	if (handle != RTLD_DEFAULT && handle != RTLD_NEXT)
-		watch((struct dlsym_call){handle, next}, name);
-	return (struct dlsym_call){handle, next};
+		next = (finder *)c_library_function("dlsym");
+	return next;
+}
+
+/* It must be no tail call, or our own caller could pass for the one who asks. */
+static UNINSTRUMENTED void *find(void *handle, const char *name)
+{
+	void *volatile found = next_dlsym()(handle, name);
+
+	return found;
+}
+
+static UNINSTRUMENTED bool is_among(const char *const *names, const char *name)
+{
+	while (*names && !names_are_equal(*names, name))
+		names++;
+	return *names;
+}
+
+static UNINSTRUMENTED const struct link_map *object_at(const void *address)
+{
+	struct link_map *object = NULL;
+
+	dladdr1(address, &(Dl_info){0}, (void **)&object, RTLD_DL_LINKMAP);
+	return object;
+}
+
+static UNINSTRUMENTED bool comes_after_us(const struct link_map *object)
+{
+	const struct link_map *own = object_at(reads);
+
+	while (object && object != own)
+		object = object->l_next;
+	return !object;
+}
+
+/* No version is one of ours. */
+static UNINSTRUMENTED bool passes_over(void *handle, const char *name, bool by_version,
+				       const struct link_map *caller)
+{
+	if (caller == object_at(reads))
+		return false;
+	if (handle == RTLD_NEXT)
+		return !__sanitizer_set_death_callback && (by_version || comes_after_us(caller));
+	return by_version || find(handle, name) != find(RTLD_DEFAULT, name);
+}
+
+static UNINSTRUMENTED void watch(void *handle, const char *name, bool by_version,
+				 const void *caller)
+{
+	bool can_read = is_among(reads, name) || is_among(any_call, name);
+	bool can_change_signals = is_among(signal_changes, name) || is_among(any_call, name);
+	bool passes = (can_read || can_change_signals) &&
+		      passes_over(handle, name, by_version, object_at(caller));
+
+	if (passes && can_change_signals)
+		foresight_expect_unseen_signal_changes();
+	/* The next library with that name only passes our own calls on. */
+	can_read = can_read && passes &&
+		   (handle != RTLD_NEXT || object_at(caller) != object_at(find(RTLD_NEXT, name)));
+	if (can_read || (handle != RTLD_DEFAULT && handle != RTLD_NEXT))
+		sockets_expect_code(can_read);
+}
+
+__attribute__((used)) UNINSTRUMENTED struct lookup_call
+before_dlsym(void *handle, const char *name, const void *unused UNUSED, const void *caller)
+{
+	if (handle != RTLD_DEFAULT)
+		watch(handle, name, false, caller);
+	return (struct lookup_call){handle, (void *)next_dlsym()};
+}
+
+__attribute__((used)) UNINSTRUMENTED struct lookup_call
+before_dlvsym(void *handle, const char *name, const char *version UNUSED, const void *caller)
+{
+	watch(handle, name, true, caller);
+	return (struct lookup_call){handle, find(RTLD_NEXT, "dlvsym")};
 }

@@ -100,7 +100,8 @@ CONSTRUCTOR(RANK_ABI) static void see_who_allocates(void)
 	if (!program)
 		return;
 	sentry_enable(!are_in_one_library(dlsym(program, "mmap"), NEXT(gnu_get_libc_version)),
-		      is_c_library && are_in_one_library(dlsym(program, "free"), &is_c_library));
+		      is_c_library && are_in_one_library(dlsym(program, "free"), &is_c_library),
+		      pages_divert_c_library);
 	dlclose(program);
 }
 

@@ -56,7 +56,7 @@ enum call_route {
 
 #define PASS_ON(route, name, ...)                                                                  \
 	((route) == BY_FUNCTION ? (long)NEXT(name)(__VA_ARGS__)                                    \
-				: NEXT(syscall)(SYS_##name, __VA_ARGS__))
+				: bare_syscall(SYS_##name, __VA_ARGS__))
 
 /* None if the kernel will refuse the range. */
 static struct span pages_at(const void *address, size_t length)
@@ -139,11 +139,11 @@ static bool is_vacant(struct span span)
 {
 	int error = errno;
 	size_t length = span.end - span.start;
-	long trial = NEXT(syscall)(SYS_mmap, span.start, length, PROT_NONE,
-				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0L);
+	long trial = bare_syscall(SYS_mmap, span.start, length, PROT_NONE,
+				  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0L);
 
 	if (trial != -1)
-		NEXT(syscall)(SYS_munmap, trial, length);
+		bare_syscall(SYS_munmap, trial, length);
 	errno = error;
 	return (uintptr_t)trial == span.start;
 }
@@ -251,7 +251,7 @@ static long advise(enum call_route route, void *address, size_t length, int advi
 static long advise_ranges(int process, const struct iovec *ranges, size_t count, int advice,
 			  unsigned int flags)
 {
-	long result = NEXT(syscall)(SYS_process_madvise, process, ranges, count, advice, flags);
+	long result = bare_syscall(SYS_process_madvise, process, ranges, count, advice, flags);
 	struct iovec range;
 
 	for (long left = discards(advice) && backing_any() ? result : 0;
@@ -266,7 +266,7 @@ static long rearrange(void *address, size_t length, int protection, size_t page,
 	uintptr_t mask = -(uintptr_t)getpagesize();
 	struct page_loss loss =
 		pages_leaving(pages_at((void *)((uintptr_t)address & mask), length & mask));
-	long result = NEXT(syscall)(SYS_remap_file_pages, address, length, protection, page, flags);
+	long result = bare_syscall(SYS_remap_file_pages, address, length, protection, page, flags);
 
 	pages_left(&loss, result ? NO_SPAN : loss.closed);
 	return result;
@@ -321,8 +321,8 @@ static long detach_segment(enum call_route route, const void *address)
 static long set_break_by_number(long address)
 {
 	struct page_loss loss = page_loss_unforeseen();
-	long before = NEXT(syscall)(SYS_brk, 0L);
-	long after = NEXT(syscall)(SYS_brk, address);
+	long before = bare_syscall(SYS_brk, 0L);
+	long after = bare_syscall(SYS_brk, address);
 
 	unmapping_end(&loss, pages_between(after, before));
 	return after;

@@ -31,6 +31,12 @@ void pages_lose_vacant(struct span span);
 /* The program is making a userfaultfd of its own. */
 void pages_expect_userfaultfd(void);
 
+/* Makes the C library's own functions come here, unless they do. False if they cannot be changed.
+ */
+bool pages_divert_c_library(void);
+/* As syscall(), by an instruction of our own, which nobody diverts. */
+long bare_syscall(long number, ...);
+
 /* Whether a system call can unmap. If so, unmapping_syscall() makes it as syscall() would. */
 bool is_unmapping_syscall(long number);
 long unmapping_syscall(long number, const long arguments[6]);
