@@ -69,7 +69,7 @@ def test_a_program_that_maps_by_its_own_instructions_needs_userfaultfd(host: Hos
     check_stories(host, program, ["unwrapped"])
     refused = host.start([program], env={"LD_PRELOAD": str(sandbox)}).wait(status=1)
     assert "allow it in the seccomp profile" in refused.errors
-    retired = host.start([program, "own_userfaultfd"]).wait(status=1)
+    retired = host.start([program, "own_userfaultfd"]).wait()
     assert "a userfaultfd of its own" in retired.errors and "watched: refused" in retired.output
 
 

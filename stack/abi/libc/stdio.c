@@ -2,6 +2,7 @@
 /* The C library reads and writes these descriptors by itself, where no wrapper sees it. */
 #include "stack/abi/libc/wrapper.h"
 
+#include <aio.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -66,3 +67,32 @@ EXPORT int __dprintf_chk(int fd, int level, const char *format, ...)
 	va_end(arguments);
 	return result;
 }
+
+static void leave_to_helper_thread(const struct aiocb *request)
+{
+	if (unlikely(request && is_stream(request->aio_fildes)))
+		sockets_pin(request->aio_fildes, "it is used through POSIX AIO");
+}
+
+EXPORT int aio_read(struct aiocb *request)
+{
+	leave_to_helper_thread(request);
+	return NEXT(aio_read)(request);
+}
+
+EXPORT int aio_write(struct aiocb *request)
+{
+	leave_to_helper_thread(request);
+	return NEXT(aio_write)(request);
+}
+
+EXPORT int lio_listio(int mode, struct aiocb *const requests[], int count, struct sigevent *notice)
+{
+	for (int i = 0; i < count; i++)
+		leave_to_helper_thread(requests[i]);
+	return NEXT(lio_listio)(mode, requests, count, notice);
+}
+
+EXPORT __typeof__(aio_read64) aio_read64 __attribute__((alias("aio_read")));
+EXPORT __typeof__(aio_write64) aio_write64 __attribute__((alias("aio_write")));
+EXPORT __typeof__(lio_listio64) lio_listio64 __attribute__((alias("lio_listio")));

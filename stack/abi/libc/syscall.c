@@ -3,6 +3,7 @@
 #include "stack/abi/libc/wrapper.h"
 
 #include <fcntl.h>
+#include <linux/aio_abi.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
@@ -14,6 +15,7 @@
 #include "stack/abi/libc/syscall.h"
 #include "stack/abi/libc/threads/scheduling.h"
 #include "stack/base/descriptor.h"
+#include "stack/mem/guard.h"
 
 static void pin(long fd)
 {
@@ -25,6 +27,17 @@ static void pin_polled(const struct pollfd *entries, long count)
 {
 	for (long i = 0; entries && i < count; i++)
 		pin(entries[i].fd);
+}
+
+static void pin_submitted(const struct iocb *const *requests, long count)
+{
+	const struct iocb *request;
+	uint32_t fd;
+
+	for (long i = 0; i < count && guarded_copy(&request, &requests[i], sizeof(void *)) &&
+			 guarded_copy(&fd, &request->aio_fildes, sizeof(fd));
+	     i++)
+		pin(fd);
 }
 
 /* What no wrapper sees must be on TCP. */
@@ -47,6 +60,9 @@ static void before_socket_call(long number, const long words[6])
 #endif
 	case SYS_ppoll:
 		pin_polled((const struct pollfd *)words[0], words[1]);
+		break;
+	case SYS_io_submit:
+		pin_submitted((const struct iocb *const *)words[2], words[1]);
 		break;
 	case SYS_read:
 	case SYS_write:

@@ -745,6 +745,31 @@ def parent_and_child_share_a_stream() -> None:
 
 
 @scenario
+def asynchronous_reads_come_before_bytes_that_are_written_unseen() -> None:
+    def by_posix(fd: int, address: int) -> None:
+        request = ctypes.create_string_buffer(struct.pack("i12xQQ", fd, address, 1), 168)
+        assert not LIBC.aio_read(request)
+        assert not LIBC.aio_suspend(ctypes.byref(ctypes.pointer(request)), 1, None)
+
+    def by_linux(fd: int, address: int) -> None:
+        request = ctypes.create_string_buffer(struct.pack("20xIQQ", fd, address, 1), 64)
+        setup, submit = {"x86_64": (206, 209), "aarch64": (0, 2)}[os.uname().machine]
+        assert not LIBC.syscall(setup, 1, ctypes.byref(context := ctypes.c_void_p()))
+        requests = ctypes.byref(ctypes.pointer(request))
+        assert LIBC.syscall(submit, context, ctypes.c_long(1), requests) == 1
+
+    for read in by_posix, by_linux:
+        client, server = connected()
+        client.send(b"1")
+        read(server.fileno(), ctypes.addressof(buffer := ctypes.create_string_buffer(1)))
+        assert buffer.raw == b"1"
+        client.send(b"2")
+        UNWRAPPED.write(client.fileno(), b"3", 1)
+        read(server.fileno(), ctypes.addressof(buffer))
+        assert buffer.raw + server.recv(1) == b"23"
+
+
+@scenario
 def parent_exits_first() -> None:
     def parent(address: tuple[str, int]) -> None:
         sock = dial(address)

@@ -32,8 +32,9 @@ struct lookup_call before_dlvsym(void *handle, const char *name, const char *ver
 
 static const char *const any_call[] = {"syscall", "dlsym", "dlvsym", NULL};
 static const char *const reads[] = {
-	"read",	      "__read",	  "__read_chk",	    "readv",   "preadv2",  "preadv64v2", "recv",
-	"__recv_chk", "recvfrom", "__recvfrom_chk", "recvmsg", "recvmmsg", "splice",	 NULL};
+	"read",	  "__read",	"__read_chk", "readv",		"preadv2",	"preadv64v2",
+	"recv",	  "__recv_chk", "recvfrom",   "__recvfrom_chk", "recvmsg",	"recvmmsg",
+	"splice", "aio_read",	"aio_read64", "lio_listio",	"lio_listio64", NULL};
 static const char *const signal_changes[] = {"sigaction",   "__sigaction",     "signal",
 					     "sigset",	    "bsd_signal",      "sysv_signal",
 					     "sigprocmask", "pthread_sigmask", NULL};
