@@ -51,24 +51,12 @@ int pd_destroy(struct pd *pd)
 	return 0;
 }
 
-/* A card would have read their memory by now. The caller may be inside the allocator. */
-static void send_waiting_posts(void)
-{
-	bool was_barred = allocator_is_barred;
-	int error = errno;
-
-	allocator_is_barred = true;
-	for (unsigned int i = 0; i < engines_count(); i++)
-		engine_give_turns(engines_at(i));
-	allocator_is_barred = was_barred;
-	errno = error;
-}
-
+/* A card would by now have read the memory of posts that still wait here. */
 int region_destroy(struct region *region)
 {
 	int error;
 
-	send_waiting_posts();
+	engines_quiesce();
 	error = region_revoke(region);
 	if (error)
 		return error;
@@ -89,6 +77,22 @@ static void wait_for_accesses(void)
 			engine_unlock(engines_at(i));
 		}
 	}
+}
+
+static void send_waiting_posts(void)
+{
+	bool was_barred = allocator_is_barred;
+	int error = errno;
+
+	allocator_is_barred = true;
+	for (unsigned int i = 0; i < engines_count(); i++) {
+		if (engine_lock_unless_stuck(engines_at(i))) {
+			engine_send_waiting_posts(engines_at(i));
+			engine_unlock(engines_at(i));
+		}
+	}
+	allocator_is_barred = was_barred;
+	errno = error;
 }
 
 struct page_loss unmapping_begin(struct span expected)

@@ -9,8 +9,6 @@
 /* How far before a system call its number is loaded, at most; and if that is outside a loop. */
 #define REACH_BYTES 32
 #define LONG_REACH_BYTES 512
-/* In much more than this, some bytes will look like a call with no number. */
-#define SMALL_CODE_MAX (8 << 20)
 
 static bool is_an_ending(uint32_t number)
 {
@@ -41,7 +39,8 @@ static bool is_a_mapping(uint32_t number)
 
 struct sought_calls {
 	bool (*has)(uint32_t number);
-	bool unknown_too; /* a call whose number is not given nearby */
+	bool has_fourth_argument; /* which tells a call with no number from bytes that look like one
+				   */
 };
 
 static uint32_t word_at(const uint8_t *code)
@@ -61,6 +60,7 @@ static const uint8_t system_call[] = {0x0f, 0x05};
 enum {
 	RAX = 0,
 	RDI = 7,
+	R10 = 10,
 	NUMBER = 16,
 	ELSEWHERE,
 };
@@ -134,27 +134,42 @@ static bool fills(const uint8_t *code, unsigned int target)
 	return decode(code).to == target && (is_rex(code[0]) || !is_rex(code[-1]));
 }
 
-static bool leads_to(const uint8_t *code, const uint8_t *call)
+static bool leads_to(const uint8_t *code, const uint8_t *call, unsigned int kept)
 {
 	for (code += decode(code).length; code < call; code += decode(code).length)
-		if (!decode(code).length || decode(code).to == RAX)
+		if (!decode(code).length || decode(code).to == kept)
 			return false;
 	return code == call;
 }
 
+static bool is_given_fourth_argument(const uint8_t *call)
+{
+	for (const uint8_t *at = call - 2 * REACH_BYTES; at < call; at++)
+		if (fills(at, R10) && leads_to(at, call, R10))
+			return true;
+	return false;
+}
+
 /* A loop keeps the number in another register. The first argument's is a caller's to choose. */
-static bool may_load(struct sought_calls sought, const uint8_t *start, const uint8_t *code)
+static bool may_load(struct sought_calls sought, const uint8_t *start, const uint8_t *code,
+		     const uint8_t *call)
 {
 	struct instruction load = decode(code);
 	unsigned int source = load.from;
 
 	if (source == NUMBER)
 		return sought.has(load.number);
-	while (source != RDI && source != ELSEWHERE && --code > start)
-		if (fills(code, source) && (load = decode(code)).from == NUMBER &&
-		    load.number < NUMBERS_MAX && !sought.has(load.number))
-			return false;
-	return sought.unknown_too || (load.from == NUMBER && sought.has(load.number));
+	for (const uint8_t *at = code - 1; source != RDI && source != ELSEWHERE && at > start;
+	     at--) {
+		if (!fills(at, source) || (load = decode(at)).from != NUMBER ||
+		    load.number >= NUMBERS_MAX)
+			continue;
+		/* Registers are cleared all the time, so a zero counts only on the way to the call.
+		 */
+		if (load.number || leads_to(at, code, source))
+			return sought.has(load.number);
+	}
+	return !sought.has_fourth_argument || is_given_fourth_argument(call);
 }
 
 /*
@@ -169,7 +184,7 @@ static bool call_may_be(struct sought_calls sought, const uint8_t *start, const 
 
 	memcpy(code + 1 + LONG_REACH_BYTES - length, call - length, length);
 	for (const uint8_t *at = end - 2 * REACH_BYTES; at < end; at++)
-		if (fills(at, RAX) && leads_to(at, end) && may_load(sought, code, at))
+		if (fills(at, RAX) && leads_to(at, end, RAX) && may_load(sought, code, at, end))
 			return true;
 	return false;
 }
@@ -203,9 +218,9 @@ static bool call_may_be(struct sought_calls sought, const uint8_t *start, const 
 	for (const uint8_t *at = call; at > first;) {
 		at -= LOAD_BYTES;
 		if ((word_at(at) & 0x1f) == NUMBER_REGISTER)
-			return is_a_load(at) ? sought.has(number_loaded(at)) : sought.unknown_too;
+			return !is_a_load(at) || sought.has(number_loaded(at));
 	}
-	return sought.unknown_too;
+	return true;
 }
 #endif
 
@@ -248,13 +263,12 @@ static bool code_may_make(struct sought_calls sought, const uint8_t *start, cons
 
 bool code_may_read(const uint8_t *start, const uint8_t *end)
 {
-	return code_may_make((struct sought_calls){is_a_read, true}, start, end);
+	return code_may_make((struct sought_calls){is_a_read, false}, start, end);
 }
 
 static bool code_makes(bool (*is_sought)(uint32_t number), const uint8_t *start, const uint8_t *end)
 {
-	return code_may_make((struct sought_calls){is_sought, end - start <= SMALL_CODE_MAX}, start,
-			     end);
+	return code_may_make((struct sought_calls){is_sought, true}, start, end);
 }
 
 bool code_changes_signals(const uint8_t *start, const uint8_t *end)

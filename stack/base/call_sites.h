@@ -6,8 +6,8 @@
 #include <stdint.h>
 
 bool code_ends_process(const uint8_t *start, const uint8_t *end);
-/* A call whose number is not given nearby counts too. */
+/* For the rest, a call whose number is not given nearby counts too. */
 bool code_may_read(const uint8_t *start, const uint8_t *end);
-/* For these two, only in a few MiB of code. The second asks for both an unmapping and a mapping. */
 bool code_changes_signals(const uint8_t *start, const uint8_t *end);
+/* Whether it both unmaps and maps. */
 bool code_remaps(const uint8_t *start, const uint8_t *end);

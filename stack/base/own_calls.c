@@ -9,19 +9,12 @@
 #include "stack/base/call_sites.h"
 #include "stack/base/compiler.h"
 
+/* More code than this would take too long to read, so it is taken to have such a call. */
 #define SEARCH_MAX ((size_t)256 << 20)
-#define SEGMENT_MAX ((size_t)32 << 20)
-
-/* What becomes of code that would take long to read. */
-enum thrift {
-	ASSUMES_IT, /* past SEARCH_MAX in all */
-	SKIPS_IT,   /* past SEGMENT_MAX at once */
-	READS_IT,
-};
 
 struct question {
 	bool (*is_true_of)(const uint8_t *start, const uint8_t *end);
-	enum thrift thrift;
+	bool is_exhaustive;   /* since a wrong yes would cost more than the search */
 	const char *harmless; /* part of the name of a library whose calls do not count; or NULL */
 	/* Of the first objects, for as long as none is unloaded. */
 	size_t clean_objects;
@@ -73,14 +66,12 @@ static int search_object(struct dl_phdr_info *object, size_t size UNUSED, void *
 
 		if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X) ||
 		    is_accounted_for(object, segment) ||
-		    (question->thrift == SKIPS_IT && segment->p_filesz > SEGMENT_MAX) ||
 		    (question->harmless && strstr(object->dlpi_name, question->harmless)))
 			continue;
 		state->bytes += segment->p_filesz;
-		question->next_has_it =
-			!(segment->p_flags & PF_R) ||
-			(question->thrift == ASSUMES_IT && state->bytes > SEARCH_MAX) ||
-			question->is_true_of(start, start + segment->p_filesz);
+		question->next_has_it = !(segment->p_flags & PF_R) ||
+					(!question->is_exhaustive && state->bytes > SEARCH_MAX) ||
+					question->is_true_of(start, start + segment->p_filesz);
 	}
 	question->clean_objects += !question->next_has_it;
 	return question->next_has_it;
@@ -102,7 +93,7 @@ bool program_has_own_read(void)
 
 bool program_has_own_signal_changes(void)
 {
-	static struct question question = {.is_true_of = code_changes_signals, .thrift = SKIPS_IT};
+	static struct question question = {.is_true_of = code_changes_signals};
 
 	return dl_iterate_phdr(search_object, &(struct code_search){.question = &question});
 }
@@ -111,7 +102,7 @@ bool program_has_own_signal_changes(void)
 bool program_has_own_remapping(void)
 {
 	static struct question question = {
-		.is_true_of = code_remaps, .thrift = READS_IT, .harmless = "/liburing"};
+		.is_true_of = code_remaps, .is_exhaustive = true, .harmless = "/liburing"};
 
 	return dl_iterate_phdr(search_object, &(struct code_search){.question = &question});
 }

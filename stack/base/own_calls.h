@@ -12,7 +12,7 @@
 bool program_has_own_exit(void);
 /* Whether any of it may read a socket so. */
 bool program_has_own_read(void);
-/* Whether any of it sets a signal's action or a mask so. It passes over very large libraries. */
+/* Whether any of it sets a signal's action or a mask so. */
 bool program_has_own_signal_changes(void);
 /* Whether any of it both unmaps and maps memory so. */
 bool program_has_own_remapping(void);

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "stack/base/fork.h"
+#include "stack/engine/flush.h"
 #include "stack/host/multicast.h"
 #include "stack/transport/single_copy.h"
 
@@ -62,6 +63,7 @@ void engines_quiesce(void)
 
 	if (count && engines[0]->mode != ENGINE_PINNED) {
 		engine_lock(engines[0]);
+		engine_send_waiting_posts(engines[0]);
 		single_copy_recall_all(&engines[0]->transport);
 		engine_unlock(engines[0]);
 		return;

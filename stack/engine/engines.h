@@ -18,7 +18,10 @@ struct engine *const *engines_array(void);
 /* Takes every engine, in the one order that cannot deadlock. */
 void engines_lock(void);
 void engines_unlock(void);
-/* Returns once no engine still uses what it had found before the call. It stops no lcore. */
+/*
+ * Returns once no engine still uses what it had found before the call, and posts that only waited
+ * for a burst or for an lcore have left. It stops no lcore.
+ */
 void engines_quiesce(void);
 /* The process's counters, summed. */
 void engines_read_counters(uint64_t totals[COUNTERS]);

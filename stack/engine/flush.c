@@ -12,7 +12,7 @@
 #define FLUSH_MAX_NS (2 * SECOND)
 /* A busy peer must not keep the process from ending, once nothing of its own is left. */
 #define ANSWERING_MAX_NS (20 * MILLISECOND)
-/* Enough to fill a port's window. No window ends a stream to a fast reader on this host. */
+/* Enough to fill a port's window. */
 #define TRANSMISSIONS_MAX 32
 
 static bool has_unsent_posts(const struct qp *qp)
@@ -72,21 +72,17 @@ void engine_flush(struct engine *engine)
 	engine_unlock(engine);
 }
 
-void engine_give_turns(struct engine *engine)
+void engine_send_waiting_posts(struct engine *engine)
 {
-	struct transport *transport = &engine->transport;
-	_Atomic uint64_t *sent = &transport->counters.value[COUNTER_SENT_PACKETS];
-	uint64_t before = UINT64_MAX;
+	const struct egress *port = &engine->host.peers.uplink.egress;
 
-	if (!engine_lock_unless_stuck(engine))
+	lcore_take_doorbells(engine);
+	if (!list_linked(&port->node))
 		return;
 	engine_read_clock(engine);
-	lcore_take_doorbells(engine);
-	for (unsigned int i = 0; i < TRANSMISSIONS_MAX && *sent != before; i++) {
-		before = *sent;
-		transport_transmit(transport);
-	}
-	engine_leave(engine);
+	for (unsigned int i = 0; i < TRANSMISSIONS_MAX && list_linked(&port->node); i++)
+		transport_transmit(&engine->transport);
+	background_ensure(engine);
 }
 
 void engine_expect_unseen_end(struct engine *engine, bool expected)

@@ -8,7 +8,7 @@ struct engine;
 
 /* Takes the engine itself, and is safe in a signal handler. It waits only while packets leave. */
 void engine_flush(struct engine *engine);
-/* Sends the posts that only wait for a burst or for an lcore. It takes the engine likewise. */
-void engine_give_turns(struct engine *engine);
+/* With the engine held, sends the posts that only wait for a burst or for an lcore. */
+void engine_send_waiting_posts(struct engine *engine);
 /* Sets its transport's `may_end_unseen`, and if so, sends what was waiting without need. */
 void engine_expect_unseen_end(struct engine *engine, bool expected);

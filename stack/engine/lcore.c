@@ -3,6 +3,7 @@
 
 #include "stack/base/thread.h"
 #include "stack/engine/engines.h"
+#include "stack/engine/flush.h"
 #include "stack/engine/round.h"
 #include "stack/engine/yield.h"
 #include "stack/transport/single_copy.h"
@@ -67,6 +68,7 @@ static void answer_quiescence(struct engine *engine)
 
 	if (likely(asked == load_relaxed(&engine->lcore.answered)))
 		return;
+	engine_send_waiting_posts(engine);
 	single_copy_recall_all(&engine->transport);
 	store_release(&engine->lcore.answered, asked);
 }

@@ -10,9 +10,11 @@ long own_write(long fd, const void *buffer, long length);
 static long call(long number, long fd, const void *buffer, long length)
 {
 #if defined(__x86_64__)
+	register long fourth __asm__("r10") = 0;
+
 	__asm__ volatile("syscall"
 			 : "+a"(number)
-			 : "D"(fd), "S"(buffer), "d"(length)
+			 : "D"(fd), "S"(buffer), "d"(length), "r"(fourth)
 			 : "rcx", "r11", "memory");
 	return number;
 #else

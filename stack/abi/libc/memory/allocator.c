@@ -14,6 +14,7 @@
 
 #include "stack/abi/libc/memory/pages.h"
 #include "stack/abi/sockets/signals.h"
+#include "stack/adapter/foresight.h"
 #include "stack/base/fork.h"
 #include "stack/mem/guard.h"
 
@@ -93,15 +94,19 @@ static void ignore_block(const volatile void *block UNUSED, size_t size UNUSED)
 CONSTRUCTOR(RANK_ABI) static void see_who_allocates(void)
 {
 	void *program = dlopen(NULL, RTLD_LAZY);
+	bool wraps;
 
 	is_c_library = are_in_one_library(NEXT(free), NEXT(gnu_get_libc_version));
 	if (!SANITIZED && __sanitizer_get_ownership)
 		__sanitizer_install_malloc_and_free_hooks(ignore_block, lose_sanitized_block);
 	if (!program)
 		return;
-	sentry_enable(!are_in_one_library(dlsym(program, "mmap"), NEXT(gnu_get_libc_version)),
+	wraps = !are_in_one_library(dlsym(program, "mmap"), NEXT(gnu_get_libc_version));
+	sentry_enable(wraps,
 		      is_c_library && are_in_one_library(dlsym(program, "free"), &is_c_library),
 		      pages_divert_c_library);
+	if (!wraps)
+		foresight_expect_unseen_signal_changes();
 	dlclose(program);
 }
 
