@@ -107,19 +107,28 @@ static bool is_ours(int number, const struct sigaction *action)
 	       chained_by(number, action);
 }
 
-static info_handler *entry_for(struct chain *chain, info_handler *function, int flags)
+static unsigned int place_for(struct chain *chain, info_handler *function, int flags)
 {
 	unsigned int index;
 
-	for (unsigned int i = 0; i < CHAINED_MAX; i++)
-		if (chain->handlers[i].function == function && chain->handlers[i].flags == flags)
-			return entries[chain->latest = i];
+	for (index = 0; index < CHAINED_MAX; index++)
+		if (chain->handlers[index].function == function &&
+		    chain->handlers[index].flags == flags)
+			return index;
 	do
 		index = chain->filled++ % CHAINED_MAX;
 	while (index == chain->latest && chain->handlers[index].function);
 	chain->handlers[index].function = function;
 	chain->handlers[index].flags = flags;
-	return entries[chain->latest = index];
+	return index;
+}
+
+static info_handler *entry_for(struct chain *chain, info_handler *function, int flags)
+{
+	unsigned int index = place_for(chain, function, flags);
+
+	chain->latest = index;
+	return entries[index];
 }
 
 static struct sigaction wrap(int number, struct sigaction action)

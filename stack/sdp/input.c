@@ -110,6 +110,16 @@ static void stay_on_tcp(struct detour *detour, bool whole)
 	detour_give_up(detour, "the other end took it back");
 }
 
+/* Whether the rest of them, or the writer's word that it sent none, may yet come. */
+static bool may_be_explained(const struct detour *detour, size_t fitting, bool is_broken_off)
+{
+	bool is_recent = detour->leaving <= BARE_MARK_SWEEPS;
+
+	if (is_broken_off)
+		return is_recent && !has_told_count(&detour->stream, true);
+	return is_recent || detour->linked || fitting == PROOF_MARKS;
+}
+
 /* TCP's next bytes may be marks that have lost their flag. Only all of them together are sure to.
  */
 static void await_bare_marks(struct detour *detour)
@@ -120,7 +130,7 @@ static void await_bare_marks(struct detour *detour)
 		tcp_consumed(detour->fd) == detour->position && tcp_unread(detour->fd)
 			? NEXT(recv)(detour->fd, bytes, sizeof(bytes), MSG_PEEK | MSG_DONTWAIT)
 			: 0;
-	ssize_t fitting = 0;
+	unsigned int fitting = 0;
 
 	while (fitting < count &&
 	       (fitting == PROOF_MARKS || fits_mark(detour, bytes[fitting], fitting)))
@@ -134,10 +144,7 @@ static void await_bare_marks(struct detour *detour)
 		NEXT(recv)(detour->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
 		detour->discredited = true;
 		stay_on_tcp(detour, true);
-	} else if (ended || fitting < count ? has_told_count(&detour->stream, true) ||
-						      detour->leaving > BARE_MARK_SWEEPS
-					    : !detour->linked && fitting < PROOF_MARKS &&
-						      detour->leaving > BARE_MARK_SWEEPS) {
+	} else if (!may_be_explained(detour, fitting, ended || fitting < count)) {
 		log_error(
 			"SDP: the connection with %s is reset, since the path may have made data of an urgent byte. Let the firewall pass TCP's urgent flag, or leave the port out of --sdp-ports.",
 			gid_text(&detour->ends.remote.address).text);
