@@ -10,7 +10,7 @@
 
 /* Past this, credits are promises: a burst that finds no buffer is retried by the transport. */
 #define POSTED_MAX 256
-#define POSTED_MIN (STREAM_BUFFERS + 1)
+#define POSTED_MIN (SDP_BUFFERS + 1)
 #define CALM_MESSAGES 4096
 #define BUCKETS 4096
 #define BATCH 32

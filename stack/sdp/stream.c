@@ -5,6 +5,7 @@
 
 #define PAYLOAD_MAX (CHUNK_LARGE - CHUNK_HEADER)
 
+_Static_assert(CHUNK_LARGE == SDP_BUFFER_BYTES, "a greeting offers whole chunks");
 _Static_assert(sizeof(struct bsdh) == CHUNK_HEADER, "a chunk aligns what follows the header");
 
 static void append(struct stream *stream, const uint8_t *bytes, uint32_t length)
@@ -171,7 +172,7 @@ static bool report_due(struct stream *stream)
 {
 	return stream->consumed - stream_reported(stream, 0) >
 		       be64toh(stream->theirs[NOTICE_MOVE].count) ||
-	       stream->received - stream->acknowledged >= STREAM_BUFFERS / 2;
+	       stream->received - stream->acknowledged >= SDP_BUFFERS / 2;
 }
 
 bool stream_next(struct stream *stream, struct outgoing *message)
@@ -205,7 +206,7 @@ bool stream_next(struct stream *stream, struct outgoing *message)
 	stream->messages_out++;
 	message->header = *stream_header(stream, 0) = (struct bsdh){
 		.id = id,
-		.buffers = htobe16(STREAM_BUFFERS),
+		.buffers = htobe16(SDP_BUFFERS),
 		.length = htobe32(message->header_length + message->payload_length),
 		.sequence = htobe32(stream->sent),
 		.acknowledged = htobe32(stream->received),

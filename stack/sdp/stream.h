@@ -14,7 +14,6 @@
 #include "stack/sdp/wire.h"
 
 #define STREAM_RING (256U << 10)
-#define STREAM_BUFFERS 12
 /* The most messages that may be handed out and not yet reported to stream_sent(). */
 #define STREAM_SLOTS 16
 

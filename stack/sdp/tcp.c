@@ -14,9 +14,8 @@
 #include "stack/base/counters.h"
 #include "stack/base/next.h"
 #include "stack/mem/guard.h"
-#include "stack/net/netdev.h"
-#include "stack/net/netlink.h"
 #include "stack/net/port.h"
+#include "stack/net/tcp_sockets.h"
 
 /* What a send buffer holds once it is raised to twice Linux's default net.core.wmem_max. */
 #define RAISED_CAPACITY (256U << 10)
@@ -137,49 +136,10 @@ bool tcp_look(int fd, struct tcp_view *view)
 	return true;
 }
 
-static void ask_diag(const struct inet_diag_req_v2 *wanted, uint16_t flags, mnl_cb_t visit,
-		     void *context)
-{
-	struct netlink_request request;
-
-	netlink_begin(&request, SOCK_DIAG_BY_FAMILY, flags, wanted, sizeof(*wanted));
-	request.protocol = NETLINK_SOCK_DIAG;
-	netlink_ask(&request, visit, context);
-}
-
-static int on_socket(const struct nlmsghdr *message, void *found)
-{
-	memcpy(found, mnl_nlmsg_get_payload(message), sizeof(struct inet_diag_msg));
-	return MNL_CB_OK;
-}
-
-/* A socket that is bound to an interface is found only if that is named. */
-static unsigned int interface_of(const union ibv_gid *address)
-{
-	int index = port_gid_index(address);
-	struct gid_entry entry;
-
-	return index < 0 || port_gid((unsigned int)index, &entry) || gid_is_loopback(address)
-		       ? LOOPBACK_IFINDEX
-		       : entry.ifindex;
-}
-
 uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner, bool *queued)
 {
-	const union ibv_gid *remote = &ends->remote.address;
-	struct inet_diag_req_v2 wanted = {
-		.sdiag_family = (uint8_t)gid_family(remote),
-		.sdiag_protocol = IPPROTO_TCP,
-		.id = {.idiag_sport = htobe16(ends->remote.port),
-		       .idiag_dport = htobe16(ends->local.port),
-		       .idiag_if = ends->scope ?: interface_of(remote),
-		       .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
-	};
-	struct inet_diag_msg found = {0};
+	struct inet_diag_msg found = tcp_socket_between(&ends->remote, &ends->local, ends->scope);
 
-	memcpy(wanted.id.idiag_src, gid_bytes(remote), gid_byte_count(remote));
-	memcpy(wanted.id.idiag_dst, gid_bytes(&ends->local.address), gid_byte_count(remote));
-	ask_diag(&wanted, 0, on_socket, &found);
 	*owner = found.idiag_uid;
 	*queued = found.idiag_state == PHASE_ESTABLISHED && !found.idiag_inode;
 	return found.idiag_state == PHASE_LISTEN ? 0 : found.idiag_inode;
@@ -278,9 +238,9 @@ uint64_t tcp_orphaned_bytes(void)
 	};
 	uint64_t total = 0;
 
-	ask_diag(&wanted, NLM_F_DUMP, on_closing_socket, &total);
+	tcp_sockets_ask(&wanted, NLM_F_DUMP, on_closing_socket, &total);
 	wanted.sdiag_family = AF_INET6;
-	ask_diag(&wanted, NLM_F_DUMP, on_closing_socket, &total);
+	tcp_sockets_ask(&wanted, NLM_F_DUMP, on_closing_socket, &total);
 	return total;
 }
 

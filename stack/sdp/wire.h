@@ -5,17 +5,10 @@
  */
 #pragma once
 
-#include "stack/wire/envelope.h"
+#include "stack/wire/greeting.h"
 
 /* A listener on TCP port P answers knocks at the service ID `SDP_SPACE << 16 | P`. */
 #define SDP_SPACE 1
-
-enum sdp_message_id {
-	SDP_HELLO = 0x00,
-	SDP_HELLO_ACK = 0x01,
-	SDP_FIRST_NOTICE = 0x40, /* ours; the annex has no such messages */
-	SDP_DATA = 0xff,
-};
 
 /* Each end says each at most once, but for NOTICE_ECHO. */
 enum notice_kind {
@@ -92,33 +85,6 @@ struct parting {
 	uint8_t has_left; /* as MARK_LEFT; if 0, the rest says nothing */
 	__be64 consumed;
 } WIRE;
-
-/* An IPv4 address is held as an IPv4-mapped GID. */
-struct endpoint {
-	union ibv_gid address;
-	uint16_t port;
-};
-
-/* What a Hello or a HelloAck says. */
-struct greeting {
-	struct endpoint source; /* these two name the TCP connection */
-	struct endpoint destination;
-	uint8_t tos;
-	bool leads; /* see tcp_flag_seen() */
-	/* On one host: the sender's descriptor for the connection, and its Unix socket's name. */
-	uint32_t fd;
-	uint64_t rendezvous;
-};
-
-static inline bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
-{
-	return a->port == b->port && gid_equal(&a->address, &b->address);
-}
-
-/* `id` is SDP_HELLO or SDP_HELLO_ACK, and `bytes` a request's or a reply's private data. */
-size_t greeting_build(uint8_t *bytes, enum sdp_message_id id, const struct greeting *greeting);
-bool greeting_parse(struct greeting *greeting, enum sdp_message_id id, const uint8_t *bytes,
-		    size_t length);
 
 /* The service ID at which the end `called` of a connection waits for the other. */
 uint64_t service_of_end(const struct endpoint *called, const struct endpoint *caller);

@@ -6,6 +6,7 @@
 #include "stack/base/clock.h"
 #include "stack/host/qpn.h"
 #include "stack/net/port.h"
+#include "stack/net/tcp_sockets.h"
 #include "stack/wire/packet.h"
 
 #define COPIES_BYTES (8 * FRAME_MAX)
@@ -14,6 +15,7 @@
 /* Asking takes system calls, of which a sender must not be able to cause many. */
 #define LOOKUP_NS (10 * MILLISECOND)
 #define LOOKUP_BURST 256
+#define SOCKET_LOOKUP_NS (200 * MICROSECOND)
 
 #define MAD_ATTRIBUTE_OFFSET 16
 #define MAD_BODY_OFFSET 24
@@ -36,13 +38,20 @@ struct screen {
 	uint8_t copies[COPIES_BYTES];
 };
 
+static bool book(struct screen *screen, uint64_t cost_ns, uint64_t now_ns)
+{
+	if (screen->booked_until_ns > now_ns + LOOKUP_BURST * LOOKUP_NS)
+		return false;
+	screen->booked_until_ns = MAX(screen->booked_until_ns, now_ns) + cost_ns;
+	return true;
+}
+
 static bool look_up(struct screen *screen, uint32_t block, uint64_t now_ns)
 {
 	uid_t owner;
 
-	if (screen->booked_until_ns > now_ns + LOOKUP_BURST * LOOKUP_NS)
+	if (!book(screen, LOOKUP_NS, now_ns))
 		return false;
-	screen->booked_until_ns = MAX(screen->booked_until_ns, now_ns) + LOOKUP_NS;
 	screen->blocks[block] = (struct known_block){
 		.until_second = now_ns / SECOND + KNOWN_FOR_SECONDS,
 		.foreign = !qpn_owner(block, &owner) && owner != screen->user,
@@ -61,28 +70,50 @@ static bool may_speak_for(struct screen *screen, uint32_t qpn)
 	       !screen->blocks[block].foreign;
 }
 
-/* The QPN that a connection message offers as its sender's (IBTA 12.6.5, 12.6.8, 12.11.2); or 0. */
-static uint32_t offered_qpn(const struct packet *packet)
-{
-	static const struct {
-		uint16_t attribute;
-		uint8_t offset;
-	} offers[] = {{0x10, 32}, {0x13, 12}, {0x18, 8}}; /* REQ, REP and SIDR_REP */
-	const uint8_t *at = packet->payload + MAD_ATTRIBUTE_OFFSET;
-	uint16_t attribute = take32(&at) >> 16;
+/* Where a connection message has its sender's QPN and private data (IBTA 12.6.5, 12.6.8, 12.11.2).
+ */
+static const struct offer {
+	uint16_t attribute;
+	uint8_t qpn;
+	uint8_t private_data;
+} offers[] = {{0x10, 32, 140}, {0x13, 12, 36}, {0x18, 8, 0}}; /* REQ, REP and SIDR_REP */
 
-	for (size_t i = 0; i < ARRAY_SIZE(offers); i++) {
-		at = packet->payload + MAD_BODY_OFFSET + offers[i].offset;
-		if (attribute == offers[i].attribute)
-			return take32(&at) >> 8;
-	}
-	return 0;
+/* The other host cannot tell our users apart, so it would let any of them claim a TCP stream. */
+static bool may_greet(struct screen *screen, const uint8_t *bytes, size_t length)
+{
+	struct inet_diag_msg socket;
+	struct greeting named;
+
+	if (!greeting_parse(&named, SDP_HELLO, bytes, length) &&
+	    !greeting_parse(&named, SDP_HELLO_ACK, bytes, length))
+		return true;
+	if (!book(screen, SOCKET_LOOKUP_NS, clock_now_ns()))
+		return false;
+	socket = tcp_socket_between(&named.source, &named.destination, 0);
+	return socket.idiag_inode && socket.id.idiag_dport && socket.idiag_uid == screen->user;
 }
 
-static bool datagram_passes(struct screen *screen, const struct packet *packet)
+static bool mad_passes(struct screen *screen, const uint8_t *mad, bool outbound)
 {
-	if (packet->qpn == QPN_GSI &&
-	    (packet->payload_length != MAD_LENGTH || !may_speak_for(screen, offered_qpn(packet))))
+	const uint8_t *body = mad + MAD_BODY_OFFSET;
+	const uint8_t *at = mad + MAD_ATTRIBUTE_OFFSET;
+	uint16_t attribute = take32(&at) >> 16;
+
+	for (const struct offer *offer = offers; offer < offers + ARRAY_SIZE(offers); offer++) {
+		at = body + offer->qpn;
+		if (attribute == offer->attribute)
+			return may_speak_for(screen, take32(&at) >> 8) &&
+			       (!outbound || !offer->private_data ||
+				may_greet(screen, body + offer->private_data,
+					  MAD_LENGTH - MAD_BODY_OFFSET - offer->private_data));
+	}
+	return true;
+}
+
+static bool datagram_passes(struct screen *screen, const struct packet *packet, bool outbound)
+{
+	if (packet->qpn == QPN_GSI && (packet->payload_length != MAD_LENGTH ||
+				       !mad_passes(screen, packet->payload, outbound)))
 		return false;
 	return may_speak_for(screen, packet->other_queue);
 }
@@ -98,7 +129,8 @@ static bool frame_passes(struct screen *screen, struct frame *frame)
 	if (!envelope_open(&envelope, frame->data, frame->length, &cause) ||
 	    !packet_parse(&packet, envelope.transport, envelope.transport_length, &cause))
 		return false;
-	if ((packet.opcode & SERVICE_MASK) == SERVICE_UD && !datagram_passes(screen, &packet))
+	if ((packet.opcode & SERVICE_MASK) == SERVICE_UD &&
+	    !datagram_passes(screen, &packet, outbound))
 		return false;
 	/* The holder checks the addresses of what it puts on the wire. */
 	if (outbound)

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * What one user of a served adapter may send to another, or through the holder. A frame that stays
- * on the host must come from one of its addresses, and no frame may speak for a third user's QPN.
+ * on the host must come from one of its addresses, and no frame may speak for a third user's QPN
+ * or TCP stream.
  */
 #pragma once
 

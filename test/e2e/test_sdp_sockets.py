@@ -3,6 +3,7 @@
 
 import json
 import resource
+import shutil
 import signal
 import sys
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from abi.sockets.scenarios import SCENARIOS
-from lab import product
+from lab import product, traffic
 from lab.host import Host
 from lab.network import Lab, Pair, add_rules
 from lab.process import Process, wait_until
@@ -505,6 +506,25 @@ def test_third_party_cannot_pass_for_a_plain_server(lab: Lab, hop_limit: int) ->
     counters = client.wait().counters
     assert [counters[f"sdp_{name}"] for name in ("bytes_sent", "resets", "unproven")] == [0, 0, 1]
     assert server.wait().output == f"{port}\n0\n"
+
+
+def test_admitted_user_moves_their_own_streams_and_no_other(lab: Lab) -> None:
+    pair = lab.pair("udp")
+    holders = [traffic.serve(host, "--allow nobody") for host in (pair.server, pair.client)]
+    server, client = (
+        replace(host, options=(), unprivileged=True) for host in (pair.server, pair.client)
+    )
+    server.start(f"socat TCP6-LISTEN:{PORT + 1},fork PIPE", ONLY).wait_for_port(PORT + 1)
+    for address in server.address, f"[{server.address6}]":
+        asker = client.run(f"socat -u /dev/zero,readbytes=4 TCP:{address}:{PORT + 1}", ONLY)
+        assert asker.counters["sdp_bytes_sent"] == 4
+    victim = pair.server.start(python("peers", "talker", PORT), "--sdp").wait_for_port(PORT)
+    pair.client.start_plain(python("peers", "witness", server.address, PORT, "insisting"))
+    port = victim.wait_for_output(r"^\d+$")[0]
+    rogue = shutil.copy(ROGUE, client.folder)
+    claim = [rogue, "lucky", server.address, PORT, client.address, port]
+    assert client.run_plain(claim).output == "0 0\n"
+    assert [holder.stop().counters["impostor_drops"] > 0 for holder in holders] == [False, True]
 
 
 def test_idle_stream_learns_that_its_peer_was_killed(pair: Pair) -> None:

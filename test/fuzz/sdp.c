@@ -31,7 +31,7 @@ static void hear(void)
 				.count = htobe64(draw_near(STREAM_RING))};
 	struct bsdh header = {
 		.id = is_notice ? SDP_FIRST_NOTICE + (NOTICE_MOVE + draw(16)) % 16 : SDP_DATA,
-		.buffers = htobe16(draw_near(STREAM_BUFFERS)),
+		.buffers = htobe16(draw_near(SDP_BUFFERS)),
 		.length = htobe32(sizeof(header) + length),
 		.sequence = htobe32(stream.received + (!is_notice && length)),
 		.acknowledged = htobe32(draw_near(stream.sent)),

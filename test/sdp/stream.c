@@ -155,7 +155,7 @@ Test(stream, short_writes_are_packed_once_credits_run_out) {
 	for (int i = 0; i < 1000; i++)
 		cr_assert_eq(write_some(&ends[0], 10), 10);
 	settle();
-	cr_assert_eq(ends[0].stream.sent, STREAM_BUFFERS + 1);
+	cr_assert_eq(ends[0].stream.sent, SDP_BUFFERS + 1);
 	cr_assert_eq(stream_unread(&ends[1].stream), 10000);
 }
 

@@ -25,8 +25,8 @@ Test(greeting, hello_extends_the_layout_of_the_annex) {
 }
 
 Test(greeting, a_wrong_hello_is_refused) {
-	/* The ID, the version and the IP version. */
-	static const uint8_t changes[][2] = {{0, 1}, {16, 0x12}, {17, 0x50}};
+	/* The ID, the length, the version and the IP version. */
+	static const uint8_t changes[][2] = {{0, 1}, {7, 77}, {16, 0x12}, {17, 0x50}};
 	struct greeting greeting;
 
 	cr_assert(!greeting_parse(&greeting, SDP_HELLO, hello, sizeof(hello) - 1));
