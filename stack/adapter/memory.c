@@ -69,17 +69,7 @@ int region_destroy(struct region *region)
  * An allocator unmaps too. An engine's holder may then be this very thread, or be asleep on the
  * allocator's lock, and in neither case is it in the middle of a copy.
  */
-static void wait_for_accesses(void)
-{
-	for (unsigned int i = 0; i < engines_count(); i++) {
-		if (engine_lock_unless_stuck(engines_at(i))) {
-			single_copy_recall_all(&engines_at(i)->transport);
-			engine_unlock(engines_at(i));
-		}
-	}
-}
-
-static void send_waiting_posts(void)
+static void visit_engines(void (*visit)(struct engine *engine))
 {
 	bool was_barred = allocator_is_barred;
 	int error = errno;
@@ -87,7 +77,7 @@ static void send_waiting_posts(void)
 	allocator_is_barred = true;
 	for (unsigned int i = 0; i < engines_count(); i++) {
 		if (engine_lock_unless_stuck(engines_at(i))) {
-			engine_send_waiting_posts(engines_at(i));
+			visit(engines_at(i));
 			engine_unlock(engines_at(i));
 		}
 	}
@@ -95,21 +85,26 @@ static void send_waiting_posts(void)
 	errno = error;
 }
 
+static void end_accesses(struct engine *engine)
+{
+	single_copy_recall_all(&engine->transport);
+}
+
 struct page_loss unmapping_begin(struct span expected)
 {
 	struct page_loss loss;
 
 	if (backing_overlaps(expected) && adapter_runs_here())
-		send_waiting_posts();
+		visit_engines(engine_send_waiting_posts);
 	if (page_loss_begin(&loss, expected))
-		wait_for_accesses();
+		visit_engines(end_accesses);
 	return loss;
 }
 
 void unmapping_end(const struct page_loss *loss, struct span lost)
 {
 	if (page_loss_end(loss, lost))
-		wait_for_accesses();
+		visit_engines(end_accesses);
 }
 
 static void before_fork(void)

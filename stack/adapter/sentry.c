@@ -14,6 +14,7 @@
 #include "stack/base/log.h"
 #include "stack/base/own_calls.h"
 #include "stack/base/thread.h"
+#include "stack/base/valgrind.h"
 #include "stack/engine/engines.h"
 #include "stack/mem/backing.h"
 #include "stack/mem/mappings.h"
@@ -28,9 +29,6 @@
 /* A watched mapping merges with no later one, and a process may have only 65,530 by default. */
 #define MAPPINGS_MAX 16384
 #define WATCHES_PER_CENSUS 4096
-
-/* Valgrind preloads this. It does not know userfaultfd(), and would complain. */
-extern void _vgnU_freeres(int what) __attribute__((weak, visibility("default")));
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int watch_fd = -1;
@@ -128,11 +126,12 @@ static bool watch_if_registered(const struct mapping_entry *mapping, void *conte
 	return mapping->span.end < within->end;
 }
 
+/* Valgrind does not know userfaultfd(), and would complain. */
 static int open_watcher(uint64_t events)
 {
 	struct uffdio_api newer = {.api = UFFD_API, .features = events | FEATURE_ANY_MAPPING};
 	struct uffdio_api older = {.api = UFFD_API, .features = events};
-	int fd = _vgnU_freeres
+	int fd = runs_under_valgrind()
 			 ? -ENOSYS
 			 : descriptor_keep((int)syscall(
 				   SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
@@ -240,35 +239,46 @@ static const char *make_do_with_wrappers(void)
 	return reason;
 }
 
-static int prepare(void)
+static int prepare_wrappers(void)
 {
-	int error = start_once();
-	bool may_pass =
-		error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -EAGAIN;
-	unsigned int count = 0;
-	const char *reason;
+	const char *reason = make_do_with_wrappers();
 
-	if (error && !calls_wrapped && !may_pass) {
-		log_error(
-			"cannot register memory: userfaultfd is unavailable (%s), and without it a library that came by dlopen() sees no unmapping. Start the program with `uroce run`.",
-			strerror(-error));
-		return -EPERM;
-	}
-	if (error && !may_pass)
-		retired = true;
-	if (!error && watch_fd >= 0) {
-		if (watches++ % WATCHES_PER_CENSUS == 0 && mappings_visit(0, count_mapping, &count))
-			crowded = count == MAPPINGS_MAX;
-		await_earlier_unmaps();
-	}
-	if (may_pass)
-		return calls_wrapped && !make_do_with_wrappers() ? 0 : error;
-	if (sentry_is_awake() || !(reason = make_do_with_wrappers()))
+	if (!reason)
 		return 0;
 	log_error(
 		"cannot register memory: %s, so a key could outlive its pages. Let uroce have userfaultfd (allow it in the seccomp profile, make no other, and keep under %d mappings), or register with IBV_ACCESS_ON_DEMAND.",
 		reason, MAPPINGS_MAX);
 	return -EPERM;
+}
+
+static int prepare_after_failure(int error)
+{
+	/* A shortage may pass, so the next registration tries again. */
+	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -EAGAIN)
+		return calls_wrapped && !make_do_with_wrappers() ? 0 : error;
+	if (!calls_wrapped) {
+		log_error(
+			"cannot register memory: userfaultfd is unavailable (%s), and without it a library that came by dlopen() sees no unmapping. Start the program with `uroce run`.",
+			strerror(-error));
+		return -EPERM;
+	}
+	retired = true;
+	return prepare_wrappers();
+}
+
+static int prepare(void)
+{
+	int error = start_once();
+	unsigned int count = 0;
+
+	if (error)
+		return prepare_after_failure(error);
+	if (watch_fd >= 0) {
+		if (watches++ % WATCHES_PER_CENSUS == 0 && mappings_visit(0, count_mapping, &count))
+			crowded = count == MAPPINGS_MAX;
+		await_earlier_unmaps();
+	}
+	return sentry_is_awake() ? 0 : prepare_wrappers();
 }
 
 void sentry_expect_second_c_library(void)

@@ -11,7 +11,7 @@
 /* With no handler to run, the signal interrupts little. An alternate stack may be too small. */
 #define FLAGS_WITHOUT_HANDLER (SA_SIGINFO | SA_RESTART)
 
-/* No header declares it. UCX takes over the usual name, and lets nobody replace its own handler. */
+/* No header declares it. A library that takes over the usual name may refuse to be replaced. */
 __typeof__(sigaction) __sigaction;
 
 /*

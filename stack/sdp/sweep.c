@@ -29,6 +29,7 @@ static void sweep(struct task *task);
 
 static struct list detours = LIST_INITIALIZER(detours);
 static struct task sweeper = {.run = sweep};
+static bool any_is_lively;
 
 /* Returns for how many sweeps the count has stood still while it mattered. */
 static unsigned int watch(struct stillness *stillness, uint64_t count, bool matters)
@@ -97,8 +98,8 @@ static void judge(struct detour *detour, bool insists)
 
 	if (detour->taken && !tenure_keep(detour->fd)) {
 		detour_depart(detour, DEPARTURE_HANDS_OVER, "another process uses it too");
-	} else if (unseen_reads_exist()) {
-		detour_depart(detour, DEPARTURE_HANDS_OVER, UNSEEN_READS_REASON);
+	} else if (unseen_reads()) {
+		detour_depart(detour, DEPARTURE_HANDS_OVER, unseen_reads());
 	} else if (detour->twin >= 0 && tenure_is_wanted(detour->twin)) {
 		reason = "another process uses the other end";
 	} else if (stalls(detour, insists)) {
@@ -134,6 +135,7 @@ static void look_at(struct detour *detour)
 	if (detour->sifts)
 		vouching_sweep(detour);
 	detour->leaving = leaves ? detour->leaving + 1 : 0;
+	any_is_lively |= idle <= SWEEPS(QUIET);
 	if (idle > SWEEPS(QUIET) && idle % SWEEPS(QUIET) && !leaves && !detour->reading.sweeps &&
 	    !detour->writing.sweeps)
 		return;
@@ -161,7 +163,10 @@ static void sweep(struct task *task)
 {
 	struct list unseen;
 
-	unseen_code_search();
+	unseen_search_libraries();
+	if (any_is_lively)
+		unseen_search_mappings();
+	any_is_lively = false;
 	hub_lock();
 	list_append(&detours, &unseen);
 	list_remove(&detours);

@@ -1,77 +1,124 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/sdp/unseen.h"
 
+#include <dlfcn.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
+#include "stack/base/call_sites.h"
 #include "stack/base/clock.h"
 #include "stack/base/fork.h"
 #include "stack/base/own_calls.h"
 #include "stack/base/thread.h"
+#include "stack/base/valgrind.h"
+#include "stack/mem/guard.h"
+#include "stack/mem/span.h"
 #include "stack/sdp/tcp.h"
 
 /* A large process has many mappings, so the pause between looks is this many times their cost. */
 #define PAUSE_PER_COST 200
-
 /* Nothing tells when dlopen() has returned. */
 #define LOADING_NS (2 * SECOND)
+#define PAGES_AT_ONCE 1024UL
 
-static atomic_bool has_ring;
-static atomic_bool has_reads;
+static const char *_Atomic known_means;
 static _Atomic uint64_t code_settles_ns;
+static _Atomic uint64_t next_look_ns;
 static pthread_mutex_t searching = PTHREAD_MUTEX_INITIALIZER;
 
-void unseen_ring_expect(void)
+const char *unseen_reads(void)
 {
-	has_ring = true;
+	return known_means;
 }
 
-bool unseen_ring_exists(void)
+void unseen_reads_expect(const char *means)
 {
-	static uint64_t next_look_ns;
-	uint64_t start_ns = clock_now_ns();
-	FILE *maps = has_ring || start_ns < next_look_ns ? NULL : fopen("/proc/self/maps", "re");
-	char line[256];
-
-	if (!maps)
-		return has_ring;
-	while (fgets(line, sizeof(line), maps))
-		if (strstr(line, "anon_inode:[io_uring]"))
-			has_ring = true;
-	fclose(maps);
-	next_look_ns = start_ns + PAUSE_PER_COST * (clock_now_ns() - start_ns);
-	return has_ring;
-}
-
-void unseen_reads_expect(void)
-{
-	has_reads = true;
+	known_means = means;
 }
 
 void unseen_code_expect(void)
 {
 	code_settles_ns = clock_now_ns() + LOADING_NS;
+	next_look_ns = 0;
 }
 
-bool unseen_reads_exist(void)
+static void search_pages(void *argument)
 {
-	return has_reads;
+	const struct span *pages = argument;
+
+	if (code_may_read((const uint8_t *)pages->start, (const uint8_t *)pages->end))
+		known_means = UNSEEN_CALLS;
+}
+
+/* A compiler reserves far more than it fills, and may unmap it meanwhile. */
+static void search_made_code(struct span mapping)
+{
+	const size_t page = (size_t)getpagesize();
+	struct span run = {mapping.start, mapping.start};
+	unsigned char resident[PAGES_AT_ONCE];
+
+	for (size_t i = 0; run.end < mapping.end; i = (i + 1) % PAGES_AT_ONCE, run.end += page) {
+		if (!i && mincore((void *)run.end, MIN(mapping.end - run.end, PAGES_AT_ONCE * page),
+				  resident))
+			break;
+		if (resident[i] & 1)
+			continue;
+		if (!span_empty(run))
+			guarded_call(search_pages, &run);
+		run.start = run.end + page;
+	}
+	guarded_call(search_pages, &run);
+}
+
+/* A line starts like "7f00-7f80 rwxp". Valgrind's own code is listed, but is not the program's. */
+static void search_mapping(const char *line)
+{
+	struct dl_find_object library;
+	struct span span;
+	char *rest;
+
+	span.start = strtoull(line, &rest, 16);
+	span.end = strtoull(rest + 1, &rest, 16);
+	if (strstr(line, "anon_inode:[io_uring]"))
+		known_means = UNSEEN_RING;
+	else if (rest[1] == 'r' && rest[3] == 'x' && !runs_under_valgrind() &&
+		 (rest[2] == 'w' || _dl_find_object((void *)span.start, &library)))
+		search_made_code(span);
+}
+
+void unseen_search_mappings(void)
+{
+	uint64_t start_ns = clock_now_ns();
+	FILE *maps = known_means || start_ns < next_look_ns ? NULL
+							    : fopen("/proc/thread-self/maps", "re");
+	char *line = NULL;
+	size_t size;
+
+	if (!maps)
+		return;
+	while (getline(&line, &size, maps) > 0)
+		search_mapping(line);
+	free(line);
+	fclose(maps);
+	next_look_ns = start_ns + PAUSE_PER_COST * (clock_now_ns() - start_ns);
 }
 
 /* The caller may have the loader's lock already, for which another searcher is waiting. */
-void unseen_code_search(void)
+void unseen_search_libraries(void)
 {
 	static uint64_t searched_ns;
 
-	if (has_reads || pthread_mutex_trylock(&searching))
+	if (known_means || pthread_mutex_trylock(&searching))
 		return;
 	if (searched_ns <= code_settles_ns) {
 		searched_ns = clock_now_ns();
 		if (program_has_own_read())
-			has_reads = true;
+			known_means = UNSEEN_CALLS;
 	}
 	pthread_mutex_unlock(&searching);
 }
@@ -121,7 +168,7 @@ bool unseen_wait_is_possible(void)
 
 	if (clock_now_ns() - looked_ns < 100 * MILLISECOND)
 		return possible;
-	found = glob("/proc/self/task/*", GLOB_NOSORT, NULL, &tasks) || has_ring;
+	found = glob("/proc/self/task/*", GLOB_NOSORT, NULL, &tasks) || known_means;
 	for (size_t i = 0; !found && i < tasks.gl_pathc; i++)
 		found = may_wait(tasks.gl_pathv[i]);
 	globfree(&tasks);

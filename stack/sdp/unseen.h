@@ -1,23 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What can be known of a program's reads and waits that pass no wrapper. */
+/* What can be known of a program's reads and waits that pass no wrapper. Safe from any thread. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Whether the process has mapped an io_uring. Once true it stays so. It needs the hub's lock. */
-bool unseen_ring_exists(void);
-/* For one that is about to be made. Safe from any thread. */
-void unseen_ring_expect(void);
+#define UNSEEN_RING "the program has an io_uring"
+#define UNSEEN_CALLS "the program can read past the C library"
 
-#define UNSEEN_READS_REASON "the program can read past the C library"
+/* One of those, for good, once the program is known to have the means; or NULL. */
+const char *unseen_reads(void);
+void unseen_reads_expect(const char *means);
 
-/* Whether it has been found to have code that could. All of these are safe from any thread. */
-bool unseen_reads_exist(void);
-/* It has found its way to such code; or is loading more, which may have some. */
-void unseen_reads_expect(void);
+/* It is loading or making more code, which may have them. */
 void unseen_code_expect(void);
-/* Searches what may be new. It takes the loader's lock, so the hub's must not be held. */
-void unseen_code_search(void);
+/* Searches libraries that may be new. It takes the loader's lock, so the hub's must not be held. */
+void unseen_search_libraries(void);
+/* Looks for rings and for code that was made at run time, unless it has just done so. */
+void unseen_search_mappings(void);
 
 /* False if each of the program's threads sleeps for something that is no stream. */
 bool unseen_wait_is_possible(void);

@@ -2,7 +2,8 @@
 /*
  * Between hosts, each end learns from TCP itself that the socket at the other end has met someone,
  * before it sends or awaits a mark. So a third party draws none and holds nothing up, and neither
- * does a path that rewrites hop limits. See tcp_vouch().
+ * does a path that rewrites hop limits. See tcp_vouch(). docs/security.md has the exceptions: a
+ * client that insists, and a server that starts from 255.
  */
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
@@ -35,18 +36,12 @@ void vouching_stop(struct detour *detour)
 	detour->own_hop_limit = 0;
 }
 
-static void take_count(struct detour *detour)
-{
-	detour->arrivals = tcp_arrivals(detour->fd);
-	detour->sifting_sweeps = 0;
-}
-
 bool sifting_start(struct detour *detour)
 {
 	detour->sifts = tcp_sift(detour->fd, remote_of(detour), SIEVE_VOUCHED);
 	detour->sifted_from = tcp_queued(detour->fd);
-	detour->sightings = 0;
-	take_count(detour);
+	detour->arrivals = tcp_arrivals(detour->fd);
+	detour->sightings = detour->sifting_sweeps = 0;
 	if (!detour->sifts)
 		detour_give_up(detour, "the other end is unproven");
 	return detour->sifts;
@@ -73,9 +68,11 @@ void vouching_await(struct detour *detour)
 void vouching_review(struct detour *detour)
 {
 	bool listens = detour->sifts && !detour->marks_sent;
+	struct tcp_arrivals arrivals = listens ? tcp_arrivals(detour->fd) : detour->arrivals;
 
-	if (listens && tcp_arrivals(detour->fd).taken != detour->arrivals.taken) {
-		take_count(detour);
+	if (arrivals.taken != detour->arrivals.taken) {
+		detour->arrivals = arrivals;
+		detour->sifting_sweeps = 0;
 		detour->peer_has_vouched = ++detour->sightings == SIGHTINGS;
 	}
 	if (detour->proven || (listens && (detour->peer_has_vouched || detour->reason)))

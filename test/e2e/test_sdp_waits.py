@@ -125,6 +125,12 @@ def test_a_read_found_through_the_loader_ends_the_detour(host: Host, way: str) -
     assert program.counters["sdp_bytes_sent"] > 0
 
 
+@pytest.mark.parametrize("when", ["early", "late"])
+def test_a_read_that_is_made_at_run_time_ends_the_detour(host: Host, when: str) -> None:
+    program = host.run([sys.executable, PROGRAMS / "overtaking.py", when], "--sdp")
+    assert program.counters["sdp_bytes_sent"] > 0
+
+
 def test_a_low_limit_on_file_size_is_explained_once(host: Host) -> None:
     command = ["prlimit", "--fsize=200000", *CHAT]
     assert host.run(command, "--sdp").errors.count("ulimit -f") == 1

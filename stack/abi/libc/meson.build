@@ -1,5 +1,5 @@
 abi_sources += files('cancellation.c', 'channel_waits.c', 'connections.c', 'descriptors.c',
-                     'io.c', 'next.c',
+                     'frameless.S', 'io.c', 'next.c',
                      'process.c', 'self_signals.c', 'stdio.c', 'syscall.c', 'unsharing.c',
                      'waiting.c')
 

@@ -203,10 +203,9 @@ static const char *find_hindrance(struct socket *socket, bool presumes)
 		return "it is standard input or output";
 	if (has_own_allocator && !is_only())
 		return "the program has its own malloc()";
-	if (unseen_ring_exists())
-		return "the program has an io_uring";
-	if (unseen_reads_exist())
-		return UNSEEN_READS_REASON;
+	unseen_search_mappings();
+	if (unseen_reads())
+		return unseen_reads();
 	if (!presumes && !socket->waited && NEXT(fcntl)(socket->file.fd, F_GETFL) & O_NONBLOCK)
 		return "the program waits for it past the C library";
 	return items_find_hindrance(socket);

@@ -283,19 +283,31 @@ void sockets_limit_descriptors(uint64_t limit)
 
 void sockets_expect_io_uring(void)
 {
-	unseen_ring_expect();
-	settle_all("the program has an io_uring");
+	unseen_reads_expect(UNSEEN_RING);
+	settle_all(UNSEEN_RING);
 }
 
 void sockets_expect_code(bool reads_unseen)
 {
 	unseen_code_expect();
 	if (reads_unseen)
-		unseen_reads_expect();
+		unseen_reads_expect(UNSEEN_CALLS);
 	if (sockets_are_live())
-		unseen_code_search();
-	if (unseen_reads_exist() && adapter_is_running())
-		settle_all(UNSEEN_READS_REASON);
+		unseen_search_libraries();
+	if (unseen_reads() && adapter_is_running())
+		settle_all(unseen_reads());
+}
+
+/* A compiler makes more all the time, and the sweep finds that. */
+void sockets_expect_made_code(void)
+{
+	static atomic_bool has_made_some;
+
+	if (!sockets_are_live() || atomic_exchange(&has_made_some, true))
+		return;
+	if (adapter_is_running())
+		settle_all("the program began to make code");
+	unseen_code_expect();
 }
 
 static void evict_for_fork(struct socket *socket)
@@ -386,7 +398,7 @@ CONSTRUCTOR(RANK_SDP) static void start(void)
 	if (page != MAP_FAILED && !madvise(page, sizeof(*live), MADV_WIPEONFORK)) {
 		live = page;
 		*live = true;
-		unseen_code_search();
+		unseen_search_libraries();
 		adopt_inherited();
 	}
 	errno = error;

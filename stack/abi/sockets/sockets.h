@@ -128,5 +128,7 @@ void sockets_limit_descriptors(uint64_t limit);
 void sockets_expect_io_uring(void);
 /* The same if code that it loads, or has looked up, can read them unseen. */
 void sockets_expect_code(bool reads_unseen);
-/* The same, but for --sdp=only, since a signal handler could break into that allocator. */
+/* Before memory is made executable. Its code is searched once it has been written. */
+void sockets_expect_made_code(void);
+/* Keeps them on TCP, but for --sdp=only, since a signal handler could break into that allocator. */
 void sockets_expect_own_allocator(void);

@@ -6,24 +6,11 @@
  */
 #include <string.h>
 
+#include "stack/abi/libc/frameless.h"
 #include "stack/abi/sockets/sockets.h"
 #include "stack/adapter/foresight.h"
 #include "stack/adapter/sentry.h"
 #include "stack/base/next.h"
-
-/* Two words, which both ABIs return in registers. */
-struct dlopen_call {
-	const char *file;
-	void *(*next)(const char *file, int flags);
-};
-
-struct dlmopen_call {
-	Lmid_t space;
-	void *(*next)(Lmid_t space, const char *file, int flags);
-};
-
-struct dlopen_call before_dlopen(const char *file, int flags);
-struct dlmopen_call before_dlmopen(Lmid_t space, const char *file, int flags);
 
 /* Python's wheels carry copies with names like libibverbs-0a1b2c3d.so.1.14. */
 static bool is_libibverbs(const char *file)
@@ -43,7 +30,7 @@ static void expect_library(bool passes_wrappers)
 	sockets_expect_code(passes_wrappers);
 }
 
-__attribute__((used)) struct dlopen_call before_dlopen(const char *file, int flags)
+__attribute__((used)) struct onward_call before_dlopen(const char *file, int flags)
 {
 	Dl_info own;
 
@@ -51,15 +38,15 @@ __attribute__((used)) struct dlopen_call before_dlopen(const char *file, int fla
 		file = own.dli_fname;
 	if (file)
 		expect_library(flags & RTLD_DEEPBIND);
-	return (struct dlopen_call){file, NEXT(dlopen)};
+	return (struct onward_call){file, (void *)NEXT(dlopen)};
 }
 
 /* Another namespace has a C library of its own. */
-__attribute__((used)) struct dlmopen_call before_dlmopen(Lmid_t space, const char *file UNUSED,
+__attribute__((used)) struct onward_call before_dlmopen(Lmid_t space, const char *file UNUSED,
 							 int flags)
 {
 	expect_library(space != LM_ID_BASE || flags & RTLD_DEEPBIND);
 	if (space != LM_ID_BASE)
 		sentry_expect_second_c_library();
-	return (struct dlmopen_call){space, NEXT(dlmopen)};
+	return (struct onward_call){(void *)space, (void *)NEXT(dlmopen)};
 }

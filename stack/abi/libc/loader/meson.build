@@ -1,1 +1,1 @@
-abi_sources += files('c_library.c', 'entries.S', 'libraries.c', 'mpich.c', 'sanitizers.c', 'symbols.c')
+abi_sources += files('c_library.c', 'libraries.c', 'mpich.c', 'sanitizers.c', 'symbols.c')

@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include "stack/abi/libc/frameless.h"
 #include "stack/abi/libc/loader/c_library.h"
 #include "stack/abi/sockets/sockets.h"
 #include "stack/adapter/foresight.h"
@@ -18,17 +19,6 @@ extern void __sanitizer_set_death_callback(void (*callback)(void))
 	__attribute__((weak, visibility("default")));
 
 typedef void *finder(void *handle, const char *name);
-
-/* Two words, which both ABIs return in registers. */
-struct lookup_call {
-	void *handle;
-	void *next;
-};
-
-struct lookup_call before_dlsym(void *handle, const char *name, const void *unused,
-				const void *caller);
-struct lookup_call before_dlvsym(void *handle, const char *name, const char *version,
-				 const void *caller);
 
 static const char *const any_call[] = {"syscall", "dlsym", "dlvsym", NULL};
 static const char *const reads[] = {
@@ -88,7 +78,8 @@ static UNINSTRUMENTED bool passes_over(void *handle, const char *name, bool by_v
 	if (caller == object_at(reads))
 		return false;
 	if (handle == RTLD_NEXT)
-		return !__sanitizer_set_death_callback && (by_version || comes_after_us(caller));
+		return by_version || (comes_after_us(caller) &&
+				      caller != object_at(__sanitizer_set_death_callback));
 	return by_version || find(handle, name) != find(RTLD_DEFAULT, name);
 }
 
@@ -109,17 +100,17 @@ static UNINSTRUMENTED void watch(void *handle, const char *name, bool by_version
 		sockets_expect_code(can_read);
 }
 
-__attribute__((used)) UNINSTRUMENTED struct lookup_call
+__attribute__((used)) UNINSTRUMENTED struct onward_call
 before_dlsym(void *handle, const char *name, const void *unused UNUSED, const void *caller)
 {
 	if (handle != RTLD_DEFAULT)
 		watch(handle, name, false, caller);
-	return (struct lookup_call){handle, (void *)next_dlsym()};
+	return (struct onward_call){handle, (void *)next_dlsym()};
 }
 
-__attribute__((used)) UNINSTRUMENTED struct lookup_call
+__attribute__((used)) UNINSTRUMENTED struct onward_call
 before_dlvsym(void *handle, const char *name, const char *version UNUSED, const void *caller)
 {
 	watch(handle, name, true, caller);
-	return (struct lookup_call){handle, find(RTLD_NEXT, "dlvsym")};
+	return (struct onward_call){handle, find(RTLD_NEXT, "dlvsym")};
 }

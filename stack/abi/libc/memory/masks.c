@@ -8,6 +8,7 @@
 #include <threads.h>
 #include <unistd.h>
 
+#include "stack/abi/libc/frameless.h"
 #include "stack/abi/libc/threads/scheduling.h"
 #include "stack/mem/fault_mask.h"
 
@@ -83,34 +84,28 @@ JUMP(_longjmp)
 JUMP(siglongjmp)
 JUMP(__longjmp_chk)
 
-/* For contexts.S. */
-void *before_sigsetjmp(const void *place, int saves_mask);
-void *before_getcontext(void);
-void *before_vfork(void);
-void *before_swapcontext(const ucontext_t *saved, const ucontext_t *next);
-
-UNINSTRUMENTED void *before_sigsetjmp(const void *place UNUSED, int saves_mask)
+UNINSTRUMENTED struct onward_call before___sigsetjmp(const void *place, int saves_mask)
 {
 	if (saves_mask)
 		before_change(SIG_BLOCK, NULL);
-	return (void *)NEXT(__sigsetjmp);
+	return (struct onward_call){place, (void *)NEXT(__sigsetjmp)};
 }
 
-void *before_getcontext(void)
+struct onward_call before_getcontext(const ucontext_t *saved)
 {
 	before_change(SIG_BLOCK, NULL);
-	return (void *)NEXT(getcontext);
+	return (struct onward_call){saved, (void *)NEXT(getcontext)};
 }
 
-void *before_swapcontext(const ucontext_t *saved UNUSED, const ucontext_t *next)
+struct onward_call before_swapcontext(const ucontext_t *saved, const ucontext_t *next)
 {
 	fault_mask_expect_switches();
 	before_change(SIG_SETMASK, &next->uc_sigmask);
-	return (void *)NEXT(swapcontext);
+	return (struct onward_call){saved, (void *)NEXT(swapcontext)};
 }
 
-void *before_vfork(void)
+struct onward_call before_vfork(void)
 {
 	fault_mask_restore();
-	return (void *)NEXT(vfork);
+	return (struct onward_call){NULL, (void *)NEXT(vfork)};
 }

@@ -331,12 +331,21 @@ static long set_break_by_number(long address)
 /* Sanitizers chain to this by dlsym(), and the caches lose nothing by patching ours. */
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
+	if (protection & PROT_EXEC)
+		sockets_expect_made_code();
 	if (!backing_any())
 		return NEXT(mmap)(address, length, protection, flags, fd, offset);
 	return (void *)map(BY_FUNCTION, address, length, protection, flags, fd, offset);
 }
 
 ALSO_NAMED(mmap64, mmap);
+
+EXPORT int mprotect(void *address, size_t length, int protection)
+{
+	if (protection & PROT_EXEC && CALLED_BY_PROGRAM())
+		sockets_expect_made_code();
+	return NEXT(mprotect)(address, length, protection);
+}
 
 int watched_munmap(void *address, size_t length)
 {

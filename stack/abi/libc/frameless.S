@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * What dlopen() and dlsym() find depends on their caller, which the C library knows by its return
- * address. So no frame of ours may lie between: each calls a function that returns the first
- * argument and the next library's function, and then jumps there. That function gets three
- * arguments, and then the return address.
- */
+/* See frameless.h. */
 #if defined(__x86_64__)
 #include <cet.h>
 #endif
 
-.macro entry name
+.macro frameless name
+	.text
 	.balign 16
 	.globl \name
 	.type \name, %function
@@ -48,10 +44,16 @@
 	.size \name, . - \name
 .endm
 
-	.text
-	entry dlopen
-	entry dlmopen
-	entry dlsym
-	entry dlvsym
+/* The loader knows who asks by the return address. */
+frameless dlopen
+frameless dlmopen
+frameless dlsym
+frameless dlvsym
+
+/* These copy their caller's registers and signal mask, and return twice. */
+frameless __sigsetjmp
+frameless getcontext
+frameless swapcontext
+frameless vfork
 
 	.section .note.GNU-stack, "", %progbits
