@@ -25,10 +25,11 @@ struct destination {
 	struct egress *egress;
 	struct list waiting[LANES];
 	uint32_t in_flight[LANES];
-	struct list node;    /* in the egress's `ready` while one of its lanes may send */
-	int32_t deficit;     /* packets left of its turn */
-	enum lane last_lane; /* that was served */
-	uint32_t bulk_limit; /* on in_flight[LANE_BULK], while bulk yields to short messages */
+	struct list node;      /* in the egress's `ready` while one of its lanes may send */
+	int32_t deficit;       /* packets left of its turn */
+	enum lane last_lane;   /* that was served */
+	uint32_t bulk_limit;   /* on in_flight[LANE_BULK], while bulk yields to short messages */
+	uint32_t since_ending; /* packets of bulk, since the last of any such message */
 
 	uint32_t answers;	     /* packets that it has ever acknowledged; this wraps */
 	uint64_t answered_ns;	     /* when it last answered any queue pair */

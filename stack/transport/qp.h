@@ -50,6 +50,7 @@ struct requester {
 	uint32_t passed;  /* PSNs from `unacked_psn` on that have arrived or are known to be lost */
 	uint32_t window;  /* how many packets may be in flight beyond those */
 	uint32_t charged; /* this queue pair's part of its destination's `in_flight` */
+	int32_t deficit;  /* packets left of its turn */
 	struct list node; /* in its destination's `waiting` */
 
 	enum requester_state state : 8;
@@ -62,7 +63,6 @@ struct requester {
 	uint8_t excuses; /* see lateness.h */
 	enum lane lane : 8;
 	uint8_t lone_to_ignore; /* short messages that still count as part of its own bulk */
-	int8_t deficit;		/* packets left of its turn */
 	/* Its packets are taken to have left the network, so they hold no room in the window. */
 	bool overdue;
 	bool timed_out;	    /* since the last progress */

@@ -13,6 +13,8 @@
 #define FULL_SPIN_NS (8 * MILLISECOND)
 #define FULL_RETRY_MAX_NS (16 * MILLISECOND)
 #define QUEUED_AT_NS 65536
+/* A turn that is lengthened to end a message is at most this part of what went before it. */
+#define FINISHING_SHARE 32
 
 static uint64_t packets_sent(const struct transport *transport)
 {
@@ -64,17 +66,32 @@ static enum turn give_turn(struct qp *qp, int32_t budget, int32_t *used)
 	return turn;
 }
 
+/* With equal turns, a crowd's long messages would all end together, and none before that. */
+static int32_t turn_packets(const struct qp *qp)
+{
+	const struct requester *requester = &qp->requester;
+	const struct send_wqe *wqe = send_queue_at(&qp->send_queue, requester->next);
+	uint32_t rest = requester->next == requester->fresh
+				? 0
+				: wqe->first_psn + wqe->packets - requester->next_psn;
+
+	return rest <= qp->destination->since_ending / FINISHING_SHARE
+		       ? (int32_t)MAX(rest, TURN_PACKETS)
+		       : TURN_PACKETS;
+}
+
 /* A turn that the window or a full link cuts short goes on later, from the head of the lane. */
 static enum turn serve_requester(struct destination *destination, enum lane lane, int32_t room)
 {
 	struct qp *qp = container_of(destination->waiting[lane].next, struct qp, requester.node);
 	struct requester *requester = &qp->requester;
+	uint32_t next = requester->next;
 	enum turn turn = TURN_MORE;
 	int32_t used = 0;
 
 	list_remove(&requester->node);
 	if (requester->deficit <= 0)
-		requester->deficit += TURN_PACKETS;
+		requester->deficit += turn_packets(qp);
 	if (lane == LANE_BULK)
 		room = MIN(room, bulk_turn_packets(qp->transport));
 	if (unlikely(destination_doubts(destination, qp)))
@@ -84,6 +101,9 @@ static enum turn serve_requester(struct destination *destination, enum lane lane
 	requester->deficit -= used;
 	destination->deficit -= used;
 	destination->last_lane = lane;
+	if (lane == LANE_BULK)
+		destination->since_ending =
+			requester->next == next ? destination->since_ending + used : 0;
 	if (turn == TURN_DONE)
 		requester->deficit = 0;
 	else

@@ -124,6 +124,21 @@ Test(crowds, waiting_for_a_turn_spends_no_retry, .timeout = TEST_SECONDS) {
 	}
 }
 
+Test(crowds, long_messages_in_a_crowd_do_not_all_end_together, .timeout = TEST_SECONDS) {
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
+		struct crowd *crowd = open_on(links[i], 2);
+		uint64_t first_ns = NEVER;
+
+		start_many(crowd, 1, 400, IBV_WR_RDMA_WRITE, PACKETS(512), 1);
+		crowd_finish(crowd, NULL, 10 * SECOND);
+		for (unsigned int flow = 0; flow < crowd->flow_count; flow++)
+			first_ns = MIN(first_ns, crowd->flows[flow].ended_ns);
+		cr_assert_lt(first_ns - crowd->flows->posted_ns,
+			     (crowd->now_ns - crowd->flows->posted_ns) / 4);
+		crowd_close(crowd);
+	}
+}
+
 Test(crowds, a_peer_that_seldom_has_a_core_fails_nobody, .timeout = TEST_SECONDS) {
 	struct crowd *crowd = open_on(CROWD_PORTS, 2);
 
