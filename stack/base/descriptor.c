@@ -31,15 +31,20 @@ static unsigned int spares_wanted;
 static unsigned int spares_lent;
 
 /* These are made as system calls because this library wraps fcntl() and close(). */
-static int move_up(int fd)
+static int copy_up(int fd)
 {
 	struct rlimit limit;
 	/* Where there is room, many of ours must not push the program's past what select() takes.
 	 */
 	bool has_room =
 		!getrlimit(RLIMIT_NOFILE, &limit) && limit.rlim_cur >= 2 * (rlim_t)FD_SETSIZE;
-	int moved =
-		(int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, has_room ? FD_SETSIZE : FIRST_PRIVATE);
+
+	return (int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, has_room ? FD_SETSIZE : FIRST_PRIVATE);
+}
+
+static int move_up(int fd)
+{
+	int moved = copy_up(fd);
 
 	if (moved < 0) {
 		syscall(SYS_fcntl, fd, F_SETFD, FD_CLOEXEC);
@@ -172,6 +177,21 @@ void descriptors_repay(unsigned int count)
 	spares_lent -= count;
 	balance_spares();
 	pthread_mutex_unlock(&lock);
+}
+
+/* Under a low limit ours lie among the program's, and the lowest free number is only looked for. */
+int descriptor_next(void)
+{
+	int fd = -1;
+
+	pthread_mutex_lock(&lock);
+	if (spare_count && (fd = copy_up(spares[0])) >= 0)
+		syscall(SYS_close, fd);
+	else if (spare_count)
+		for (fd = 0; syscall(SYS_fcntl, fd, F_GETFD) >= 0;)
+			fd++;
+	pthread_mutex_unlock(&lock);
+	return fd;
 }
 
 bool descriptor_is_private(int fd)

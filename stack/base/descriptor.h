@@ -16,6 +16,9 @@ int descriptor_keep(int fd);
 /* Does nothing when `fd` is negative. */
 void descriptor_close(int fd);
 
+/* The number that one more would get, found without taking the program's next; -1 with no spare. */
+int descriptor_next(void);
+
 /* Takes no lock, so a wrapper of close() can ask. */
 bool descriptor_is_private(int fd);
 

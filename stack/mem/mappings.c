@@ -56,7 +56,7 @@ static atomic_bool always_fault_in;
 static const struct mapping_watcher *watcher;
 
 /* /proc/self/maps is empty once the main thread has exited. */
-static void replace_list(void)
+void mappings_reopen(void)
 {
 	int fd = descriptor_keep(
 		(int)syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC));
@@ -72,7 +72,7 @@ static void replace_list(void)
 void mappings_open(void)
 {
 	if (list_fd < 0)
-		replace_list();
+		mappings_reopen();
 }
 
 static bool walk_by_query(struct mapping_walk *walk)
@@ -99,8 +99,9 @@ static bool walk_by_query(struct mapping_walk *walk)
 }
 
 /* A line starts like "7f00-7f80 rw-p 00001000 08:01 1234". Returns whether to go on. */
-static bool visit_line(struct mapping_walk *walk, const char *line)
+static bool visit_line(const char *line, void *context)
 {
+	struct mapping_walk *walk = context;
 	struct mapping_entry mapping;
 	char *rest;
 
@@ -117,7 +118,7 @@ static bool visit_line(struct mapping_walk *walk, const char *line)
 	return walk->visit(&mapping, walk->context);
 }
 
-static bool walk_by_text(struct mapping_walk *walk)
+static bool read_text(bool (*visit)(const char *line, void *context), void *context)
 {
 	static char text[4096];
 	char line[128] = "";
@@ -134,7 +135,7 @@ static bool walk_by_text(struct mapping_walk *walk)
 			}
 			line[filled] = '\0';
 			filled = 0;
-			if (!visit_line(walk, line))
+			if (!visit(line, context))
 				return true;
 		}
 	}
@@ -151,9 +152,20 @@ bool mappings_visit(uintptr_t from,
 
 	if (!inner_lock(&lock, &inside))
 		return false;
-	listed = list_fd >= 0 && (walk_by_query(&walk) || walk_by_text(&walk));
+	listed = list_fd >= 0 && (walk_by_query(&walk) || read_text(visit_line, &walk));
 	inner_unlock(&lock, &inside);
 	errno = error;
+	return listed;
+}
+
+bool mappings_read(bool (*visit)(const char *line, void *context), void *context)
+{
+	bool listed;
+
+	if (!inner_lock(&lock, &inside))
+		return false;
+	listed = read_text(visit, context);
+	inner_unlock(&lock, &inside);
 	return listed;
 }
 
@@ -216,9 +228,8 @@ int mappings_check(struct span *spans, size_t count, bool writable)
 	if (error)
 		return error;
 	qsort(spans, count, sizeof(*spans), by_start);
-	/* As text, the list ends with the thread that opened it. */
 	if (!cover_by_list(&coverage)) {
-		replace_list();
+		mappings_reopen();
 		if (!cover_by_list(&coverage))
 			cover_by_faulting(&coverage);
 	}
@@ -240,7 +251,7 @@ static void reopen_in_child(void)
 
 	pthread_mutex_init(&lock, NULL);
 	if (atomic_exchange(&list_fd, -1) >= 0)
-		replace_list();
+		mappings_reopen();
 	errno = error;
 }
 

@@ -26,6 +26,8 @@ static inline uintptr_t program_break(void)
 
 /* Opens the list, if it is not open and can be. */
 void mappings_open(void);
+/* As text, it ends with the thread that opened it. */
+void mappings_reopen(void);
 
 /*
  * Shows the mappings that end above `from`, in order, while `visit` returns true. It allocates
@@ -34,6 +36,8 @@ void mappings_open(void);
 bool mappings_visit(uintptr_t from,
 		    bool (*visit)(const struct mapping_entry *mapping, void *context),
 		    void *context);
+/* The same for the start of each of its lines. */
+bool mappings_read(bool (*visit)(const char *line, void *context), void *context);
 
 /*
  * Makes every later check fault its pages in. A program that uses userfaultfd may count on that:

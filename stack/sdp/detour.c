@@ -14,6 +14,7 @@
 #include "stack/net/address.h"
 #include "stack/net/port.h"
 #include "stack/sdp/knock.h"
+#include "stack/sdp/parking.h"
 #include "stack/sdp/tenure.h"
 
 /* Less than it takes to kill a process and to learn of it. */
@@ -134,6 +135,9 @@ static void finish(struct detour *detour)
 	vouching_stop(detour);
 	if (detour->resets)
 		tcp_reset(detour->fd);
+	else if (detour->has_left && detour->departure == DEPARTURE_CLOSES)
+		park(detour->fd,
+		     detour->stream.consumed - stream_reported(&detour->stream, STREAM_SLOTS));
 	if (detour->discredited)
 		tenure_discredit(detour->fd);
 	if (detour->taken) {

@@ -115,6 +115,7 @@ struct detour {
 	bool guarded;	      /* a close would be a reset, since bytes would be lost with it */
 	bool starved;	      /* found unwritable since the owner last heard otherwise */
 	bool output_returns;
+	bool is_asked_after; /* the program may be waiting for its bytes to be delivered */
 
 	/* Input. */
 	uint64_t ahead;	   /* TCP bytes still to be drained, or to be skipped */
@@ -136,7 +137,9 @@ struct detour {
 	unsigned int marks_taken;
 	uint64_t sent_marks;
 	uint64_t taken_marks;
-	bool peer_sent_no_mark; /* by its DREQ */
+	uint64_t last_received; /* by TCP, while our last mark waits */
+	bool peer_has_parted;	/* by a DREQ, */
+	bool peer_sent_no_mark; /* which said so */
 	bool is_past_marks;	/* TCP has brought bytes that no mark would follow */
 
 	/* See vouching.c. */

@@ -61,6 +61,7 @@ static void invite(struct detour *detour)
 			detour_give_up(detour, "the server can no longer prove itself");
 		return;
 	}
+	tcp_make_room(detour->fd, STREAM_RING);
 	detour->input = INPUT_AWAITS_MOVE;
 	stream_say(&detour->stream, NOTICE_READY, 0, 0);
 }
@@ -238,6 +239,19 @@ static bool needs_no_mark(const struct detour *detour)
 				   !stream_unread(&detour->stream) && !tcp_unread(detour->fd)));
 }
 
+/* A reset may have overtaken the repeat of bytes that had arrived, and those can still be read. */
+static void leave_to_tcp(struct detour *detour)
+{
+	struct tcp_view view;
+
+	detour->input_is_cut = !detour->departure && tcp_look(detour->fd, &view) &&
+			       view.phase == PHASE_CLOSED &&
+			       view.received < detour->position + stream_unread(&detour->stream) &&
+			       tcp_consumed(detour->fd) <= detour->position;
+	detour->ahead = 0;
+	enter(detour, detour->input_is_cut ? INPUT_LEFTOVER : INPUT_DONE);
+}
+
 /* A silent writer may only be stopped, so it is awaited for as long as TCP would await it. */
 static void await_last_mark(struct detour *detour)
 {
@@ -254,7 +268,7 @@ static void await_last_mark(struct detour *detour)
 		if (detour_is_unanswered(detour))
 			writer_knows_place(stream) ? enter(detour, INPUT_DONE) : cut(detour);
 	} else if (finding == FOUND_OTHER && needs_no_mark(detour)) {
-		enter(detour, INPUT_DONE);
+		leave_to_tcp(detour);
 	} else if (finding == FOUND_OTHER && !detour->linked) {
 		detour->input_is_cut = true;
 		enter(detour, INPUT_LEFTOVER);
@@ -269,8 +283,7 @@ static void await_last_mark(struct detour *detour)
 /* The program may know of the unread bytes, so TCP must have them too, or as many as surely fit. */
 static size_t promised(const struct detour *detour)
 {
-	return MIN(stream_unread(&detour->stream),
-		   (size_t)tcp_option(detour->fd, SOL_SOCKET, SO_RCVBUF) / 8);
+	return MIN(stream_unread(&detour->stream), tcp_sure_room(detour->fd));
 }
 
 static void await_repeat(struct detour *detour)
@@ -279,7 +292,7 @@ static void await_repeat(struct detour *detour)
 
 	if (tcp_events(detour->fd, POLLRDHUP) || !tcp_look(detour->fd, &view) ||
 	    view.received >= detour->position + promised(detour))
-		enter(detour, INPUT_DONE);
+		leave_to_tcp(detour);
 }
 
 /* The end is asked for before TCP's bytes are counted, so that it has none behind it. */

@@ -306,6 +306,7 @@ static void hear_parting(struct detour *detour, const struct parting *parting)
 {
 	struct stream *stream = &detour->stream;
 
+	detour->peer_has_parted = true;
 	detour->peer_sent_no_mark = parting->has_sent_no_mark;
 	if (!parting->has_left)
 		return;

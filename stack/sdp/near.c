@@ -137,6 +137,10 @@ bool near_exchange(struct detour *detour)
  */
 void near_end(struct detour *detour)
 {
+	if (detour->twin >= 0) {
+		tcp_hurry(detour->fd, detour->twin);
+		tcp_hurry(detour->twin, detour->fd);
+	}
 	if (detour->twin >= 0 && detour->ledger && detour->ledger->state == LEDGER_RETURNED &&
 	    detour->peer_ledger->state == LEDGER_RETURNED)
 		tenure_relieve(detour->twin, detour->twin_tenure);

@@ -6,7 +6,7 @@
 #include "stack/sdp/detour.h"
 #include "stack/sdp/tenure.h"
 
-/* What may be written while TCP's own buffer is still full. tcp_push() makes room for it. */
+/* What may be written while TCP still has a window's worth. A writable socket has room for it. */
 #define FIRST_WINDOW_MIN 4096
 /* A reader on this host reports this many times in each window, unless data does it sooner. */
 #define REPORTS_PER_WINDOW 4
@@ -58,7 +58,7 @@ static void leave_tcp(struct detour *detour)
 	if (!detour->owner->may_move(detour->owner, DIRECTION_OUT) ||
 	    !tcp_look(detour->fd, &detour->view) ||
 	    (detour->view.phase != PHASE_ESTABLISHED && detour->view.phase != PHASE_CLOSE_WAIT) ||
-	    !detour_take(detour))
+	    !(tcp_events(detour->fd, POLLOUT) & POLLOUT) || !detour_take(detour))
 		return;
 	input_advance(detour, true);
 	if (!output_prepare(detour) || !tcp_written(detour->fd, detour->role, &start)) {
@@ -188,16 +188,21 @@ static bool write_back(struct detour *detour)
 }
 
 /*
- * The peer may be closing, and its kernel would answer a mark with a reset, ahead of its bytes. So
- * a mark that nothing needs yet waits for the peer's FIN, or for as long as that may be held up.
+ * A peer that has closed would answer a mark with a reset, ahead of its bytes, and a silent host
+ * would leave it to time out. So a mark that no bytes follow is only for a peer that has spoken,
+ * and waits until no FIN can be on its way.
  */
 static bool mark_should_wait(struct detour *detour)
 {
-	if (tcp_unread(detour->fd) > (size_t)tcp_option(detour->fd, SOL_SOCKET, SO_RCVBUF) / 8)
+	if (detour->stream.released != detour->stream.written || detour->departure ||
+	    detour->output_returns || detour->output != OUTPUT_SDP)
+		return false;
+	if (detour->view.received != detour->last_received ||
+	    tcp_unread(detour->fd) > tcp_sure_room(detour->fd))
 		detour->leaving = MIN(detour->leaving, LEAVING_SWEEPS + 1);
-	return detour->stream.released == detour->stream.written && !detour->departure &&
-	       !detour->output_returns && !detour->has_last_mark && detour->output == OUTPUT_SDP &&
-	       detour->leaving <= CLOSING_SWEEPS && !tcp_events(detour->fd, POLLRDHUP);
+	detour->last_received = detour->view.received;
+	return !(detour->has_last_mark || detour->peer_has_parted) ||
+	       detour->leaving <= CLOSING_SWEEPS || tcp_events(detour->fd, POLLRDHUP);
 }
 
 /* Without an echo, the marks may be lying bare before a reader that needs them all. */

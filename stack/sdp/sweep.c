@@ -3,7 +3,6 @@
  * The control thread's look at every detour. Whatever stalls goes back to TCP. That serves a reader
  * or a wait that no wrapper sees, and a writer that counts on the kernel's larger buffers.
  */
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -80,7 +79,7 @@ static bool stalls(struct detour *detour, bool insists)
 	unsigned int reading = detour->reading.sweeps;
 	unsigned int writing = detour->writing.sweeps;
 
-	if (!insists)
+	if (!insists || (detour->is_asked_after && detour->output == OUTPUT_SDP))
 		return reading > SWEEPS(STALL) ||
 		       writing > SWEEPS(detour->stream.released ? STALL : LONG_STALL);
 	if (detour->sending.sweeps > SWEEPS(LONG_STALL) ||
@@ -136,8 +135,8 @@ static void look_at(struct detour *detour)
 		vouching_sweep(detour);
 	detour->leaving = leaves ? detour->leaving + 1 : 0;
 	any_is_lively |= idle <= SWEEPS(QUIET);
-	if (idle > SWEEPS(QUIET) && idle % SWEEPS(QUIET) && !leaves && !detour->reading.sweeps &&
-	    !detour->writing.sweeps)
+	if (idle > SWEEPS(QUIET) && idle % SWEEPS(QUIET) && !detour->reading.sweeps &&
+	    !detour->writing.sweeps && (!leaves || detour->leaving > SWEEPS(IDLE)))
 		return;
 	/* The private copy keeps the socket open, so a close that was not seen shows only thus. */
 	detour_tell(detour, POLLNVAL);
@@ -205,10 +204,9 @@ static bool is_high(int fd)
 
 bool detours_have_room(void)
 {
-	int probe = descriptor_keep(eventfd(0, EFD_CLOEXEC));
+	int next = descriptor_next();
 
-	descriptor_close(probe);
-	return probe >= 0 && !is_high(probe);
+	return next >= 0 && !is_high(next);
 }
 
 void detours_make_room(int fd)

@@ -19,6 +19,8 @@
 
 /* What a send buffer holds once it is raised to twice Linux's default net.core.wmem_max. */
 #define RAISED_CAPACITY (256U << 10)
+/* A receive buffer holds at least this part of its size. */
+#define RECEIVE_OVERHEAD_MAX 8
 #define PUSH_PATIENCE_MS 1000
 #define SEND_BUFFER_LOCKED 1
 /* Hosts start from 64, 128 or 255, and no path is long enough to bring one here, or to a flag. */
@@ -397,6 +399,30 @@ size_t tcp_capacity(int fd)
 	return MAX(capacity, RAISED_CAPACITY);
 }
 
+/* The kernel grows a buffer to hold its low-water mark, unless the program has chosen a size. */
+void tcp_make_room(int fd, size_t length)
+{
+	int low_water = tcp_option(fd, SOL_SOCKET, SO_RCVLOWAT);
+
+	if (tcp_sure_room(fd) >= length)
+		return;
+	set_option(fd, SOL_SOCKET, SO_RCVLOWAT, (int)(length * RECEIVE_OVERHEAD_MAX));
+	set_option(fd, SOL_SOCKET, SO_RCVLOWAT, low_water);
+}
+
+size_t tcp_sure_room(int fd)
+{
+	return (size_t)tcp_option(fd, SOL_SOCKET, SO_RCVBUF) / RECEIVE_OVERHEAD_MAX;
+}
+
+/* The window opens a step at a time, and a delayed ACK would hold up the next. */
+void tcp_hurry(int from, int to)
+{
+	for (size_t before = SIZE_MAX, left; (left = ask(from, SIOCOUTQNSD)) && left < before;
+	     before = left)
+		set_option(to, IPPROTO_TCP, TCP_QUICKACK, true);
+}
+
 static bool send_some(int fd, const uint8_t **bytes, size_t *length)
 {
 	ssize_t sent = NEXT(send)(fd, *bytes, *length, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -453,6 +479,11 @@ void tcp_reset(int fd)
 	/* A reset that has come already leaves what was queued, which may be out of order. */
 	if (!(tcp_events(fd, 0) & POLLERR) || queue_length(fd, &view))
 		disconnect(fd);
+}
+
+bool tcp_close_resets(int fd)
+{
+	return tcp_option(fd, SOL_SOCKET, SO_LINGER) || tcp_unread(fd);
 }
 
 const char *tcp_obstacle(int fd)

@@ -116,12 +116,18 @@ size_t tcp_unacknowledged(int fd);
 
 /* How many bytes tcp_push() is sure to place in an empty send buffer. */
 size_t tcp_capacity(int fd);
+/* How many are sure to fit in the receive buffer. That grows only while TCP carries them. */
+size_t tcp_sure_room(int fd);
+void tcp_make_room(int fd, size_t length);
+/* For the two ends of a connection on this host: delivers what can be, now. */
+void tcp_hurry(int from, int to);
 /* Writes all of it, whatever limits the program has set. It waits only if memory is short. */
 bool tcp_push(int fd, const void *bytes, size_t length);
 /* Makes each edge-triggered epoll item report again whatever is true. */
 void tcp_repeat_edges(int fd);
 /* Ends the connection so that both ends get an error. */
 void tcp_reset(int fd);
+bool tcp_close_resets(int fd);
 
 /* Why only the kernel can carry this socket's bytes; or NULL. */
 const char *tcp_obstacle(int fd);

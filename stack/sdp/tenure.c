@@ -8,7 +8,7 @@
 
 #define DOUBT_OFFSETS (1 << 30)
 
-/* Each is a lock on one byte. */
+/* Each is a lock on one byte, counted from TENURE_LOCKS_FROM. */
 enum tenure_lock {
 	LOCK_USE,      /* shared by users, and by those who wait to join */
 	LOCK_OWN,      /* of the process that has taken it */
@@ -22,7 +22,8 @@ enum tenure_lock {
 
 static struct flock range_of(int64_t lock, short type)
 {
-	return (struct flock){.l_type = type, .l_start = lock, .l_len = lock != LOCK_AWAY};
+	return (struct flock){
+		.l_type = type, .l_start = TENURE_LOCKS_FROM + lock, .l_len = lock != LOCK_AWAY};
 }
 
 static bool change(int fd, int command, int64_t lock, short type)
@@ -37,7 +38,9 @@ static int64_t find_lock(int fd, int command, int64_t lock)
 {
 	struct flock found = range_of(lock, F_WRLCK);
 
-	return !NEXT(fcntl)(fd, command, &found) && found.l_type != F_UNLCK ? found.l_start : -1;
+	if (NEXT(fcntl)(fd, command, &found) || found.l_type == F_UNLCK)
+		return -1;
+	return MAX(found.l_start - TENURE_LOCKS_FROM, -1);
 }
 
 /* This and tenure_take() each set a lock and then look for the other's. */
@@ -80,7 +83,10 @@ void tenure_clear(int fd)
 
 void tenure_leave(int fd)
 {
-	NEXT(fcntl)(fd, F_SETLK, &(struct flock){.l_type = F_UNLCK, .l_len = LOCK_OWN + 1});
+	struct flock both = range_of(LOCK_USE, F_UNLCK);
+
+	both.l_len = LOCK_OWN + 1;
+	NEXT(fcntl)(fd, F_SETLK, &both);
 }
 
 void tenure_discredit(int fd)

@@ -9,6 +9,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* The program's own locks on the socket are cut short there. */
+#define TENURE_LOCKS_FROM (INT64_C(1) << 62)
+
 enum tenure_state {
 	TENURE_JOINED,
 	TENURE_TAKEN,	 /* a living process has bytes of the stream, and has been asked to stop */

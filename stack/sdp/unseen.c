@@ -17,7 +17,7 @@
 #include "stack/base/thread.h"
 #include "stack/base/valgrind.h"
 #include "stack/mem/guard.h"
-#include "stack/mem/span.h"
+#include "stack/mem/mappings.h"
 #include "stack/sdp/tcp.h"
 
 /* A large process has many mappings, so the pause between looks is this many times their cost. */
@@ -76,7 +76,7 @@ static void search_made_code(struct span mapping)
 }
 
 /* A line starts like "7f00-7f80 rwxp". Valgrind's own code is listed, but is not the program's. */
-static void search_mapping(const char *line)
+static bool search_mapping(const char *line, void *lines)
 {
 	struct dl_find_object library;
 	struct span span;
@@ -89,22 +89,21 @@ static void search_mapping(const char *line)
 	else if (rest[1] == 'r' && rest[3] == 'x' && !runs_under_valgrind() &&
 		 (rest[2] == 'w' || _dl_find_object((void *)span.start, &library)))
 		search_made_code(span);
+	++*(size_t *)lines;
+	return !known_means;
 }
 
 void unseen_search_mappings(void)
 {
 	uint64_t start_ns = clock_now_ns();
-	FILE *maps = known_means || start_ns < next_look_ns ? NULL
-							    : fopen("/proc/thread-self/maps", "re");
-	char *line = NULL;
-	size_t size;
+	size_t lines = 0;
 
-	if (!maps)
+	if (known_means || start_ns < next_look_ns)
 		return;
-	while (getline(&line, &size, maps) > 0)
-		search_mapping(line);
-	free(line);
-	fclose(maps);
+	if (!mappings_read(search_mapping, &lines) || !lines) {
+		mappings_reopen();
+		mappings_read(search_mapping, &lines);
+	}
 	next_look_ns = start_ns + PAUSE_PER_COST * (clock_now_ns() - start_ns);
 }
 

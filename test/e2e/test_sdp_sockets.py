@@ -123,6 +123,57 @@ def test_writer_exits_while_its_reader_is_stopped(pair: Pair, how: str) -> None:
     assert reader.wait().output == "warm\n2500 end\n"
 
 
+def test_stopped_reader_sends_no_mark_to_a_writer_that_closed_later(lab: Lab) -> None:
+    pair = lab.pair("udp").with_options("--sdp")
+    writer = pair.server.start(python("peers", "writer", PORT, "dally", 2000)).wait_for_port(PORT)
+    reader = pair.client.start(python("peers", "cramped_reader", pair.server.address, PORT))
+    reader.wait_for_output("warm")
+    reader.send_signal(signal.SIGSTOP)
+    for name in "write", "read":
+        (pair.server.folder / name).touch()
+    writer.wait()
+    reader.send_signal(signal.SIGCONT)
+    assert reader.wait().output == "warm\n2000\n"
+
+
+def test_reply_and_close_outlast_an_outage(lab: Lab) -> None:
+    """The client repeats its request, since it never heard that it was read."""
+    pair = lab.pair("udp").with_options("--sdp")
+    server = pair.server.start(python("peers", "writer", PORT, "answer", 500)).wait_for_port(PORT)
+    client = pair.client.start(python("peers", "asker", pair.server.address, PORT))
+    client.wait_for_output("asked")
+    for host in pair.server, pair.client:
+        add_rules(host, "input", "drop")
+    (pair.server.folder / "write").touch()
+    server.wait_for_output("closed")
+    replace(pair.server, unprivileged=False).run_plain("nft flush ruleset")
+    time.sleep(0.8)
+    replace(pair.client, unprivileged=False).run_plain("nft flush ruleset")
+    assert client.wait().output == "asked\n500\n"
+
+
+def test_bytes_that_had_arrived_outlast_a_reset_that_overtakes_their_repeat(lab: Lab) -> None:
+    pair = lab.pair("udp")
+    writer, reader = warm_pair(pair, "abort 600", "late-seen")
+    add_rules(pair.client, "input", "tcp flags & rst == 0 ip length > 100 drop")
+    (pair.server.folder / "write").touch()
+    writer.wait()
+    (pair.client.folder / "read").touch()
+    assert reader.wait().output == "warm\n600 ECONNRESET\n"
+
+
+@pytest.mark.full
+def test_idle_stream_sends_nothing_to_a_silent_host(lab: Lab) -> None:
+    """A byte in flight would suspend keepalive, and start TCP_USER_TIMEOUT."""
+    pair = lab.pair("udp")
+    warm_pair(pair, "exit")
+    for host in pair.server, pair.client:
+        add_rules(host, "input", "tcp flags urg counter drop; drop")
+    time.sleep(18)
+    firewall = replace(pair.server, unprivileged=False)
+    assert "packets 0" in firewall.run_plain("nft list ruleset").output
+
+
 @pytest.mark.parametrize("seconds", [1, pytest.param(45, marks=pytest.mark.full)])
 @pytest.mark.parametrize("how", ["late-seen", "late-cat"])
 def test_stopped_writer_is_awaited(lab: Lab, how: str, seconds: int) -> None:

@@ -45,8 +45,9 @@ def play(pair: Pair, *names: str) -> None:
 
 
 @pytest.mark.parametrize("options", ["", pytest.param("--sdp", marks=pytest.mark.sanitized)])
-def test_waits(host: Host, options: str) -> None:
-    command = [sys.executable, PROGRAMS / "waits.py"]
+@pytest.mark.parametrize("cases", ["waits", "returns"])
+def test_waits(host: Host, cases: str, options: str) -> None:
+    command = [sys.executable, PROGRAMS / f"{cases}.py"]
     program = host.run(command, options, 90) if options else host.run_plain(command)
     assert "Traceback" not in program.errors
 

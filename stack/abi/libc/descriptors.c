@@ -20,6 +20,7 @@
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
 #include "stack/mem/guard.h"
+#include "stack/sdp/tenure.h"
 
 #define SIGNALLED "it has O_ASYNC or an owner for signals"
 
@@ -144,6 +145,22 @@ EXPORT int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limi
 	return prlimit64(0, resource, limit, NULL);
 }
 
+static bool is_about_locks(int command)
+{
+	return command == F_SETLK || command == F_SETLKW || command == F_GETLK ||
+	       command == F_OFD_SETLK || command == F_OFD_SETLKW || command == F_OFD_GETLK;
+}
+
+/* The C library's own goes past fcntl(). */
+EXPORT int lockf(int fd, int command, off_t length)
+{
+	if (!is_stream(fd))
+		return NEXT(lockf)(fd, command, length);
+	sockets_pin(fd, SOCKETS_LOCKED);
+	return NEXT(lockf)(fd, command, MIN(length ?: TENURE_LOCKS_FROM, TENURE_LOCKS_FROM));
+}
+ALSO_NAMED(lockf64, lockf);
+
 /* Like the C library, these two take a pointer's worth of argument whether or not there is one. */
 EXPORT int fcntl(int fd, int command, ...)
 {
@@ -157,6 +174,7 @@ EXPORT int fcntl(int fd, int command, ...)
 	if (unlikely(is_stream(fd)) && (command == F_SETOWN || command == F_SETOWN_EX ||
 					(command == F_SETFL && (intptr_t)argument & O_ASYNC)))
 		sockets_pin(fd, SIGNALLED);
+	SERVE_IF(is_about_locks(command) && is_stream(fd), sockets_lock(fd, command, argument));
 	result = NEXT(fcntl)(fd, command, argument);
 	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? copied(fd, result) : result;
 }

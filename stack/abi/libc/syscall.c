@@ -29,6 +29,20 @@ static void pin_polled(const struct pollfd *entries, long count)
 		pin(entries[i].fd);
 }
 
+static void pin_selected(const long words[6])
+{
+	for (int fd = 0; fd < (int)words[0] && fd <= load_relaxed(&sockets_highest); fd++) {
+		unsigned long word;
+
+		for (int set = 1; set <= 3 && is_stream(fd); set++)
+			if (words[set] &&
+			    guarded_copy(&word, (const unsigned long *)words[set] + fd / NFDBITS,
+					 sizeof(word)) &&
+			    word >> fd % NFDBITS & 1)
+				pin(fd);
+	}
+}
+
 static void pin_submitted(const struct iocb *const *requests, long count)
 {
 	const struct iocb *request;
@@ -60,6 +74,12 @@ static void before_socket_call(long number, const long words[6])
 #endif
 	case SYS_ppoll:
 		pin_polled((const struct pollfd *)words[0], words[1]);
+		break;
+#if defined(SYS_select)
+	case SYS_select:
+#endif
+	case SYS_pselect6:
+		pin_selected(words);
 		break;
 	case SYS_io_submit:
 		pin_submitted((const struct iocb *const *)words[2], words[1]);
@@ -148,6 +168,9 @@ static bool redirect(long number, const long words[6], long *result)
 		*result = sendmsg(fd, pointer, (int)words[2]);
 	else if (number == SYS_epoll_pwait && (!words[4] || words[5] == sizeof(uint64_t)))
 		*result = epoll_pwait(fd, pointer, (int)words[2], (int)words[3], (void *)words[4]);
+	else if (number == SYS_epoll_pwait2 && (!words[4] || words[5] == sizeof(uint64_t)))
+		*result = epoll_pwait2(fd, pointer, (int)words[2], (void *)words[3],
+				       (void *)words[4]);
 #if defined(SYS_epoll_wait)
 	else if (number == SYS_epoll_wait)
 		*result = epoll_wait(fd, pointer, (int)words[2], (int)words[3]);

@@ -468,11 +468,6 @@ void socket_linger(struct socket *socket)
 	}
 }
 
-static bool close_resets(int fd)
-{
-	return tcp_option(fd, SOL_SOCKET, SO_LINGER) || tcp_unread(fd);
-}
-
 void socket_see_off(struct socket *socket, int fd)
 {
 	uint64_t start_ns = socket->detour || socket->has_met ? clock_now_ns() : 0;
@@ -481,8 +476,8 @@ void socket_see_off(struct socket *socket, int fd)
 	while (socket->detour && clock_now_ns() - start_ns < CLOSE_PATIENCE)
 		call_pause(&socket->file, CLOSE_PATIENCE);
 	/* A reset frees the port at once. */
-	while (socket->has_met && clock_now_ns() - start_ns < TWIN_PATIENCE && close_resets(fd) &&
-	       tenure_is_stood_by(fd))
+	while (socket->has_met && clock_now_ns() - start_ns < TWIN_PATIENCE &&
+	       tcp_close_resets(fd) && tenure_is_stood_by(fd))
 		call_pause(NULL, LINGER_STEP);
 }
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The calls that change a stream or ask about it. The kernel answers, with our bytes counted in. */
+#include <fcntl.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
@@ -7,6 +8,7 @@
 #include "stack/abi/sockets/moving.h"
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
+#include "stack/sdp/tenure.h"
 
 static bool output_is_away(const struct socket *socket)
 {
@@ -32,10 +34,12 @@ int sockets_shutdown(int fd, int how)
 {
 	struct socket *socket =
 		how >= SHUT_RD && how <= SHUT_RDWR ? call_begin_on_stream(fd) : NULL;
+	bool was_connected;
 	int result;
 
 	if (!socket)
 		return SOCKETS_PASS;
+	was_connected = socket->detour && socket->detour->view.phase == PHASE_ESTABLISHED;
 	socket_join(socket);
 	if (how != SHUT_RD)
 		socket_linger(socket);
@@ -48,7 +52,8 @@ int sockets_shutdown(int fd, int how)
 	}
 	result = NEXT(shutdown)(socket_fd_of_call(socket, fd), how) ? -errno : 0;
 	call_end();
-	return result;
+	/* A reset that came while the stream went back is for the next read or write to tell. */
+	return result == -ENOTCONN && was_connected ? 0 : result;
 }
 
 static bool is_tos(int level, int name)
@@ -141,12 +146,13 @@ int sockets_get_option(int fd, int level, int name, void *value, socklen_t *leng
 	return result;
 }
 
+/* Until it is read, a byte may have to cross again by TCP, and a reset could overtake it. */
 static size_t count_bytes(struct detour *detour, unsigned long request)
 {
 	if (request == SIOCINQ)
 		return detour_unread(detour);
-	return tcp_unacknowledged(detour->fd) +
-	       (output_is_ours(detour) ? detour->stream.written - detour->stream.posted : 0);
+	detour->is_asked_after = true;
+	return tcp_unacknowledged(detour->fd) + detour_unconsumed(detour);
 }
 
 int sockets_ioctl(int fd, unsigned long request, void *argument)
@@ -169,4 +175,27 @@ int sockets_ioctl(int fd, unsigned long request, void *argument)
 	}
 	call_end();
 	return result;
+}
+
+/* A process loses its locks with any descriptor that it closes, as a detour does its own. */
+int sockets_lock(int fd, int command, struct flock *argument)
+{
+	bool asks = command == F_GETLK || command == F_OFD_GETLK;
+	struct flock range;
+	struct flock cut;
+
+	if (!guarded_copy(&range, argument, sizeof(range)))
+		return SOCKETS_PASS;
+	sockets_pin(fd, SOCKETS_LOCKED);
+	cut = range;
+	if (cut.l_start >= 0 && cut.l_start < TENURE_LOCKS_FROM &&
+	    (!cut.l_len || cut.l_len > TENURE_LOCKS_FROM - cut.l_start))
+		cut.l_len = TENURE_LOCKS_FROM - cut.l_start;
+	if (NEXT(fcntl)(fd, command, &cut))
+		return -errno;
+	if (cut.l_type == F_UNLCK)
+		cut.l_len = range.l_len;
+	else if (cut.l_len == TENURE_LOCKS_FROM - cut.l_start)
+		cut.l_len = 0;
+	return !asks || guarded_copy(argument, &cut, sizeof(cut)) ? 0 : -EFAULT;
 }

@@ -9,6 +9,7 @@ import resource
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -184,6 +185,8 @@ def writer(port: str, ending: str, count: str = "100") -> None:
         sock.send(word)
     sock.send(word)
     await_file("write")
+    if ending == "answer":
+        sock.recv(1)
     ring = Ring(UNWRAPPED) if "ring" in ending else None
     for line in range(int(count)):
         text = b"%99d\n" % line
@@ -195,12 +198,19 @@ def writer(port: str, ending: str, count: str = "100") -> None:
     print("written", flush=True)
     if ring and ending == "ring-close":
         ring.close(sock.detach())
+    if ending in ("dally", "abort"):
+        time.sleep(0.9 if ending == "dally" else 0.15)
+    if ending == "abort":
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    if ending in ("answer", "abort"):
+        sock.close()
+        print("closed", flush=True)
     if ending == "shut":
         await_file("read")
         sock.shutdown(socket.SHUT_WR)
     if ending in ("watch", "shut"):
         watch_end(sock)
-    if ending in ("pause", "ring-close"):
+    if ending in ("pause", "ring-close", "answer"):
         signal.pause()
 
 
@@ -239,6 +249,26 @@ def reader(address: str, port: str, how: str = "seen", most: str = "1000000") ->
     lines = b"".join(b"%99d\n" % line for line in range(len(data) // 100))
     assert data == lines, (data[:110], len(data), ending)
     print(len(data) // 100, ending)
+
+
+def cramped_reader(address: str, port: str) -> None:
+    """Has little room, and is slow to start reading once the file "read" appears."""
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        sock.connect((address, int(port)))
+        warm(sock)
+        print("warm", flush=True)
+        await_file("read")
+        time.sleep(0.3)
+        print(sum(map(len, iter(read_by("seen", sock), b""))) // 100)
+
+
+def asker(address: str, port: str) -> None:
+    with socket.create_connection((address, int(port))) as sock:
+        warm(sock)
+        sock.send(b"?")
+        print("asked", flush=True)
+        print(sum(map(len, iter(read_by("seen", sock), b""))) // 100)
 
 
 def dawdler(port: str, before: str, after: str, how: str = "seen") -> None:

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A peer that has not heard of our close may still send a mark, or repeat bytes that were read. A
+ * closed socket would answer with a reset, and drop what it has yet to deliver.
+ */
+#pragma once
+
+#include <stddef.h>
+
+/* Keeps the socket until that is delivered, and discards up to so many bytes meanwhile. */
+void park(int fd, size_t expected);

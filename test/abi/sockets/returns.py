@@ -1,0 +1,146 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""What the way back to TCP must not lose or disturb: `returns.py` runs each case, on loopback.
+
+As with scenarios.py, each holds on the kernel's TCP too.
+"""
+
+import ctypes
+import errno
+import fcntl
+import os
+import platform
+import signal
+import socket
+import struct
+import sys
+import termios
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.scenarios import (
+    BULK,
+    LIBC,
+    connected,
+    dial,
+    fails,
+    fill,
+    fork,
+    join,
+    listen,
+    read_all,
+    with_peer,
+)
+
+REPLY = BULK[:240_000]
+CASES: list[Callable[[], None]] = []
+
+
+def case(function: Callable[[], None]) -> Callable[[], None]:
+    CASES.append(function)
+    return function
+
+
+def count(sock: socket.socket, request: int) -> int:
+    return int(struct.unpack("i", fcntl.ioctl(sock, request, bytes(4)))[0])
+
+
+def roomy() -> tuple[socket.socket, socket.socket]:
+    """TCP's buffers have grown with the traffic, so the first end can be sent all of REPLY."""
+    reader, writer = connected()
+    for _ in range(200):
+        writer.sendall(REPLY[:60_000])
+        reader.recv(60_000, socket.MSG_WAITALL)
+    return reader, writer
+
+
+def delivered() -> tuple[socket.socket, socket.socket, int]:
+    reader, writer = roomy()
+    writer.sendall(REPLY)
+    time.sleep(0.05)
+    return reader, writer, count(reader, termios.FIONREAD)
+
+
+@case
+def bytes_that_were_counted_outlast_a_reset() -> None:
+    reader, writer, unread = delivered()
+    writer.close()
+    reader.send(b"late")
+    assert reader.recv(unread, socket.MSG_WAITALL) == REPLY[:unread]
+
+
+@case
+def bytes_count_as_unsent_until_a_reset_could_not_overtake_them() -> None:
+    reader, writer = connected()
+    reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    sent = writer.send(REPLY, socket.MSG_DONTWAIT)
+    time.sleep(0.05)
+    safe = sent - count(writer, termios.TIOCOUTQ)
+    writer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    writer.close()
+    assert not safe or reader.recv(safe, socket.MSG_WAITALL) == REPLY[:safe]
+
+
+@case
+def send_buffer_that_cannot_grow_is_full() -> None:
+    with listen() as listener:
+        reader, writer = dial(listener.getsockname()), listener.accept()[0]
+    writer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 30)
+    reader.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sent = fill(writer)
+    for _ in range(1000):
+        reader.send(b"a")
+        assert writer.recv(1) and reader.recv(1)
+        with suppress(BlockingIOError):
+            sent += writer.send(bytes(60_000), socket.MSG_DONTWAIT)
+    writer.close()
+    assert len(read_all(reader)) == sent - 1000
+
+
+@case
+def record_locks_meet_only_the_programs_own() -> None:
+    def conflict() -> None:
+        whole = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        found = struct.unpack("hhqqi4x", fcntl.fcntl(sock, fcntl.F_GETLK, whole))
+        assert found == (fcntl.F_WRLCK, os.SEEK_SET, 0, 0, os.getppid())
+        with fails(errno.EAGAIN, errno.EACCES):
+            os.lockf(sock.fileno(), os.F_TLOCK, 0)
+
+    sock, child = with_peer(read_all)
+    fcntl.lockf(sock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    for _ in range(1000):
+        sock.send(b"a")
+    join(fork(conflict))
+    fcntl.lockf(sock, fcntl.LOCK_UN)
+    sock.send(b"a")
+    join(fork(lambda: os.lockf(sock.fileno(), os.F_TLOCK, 0)))
+    sock.close()
+    join(child)
+
+
+@case
+def lowest_descriptor_stays_the_programs() -> None:
+    ends = connected()
+    time.sleep(0.2)
+    os.close(lowest := os.dup(0))
+    until = time.monotonic() + 0.5
+    while time.monotonic() < until:
+        assert os.dup(0) == lowest
+        os.close(lowest)
+    assert ends
+
+
+@case
+def waits_by_number_see_the_bytes() -> None:
+    select6 = {"x86_64": 270, "aarch64": 72}[platform.machine()]
+    reader, writer = connected()
+    writer.send(b"a")
+    readers, no_time = ctypes.c_ulong(1 << reader.fileno()), bytes(16)
+    assert LIBC.syscall(select6, 64, ctypes.byref(readers), None, None, no_time, None) == 1
+
+
+if __name__ == "__main__":
+    for each in CASES:
+        join(fork(lambda: (signal.alarm(40), each())))  # noqa: B023
