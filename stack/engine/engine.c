@@ -121,10 +121,22 @@ int engine_create(const struct engine_options *options, struct engine **engine)
 	return options->cpu < 0 ? background_start(created) : lcore_start(created);
 }
 
+/*
+ * The holder may be waiting for a thread that a collector has stopped, so this one's handlers must
+ * get their turn. It is no waiter meanwhile, or the engine's own thread would stand back for it.
+ */
 void engine_wait_for_lock(struct engine *engine)
 {
 	engine->waiters++;
-	spin_lock(&engine->lock);
+	for (unsigned int steps = 0; !spin_trylock(&engine->lock); steps++) {
+		if (signals_are_due()) {
+			engine->waiters--;
+			signals_release();
+			signals_hold();
+			engine->waiters++;
+		}
+		wait_a_moment(steps);
+	}
 	engine->waiters--;
 }
 
@@ -135,6 +147,7 @@ bool engine_lock_unless_stuck(struct engine *engine)
 	int saved_errno = errno;
 	bool held;
 
+	signals_hold();
 	engine->waiters++;
 	for (unsigned int steps = 0; !(held = engine_trylock(engine)); steps++) {
 		char name[THREAD_NAME_SIZE];
@@ -150,6 +163,7 @@ bool engine_lock_unless_stuck(struct engine *engine)
 			break;
 	}
 	engine->waiters--;
+	signals_release();
 	errno = saved_errno;
 	return held;
 }

@@ -2,12 +2,14 @@
 /*
  * An engine owns a set of queue pairs, one queue of each link, and their timers. Only the thread
  * that holds it may touch them: its lcore (lcore.h), an application thread that posts or polls
- * (inline.h), or the background thread (background.h).
+ * (inline.h), or the background thread (background.h). The program's signal handlers wait while
+ * their thread holds one, and run as it lets go (stack/base/signals.h).
  */
 #pragma once
 
 #include <pthread.h>
 
+#include "stack/base/signals.h"
 #include "stack/base/thread.h"
 #include "stack/engine/background.h"
 #include "stack/engine/custody.h"
@@ -95,14 +97,18 @@ static inline void engine_forbid_cancellation(struct engine *engine)
 
 static inline bool engine_trylock(struct engine *engine)
 {
-	if (!spin_trylock(&engine->lock))
+	signals_hold();
+	if (!spin_trylock(&engine->lock)) {
+		signals_release();
 		return false;
+	}
 	engine_forbid_cancellation(engine);
 	return true;
 }
 
 static ALWAYS_INLINE void engine_lock(struct engine *engine)
 {
+	signals_hold();
 	if (unlikely(!spin_trylock(&engine->lock)))
 		engine_wait_for_lock(engine);
 	engine_forbid_cancellation(engine);
@@ -115,6 +121,7 @@ static inline void engine_unlock(struct engine *engine)
 	spin_unlock(&engine->lock);
 	if (unlikely(cancel_state != CANCEL_STATE_UNTOUCHED))
 		pthread_setcancelstate(cancel_state, NULL);
+	signals_release();
 }
 
 static inline void engine_read_clock(struct engine *engine)

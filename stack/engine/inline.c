@@ -17,7 +17,7 @@ static uint32_t ack_hold_ns(const struct engine *engine)
 	return application_rests(&engine->progress) ? 0 : ACK_HOLD_POLLED_NS;
 }
 
-/* The caller has taken only the spinlock. This forbids cancellation too, and releases both. */
+/* The caller holds signals and the spinlock. This forbids cancellation too, and ends all three. */
 static NOINLINE bool work_for_poller(struct engine *engine)
 {
 	unsigned int handled;
@@ -36,12 +36,14 @@ static NOINLINE bool work_for_poller(struct engine *engine)
 bool engine_poll(struct engine *engine)
 {
 	note_activity(&engine->progress, 1);
-	if (unlikely(load_relaxed(&engine->waiters) || !spin_trylock(&engine->lock)))
-		return false;
-	keep_time(engine);
-	if (engine_has_work(engine))
-		return work_for_poller(engine);
-	spin_unlock(&engine->lock);
+	signals_hold();
+	if (likely(!load_relaxed(&engine->waiters) && spin_trylock(&engine->lock))) {
+		keep_time(engine);
+		if (engine_has_work(engine))
+			return work_for_poller(engine);
+		spin_unlock(&engine->lock);
+	}
+	signals_release();
 	return false;
 }
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "stack/abi/sockets/moving.h"
-#include "stack/abi/sockets/signals.h"
 #include "stack/base/next.h"
+#include "stack/base/signals.h"
 #include "stack/base/thread.h"
 
 #define WAITERS_FEW 32
@@ -27,8 +27,9 @@ static THREAD_LOCAL struct {
 
 bool call_begin(void)
 {
-	if (unlikely(thread_is_ours() || !sockets_are_live() || !signals_hold()))
+	if (unlikely(thread_is_ours() || !sockets_are_live() || signals_are_held()))
 		return false;
+	signals_hold();
 	call.error = errno;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call.cancel_state);
 	hub_attend();
@@ -192,7 +193,7 @@ static void start_waiting(struct wait *wait, uint64_t now_ns)
 		signals_mask_until_release(wait->signals);
 }
 
-int call_wait(struct wait *wait)
+static int wait_once(struct wait *wait)
 {
 	struct stream_wait self = {
 		.waiting = {.progress = cm_progress, .look = look, .sleep = sleep_once},
@@ -229,6 +230,15 @@ int call_wait(struct wait *wait)
 	hub_serve();
 	waiters_leave(self.waiter);
 	return result > 0 || result == -ETIMEDOUT ? 0 : result;
+}
+
+int call_wait(struct wait *wait)
+{
+	int result = wait_once(wait);
+
+	if (result == -EINTR)
+		signals_note_interruption();
+	return result;
 }
 
 void call_pause(const struct file *file, uint64_t duration_ns)

@@ -115,7 +115,6 @@ int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, u
 		       const sigset_t *signals);
 
 /* The process. */
-int sockets_sigaction(int number, const struct sigaction *action, struct sigaction *previous);
 /* Hands over the streams that a new program would inherit; or all, for a copy of this one. */
 void sockets_before_spawn(bool copies_all);
 /* Brings every stream back to TCP. None moves until sockets_resume(), should the program go on. */

@@ -12,9 +12,9 @@
 #include "stack/abi/sockets/call.h"
 #include "stack/abi/sockets/epoll.h"
 #include "stack/abi/sockets/moving.h"
-#include "stack/abi/sockets/signals.h"
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
+#include "stack/base/signals.h"
 #include "stack/sdp/tenure.h"
 
 /* The most that Linux moves in one call. */

@@ -9,6 +9,7 @@
 #include "stack/adapter/adapter.h"
 #include "stack/adapter/waiting.h"
 #include "stack/base/next.h"
+#include "stack/base/signals.h"
 #include "stack/base/thread.h"
 #include "stack/cm/cm.h"
 
@@ -16,10 +17,7 @@
 #define LEAVE_TO_KERNEL (-4096)
 
 /* Faults cannot wait, and the C library has signals of its own above SIGSYS. */
-#define NEVER_HELD                                                                                 \
-	(SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGILL) |      \
-	 SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGSYS + 1) |                       \
-	 SIGNAL_BIT(SIGSYS + 2))
+#define NEVER_HELD (FAULT_SIGNALS | SIGNAL_BIT(SIGSYS + 1) | SIGNAL_BIT(SIGSYS + 2))
 
 atomic_int channels_highest = -1;
 _Atomic uint8_t channel_kinds[CHANNEL_FDS_MAX];
@@ -31,8 +29,8 @@ static _Atomic uint64_t noted_signals;
 static _Atomic uint64_t interrupting_signals;
 
 /*
- * A handler that ran while this thread is awake would not end the call, and might jump away from a
- * locked engine. So signals are blocked, and cancellation is off, except in the sleep.
+ * A handler that ran while this thread is awake would not end the call, and might jump away with
+ * the engine's lease. So signals are blocked, and cancellation is off, except in the sleep.
  */
 struct guarded_wait {
 	struct waiting waiting;

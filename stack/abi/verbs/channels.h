@@ -60,8 +60,6 @@ int channels_wait(struct channel_wait *wait);
  */
 int channel_await(int fd, enum channel_kind kind, bool (*has_event)(void *channel), void *channel);
 
-#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
-
 /* The wrapper of sigaction() tells of each handler, and sets its bit here before running it. */
 void channel_note_handler(int number, int flags);
 extern THREAD_LOCAL _Atomic uint64_t signals_handled;

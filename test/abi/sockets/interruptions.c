@@ -21,6 +21,7 @@
 
 #define CHECK(condition) ((condition) ? (void)0 : err(EXIT_FAILURE, "line %d", __LINE__))
 #define QUEUED_SIGNALS 1000
+#define MASKED_WAITS 300
 #define FLOWS 8
 #define FLOW_STEP (4 << 20)
 #define FLOW_CALL (128 << 10)
@@ -166,6 +167,72 @@ static void signal_ends_a_read(void)
 	CHECK(read(server, &byte, 1) < 0 && errno == EINTR && handled);
 }
 
+static void note_number(int number)
+{
+	handled = number;
+}
+
+static void *keep_queueing(void *number)
+{
+	do
+		usleep(10000);
+	while (!pthread_sigqueue(main_thread, *(int *)number, (union sigval){0}));
+	return NULL;
+}
+
+static void sent_faults_end_a_read(void)
+{
+	static int numbers[] = {SIGABRT, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+	pthread_t thread;
+	char byte;
+
+	warm(NULL);
+	for (size_t i = 0; i < sizeof(numbers) / sizeof(*numbers); i++) {
+		CHECK(!sigaction(numbers[i], &(struct sigaction){.sa_handler = note_number}, NULL));
+		CHECK(!pthread_create(&thread, NULL, keep_queueing, &numbers[i]));
+		CHECK(read(server, &byte, 1) < 0 && errno == EINTR && handled == numbers[i]);
+		CHECK(!pthread_cancel(thread) && !pthread_join(thread, NULL));
+	}
+}
+
+static void *answer_and_signal(void *argument)
+{
+	char byte;
+
+	while (read(client, &byte, 1) == 1) {
+		usleep(100);
+		CHECK(write(client, &byte, 1) == 1 && !pthread_kill(main_thread, byte));
+	}
+	return argument;
+}
+
+static void only_an_interrupted_wait_runs_a_handler(void)
+{
+	pthread_t thread;
+	sigset_t blocked;
+	sigset_t open;
+
+	warm(NULL);
+	CHECK(signal(SIGUSR1, note_number) != SIG_ERR && signal(SIGRTMIN, note_number) != SIG_ERR);
+	CHECK(!sigemptyset(&blocked) && !sigaddset(&blocked, SIGUSR1));
+	CHECK(!sigaddset(&blocked, SIGRTMIN) && !sigprocmask(SIG_BLOCK, &blocked, &open));
+	CHECK(!pthread_create(&thread, NULL, answer_and_signal, NULL));
+	for (int round = 0; round < MASKED_WAITS; round++) {
+		char byte = (char)(round % 2 ? SIGUSR1 : SIGRTMIN);
+
+		CHECK(write(server, &byte, 1) == 1);
+		/* One wait gives the answer and one the signal, in either order. */
+		for (int waits = 0; waits < 2; waits++) {
+			int ready;
+
+			handled = 0;
+			ready = ppoll(&(struct pollfd){server, POLLIN, 0}, 1, NULL, &open);
+			CHECK(ready < 0 ? handled == byte
+					: !handled && read(server, &byte, 1) == 1);
+		}
+	}
+}
+
 static void count_in_order(int number, siginfo_t *info, void *context)
 {
 	CHECK(number == SIGRTMIN && context && info->si_value.sival_int == handled++);
@@ -271,6 +338,8 @@ int main(int argument_count, char **arguments __attribute__((unused)))
 	RUN(small_stack);
 	RUN(handler_breaks_into_the_allocator);
 	RUN(abandoned_waits);
+	RUN(sent_faults_end_a_read);
+	RUN(only_an_interrupted_wait_runs_a_handler);
 	RUN(real_time_signals_keep_their_order);
 	RUN(streaming_threads_leave_one_by_one);
 	return EXIT_SUCCESS;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Signals that come during a wait for a completion channel. ThreadSanitizer would delay them. */
+/* Signals that come during a poll, or a wait for a channel. ThreadSanitizer would delay them. */
 #include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -72,9 +72,105 @@ Test(interruptions, a_write_lands_while_a_handler_holds_up_a_wait) {
 
 static atomic_int signals_seen;
 
+/* About every other signal finds the thread with the engine. */
+#define SIGNALLED_POLLS 30
+
+static void poll_until_signalled(void (*handler)(int))
+{
+	struct ibv_wc completion;
+
+	signals_seen = 0;
+	memset(sides->end.buffer, 0, BUFFER_BYTES);
+	set_handler(SIGALRM, handler, (int)SA_RESETHAND);
+	succeeds(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 500}, NULL));
+	while (!signals_seen)
+		ibv_poll_cq(sides->end.cq, 1, &completion);
+}
+
+static void write_after_each(void (*leave)(void))
+{
+	start_both(1, 0);
+	for (int round = 0; round < SIGNALLED_POLLS; round++) {
+		if (child) {
+			leave();
+		} else {
+			meet();
+			gives(write_flag(sides, 1), IBV_WC_SUCCESS);
+		}
+	}
+	end_both();
+}
+
+static void await_flag_in_handler(int number)
+{
+	await_flag();
+	signals_seen = number;
+}
+
+static void hold_up_a_poll(void)
+{
+	poll_until_signalled(await_flag_in_handler);
+}
+
+static void jump_out_of_a_poll(void)
+{
+	if (!sigsetjmp(outside, true))
+		poll_until_signalled(jump_out);
+	await_flag();
+}
+
+Test(interruptions, a_write_lands_while_a_handler_holds_up_a_poll) {
+	write_after_each(hold_up_a_poll);
+}
+
+Test(interruptions, a_write_lands_after_a_jump_out_of_a_poll) {
+	write_after_each(jump_out_of_a_poll);
+}
+
+/* The block is too large for a thread's cache, so both calls take the arena's lock. */
+static void use_the_arena(int number)
+{
+	void *volatile block = malloc(5000);
+
+	free(block);
+	signals_seen += number != 0;
+}
+
+/* A handler that finds the lock free could also wait there for an engine's holder. */
+Test(interruptions, no_handler_runs_inside_the_allocator) {
+	start_both(1, 0);
+	if (child) {
+		set_handler(SIGALRM, use_the_arena, 0);
+		ring_every(200);
+		while (signals_seen < (SANITIZED ? 0 : 200))
+			use_the_arena(0);
+		ring_every(0);
+	}
+	end_both();
+}
+
 static void count_signal(int number)
 {
 	signals_seen += number != 0;
+}
+
+static int flags_of(int number)
+{
+	struct sigaction action;
+
+	succeeds(sigaction(number, NULL, &action));
+	return action.sa_flags & (SA_SIGINFO | SA_RESTART);
+}
+
+Test(interruptions, a_program_sees_only_its_own_flags) {
+	set_handler(SIGUSR1, count_signal, SA_SIGINFO);
+	gives(flags_of(SIGUSR1), SA_SIGINFO);
+	set_handler(SIGUSR1, count_signal, (int)(SA_RESETHAND | SA_RESTART));
+	gives(flags_of(SIGUSR1), SA_RESTART);
+	succeeds(raise(SIGUSR1));
+	gives(flags_of(SIGUSR1), SA_RESTART);
+	set_handler(SIGUSR1, SIG_DFL, SA_SIGINFO);
+	gives(flags_of(SIGUSR1), SA_SIGINFO);
 }
 
 static void interrupt_each_route(void)

@@ -13,9 +13,10 @@
 #include <stdlib.h>
 
 #include "stack/abi/libc/memory/pages.h"
-#include "stack/abi/sockets/signals.h"
+#include "stack/abi/libc/memory/uninterrupted.h"
 #include "stack/adapter/foresight.h"
 #include "stack/base/fork.h"
+#include "stack/base/signals.h"
 #include "stack/mem/guard.h"
 
 /* The two words before each block. */
@@ -234,10 +235,11 @@ static ALWAYS_INLINE void free_block(void *block)
 
 EXPORT void free(void *block)
 {
-	if (!sockets_in_use() || !signals_hold()) {
+	if (!allocator_holds_signals()) {
 		free_block(block);
 		return;
 	}
+	signals_hold();
 	free_block(block);
 	signals_release();
 }
@@ -280,20 +282,25 @@ static void *resize_block(void *block, size_t size)
 
 EXPORT void *realloc(void *block, size_t size)
 {
-	bool held = sockets_in_use() && signals_hold();
-	void *resized = resize_block(block, size);
+	void *resized;
 
-	if (held)
-		signals_release();
+	if (!allocator_holds_signals())
+		return resize_block(block, size);
+	signals_hold();
+	resized = resize_block(block, size);
+	signals_release();
 	return resized;
 }
 
 EXPORT int malloc_trim(size_t spare)
 {
 	struct heap_ends ends = {.loss = page_loss_unforeseen(), .program_break = program_break()};
-	bool held = sockets_in_use() && signals_hold();
-	int result = NEXT(malloc_trim)(spare);
+	bool held = allocator_holds_signals();
+	int result;
 
+	if (held)
+		signals_hold();
+	result = NEXT(malloc_trim)(spare);
 	settle_heaps(&ends);
 	if (held)
 		signals_release();

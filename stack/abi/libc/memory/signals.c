@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The C library's calls that choose a signal's action. Its own versions reach the kernel by an
- * inner call, and would displace our fault handler, so each is made from sigaction() here.
+ * inner call, and would displace our fault handler, so each is made from sigaction() here. Every
+ * other handler is entered through ours, which postpones it while the thread holds signals.
  */
 #include "stack/abi/libc/wrapper.h"
 
@@ -12,17 +13,22 @@
 
 #include "stack/abi/verbs/channels.h"
 #include "stack/base/fork.h"
+#include "stack/base/signals.h"
 #include "stack/mem/fault_handler.h"
 #include "stack/mem/fault_mask.h"
 
 /* A handler of one argument ignores the other two, as it does when the kernel calls it. */
 static info_handler *_Atomic handlers[NSIG];
+/* Those whose action has SA_SIGINFO only for our sake. It outlasts a reset by SA_RESETHAND. */
+static atomic_bool info_is_ours[NSIG];
 /* Those for which siginterrupt() has told signal() not to restart calls. */
 static atomic_bool interrupts[NSIG];
 
 /* A handler runs with another signal mask, which a guarded access in it must find out. */
 static UNINSTRUMENTED void enter_handler(int number, siginfo_t *info, void *context)
 {
+	if (signals_postpone(enter_handler, number, info, context))
+		return;
 	signals_handled |= SIGNAL_BIT(number);
 	fault_mask_run_handler(handlers[number], number, info, context);
 }
@@ -46,34 +52,47 @@ static bool is_signal(int number)
 	return number > 0 && number < NSIG;
 }
 
-static int pass_on(int number, const struct sigaction *action, struct sigaction *previous)
+/* Returns the handler that enter_handler() has stood for until now. */
+static info_handler *wrap(int number, struct sigaction *action)
 {
-	SERVE_IF(sockets_enabled(), sockets_sigaction(number, action, previous));
-	return NEXT(sigaction)(number, action, previous);
+	info_handler *handler = action->sa_sigaction;
+	bool has_handler = action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+
+	info_is_ours[number] = has_handler && !(action->sa_flags & SA_SIGINFO);
+	if (!has_handler)
+		return handlers[number];
+	channel_note_handler(number, action->sa_flags);
+	action->sa_sigaction = enter_handler;
+	action->sa_flags |= SA_SIGINFO;
+	return atomic_exchange(&handlers[number], handler);
 }
 
 static int change_action(int number, const struct sigaction *action, struct sigaction *previous)
 {
 	struct sigaction wrapped;
 	info_handler *handler;
+	bool hides_info;
 
 	if (is_memory_fault(number))
 		return fault_handler_change(number, action, previous);
 	if (!is_signal(number))
-		return pass_on(number, action, previous);
+		return NEXT(sigaction)(number, action, previous);
 	handler = handlers[number];
-	if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN &&
-	    action->sa_sigaction != enter_handler && (!owner || owner == getpid())) {
-		handler = atomic_exchange(&handlers[number], action->sa_sigaction);
-		channel_note_handler(number, action->sa_flags);
+	hides_info = info_is_ours[number];
+	if (action && action->sa_sigaction != enter_handler && (!owner || owner == getpid())) {
 		wrapped = *action;
-		wrapped.sa_sigaction = enter_handler;
+		handler = wrap(number, &wrapped);
 		action = &wrapped;
 	}
-	if (pass_on(number, action, previous))
+	if (NEXT(sigaction)(number, action, previous))
 		return -1;
-	if (previous && previous->sa_sigaction == enter_handler)
+	if (!previous ||
+	    (previous->sa_sigaction != enter_handler && previous->sa_handler != SIG_DFL))
+		return 0;
+	if (previous->sa_sigaction == enter_handler)
 		previous->sa_sigaction = handler;
+	if (hides_info)
+		previous->sa_flags &= ~SA_SIGINFO;
 	return 0;
 }
 

@@ -1,16 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * A signal handler may make socket calls, and under --sdp those allocate. So no handler runs while
- * its thread is in the allocator. The calls that give memory back are in allocator.c.
- */
+/* The calls that only allocate. Those that give memory back are in allocator.c. */
 #include "stack/abi/libc/wrapper.h"
+
+#include "stack/abi/libc/memory/uninterrupted.h"
 
 #include <link.h>
 #include <malloc.h>
 #include <stdlib.h>
 
-#include "stack/abi/sockets/signals.h"
 #include "stack/base/fork.h"
+#include "stack/base/signals.h"
 #include "stack/mem/fault_mask.h"
 
 /* A leak checker goes by the allocator's caller, so in its programs no frame of ours lies between.
@@ -23,17 +22,18 @@ __attribute__((weak, visibility("default"))) void __lsan_do_leak_check(void);
 #define UNINTERRUPTED(type, name, parameters, ...)                                                 \
 	static NOINLINE type name##_held parameters                                                \
 	{                                                                                          \
-		bool held = signals_hold();                                                        \
-		type result = NEXT(name)(__VA_ARGS__);                                             \
+		type result;                                                                       \
                                                                                                    \
-		if (held)                                                                          \
-			signals_release();                                                         \
+		signals_hold();                                                                    \
+		result = NEXT(name)(__VA_ARGS__);                                                  \
+		signals_release();                                                                 \
 		return result;                                                                     \
 	}                                                                                          \
 	EXPORT UNINSTRUMENTED type name parameters                                                 \
 	{                                                                                          \
-		return sockets_in_use() && !__lsan_do_leak_check ? name##_held(__VA_ARGS__)        \
-								 : NEXT(name)(__VA_ARGS__);        \
+		return allocator_holds_signals() && !__lsan_do_leak_check                          \
+			       ? name##_held(__VA_ARGS__)                                          \
+			       : NEXT(name)(__VA_ARGS__);                                          \
 	}
 
 /* An executable that only takes a function's address has a stub for it, which tells nothing. */

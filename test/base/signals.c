@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/base/signals.h"
+
+#include <criterion/criterion.h>
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+TestSuite(signals, .timeout = TEST_SECONDS);
+
+static volatile int handled;
+static volatile int values[8];
+
+static void enter(int number, siginfo_t *info, void *context)
+{
+	if (!signals_postpone(enter, number, info, context))
+		values[handled++] = info->si_value.sival_int;
+}
+
+static void handle(int number, unsigned int flags)
+{
+	struct sigaction action = {.sa_sigaction = enter, .sa_flags = (int)(flags | SA_SIGINFO)};
+
+	handled = 0;
+	cr_assert(!sigaction(number, &action, NULL));
+}
+
+static bool has_handler(int number)
+{
+	struct sigaction action;
+
+	return !sigaction(number, NULL, &action) && action.sa_handler != SIG_DFL;
+}
+
+static void send_value(int number, int value)
+{
+	cr_assert(!pthread_sigqueue(pthread_self(), number, (union sigval){.sival_int = value}));
+}
+
+static bool is_blocked(int number)
+{
+	sigset_t mask;
+
+	return !pthread_sigmask(SIG_BLOCK, NULL, &mask) && sigismember(&mask, number);
+}
+
+Test(signals, real_time_ones_come_in_order_at_the_outermost_release) {
+	handle(SIGRTMIN, 0);
+	signals_hold();
+	signals_hold();
+	for (int value = 0; value < 3; value++)
+		send_value(SIGRTMIN, value);
+	signals_release();
+	cr_assert(!handled && signals_arrived());
+	signals_release();
+	cr_assert(handled == 3 && values[0] == 0 && values[1] == 1 && values[2] == 2);
+	cr_assert(!is_blocked(SIGRTMIN) && !is_blocked(SIGRTMAX));
+}
+
+static void fork_with_one_postponed(int number)
+{
+	pid_t child;
+	int status;
+
+	handle(number, SA_RESETHAND);
+	signals_hold();
+	send_value(number, 7);
+	child = fork();
+	signals_release();
+	if (!child)
+		_exit(handled || is_blocked(number) || !has_handler(number));
+	cr_assert(handled == 1 && values[0] == 7 && !has_handler(number));
+	cr_assert(waitpid(child, &status, 0) == child && !status);
+}
+
+Test(signals, a_handler_for_one_signal_runs_once_and_not_in_a_child) {
+	fork_with_one_postponed(SIGUSR1);
+	fork_with_one_postponed(SIGRTMIN);
+}
+
+static void arrive_under_a_mask(int number)
+{
+	sigset_t just;
+	sigset_t open;
+
+	handle(number, 0);
+	sigemptyset(&just);
+	sigaddset(&just, number);
+	cr_assert(!pthread_sigmask(SIG_BLOCK, &just, &open));
+	signals_hold();
+	signals_mask_until_release(&open);
+	send_value(number, 7);
+	signals_release();
+	cr_assert(!handled && is_blocked(number));
+
+	signals_hold();
+	signals_mask_until_release(&open);
+	cr_assert(signals_arrived());
+	signals_note_interruption();
+	signals_release();
+	cr_assert(handled == 1 && values[0] == 7 && is_blocked(number));
+}
+
+Test(signals, one_that_only_a_wait_admits_is_pending_until_it_interrupts_one) {
+	arrive_under_a_mask(SIGUSR1);
+	arrive_under_a_mask(SIGRTMIN);
+}
+
+Test(signals, one_with_the_number_of_a_fault_waits_without_being_blocked) {
+	handle(SIGFPE, 0);
+	signals_hold();
+	send_value(SIGFPE, 7);
+	cr_assert(!handled && !is_blocked(SIGFPE));
+	signals_release();
+	cr_assert(handled == 1 && values[0] == 7);
+}
+
+Test(signals, a_fault_and_an_abort_do_not_wait) {
+	handle(SIGABRT, 0);
+	signals_hold();
+	cr_assert(!signals_postpone(enter, SIGILL, &(siginfo_t){.si_code = ILL_ILLOPC}, NULL));
+	cr_assert(!raise(SIGABRT) && handled);
+	signals_release();
+}
