@@ -2,6 +2,8 @@
 #include "stack/base/log.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -11,26 +13,66 @@
 #include <unistd.h>
 
 #include "stack/base/clock.h"
+#include "stack/base/next.h"
+#include "stack/base/signals.h"
+#include "stack/base/thread.h"
 
 #define PREFIX "uroce: "
 #define LIMIT_PERIOD_NS (5 * SECOND)
+/* Well below the time for which a peer retries. */
+#define ROOM_PATIENCE_MS 10
 
 enum log_level log_threshold = LOG_LEVEL_ERROR;
 
 static THREAD_LOCAL FILE *gathered;
+/* Whether the last wait for room was in vain. */
+static atomic_bool stderr_is_full;
 
-/* A peer can cause a line, so a stderr that nobody reads any more must not end the program. */
+static bool print(const char *text, size_t length)
+{
+	return dprintf(STDERR_FILENO, "%.*s", (int)length, text) >= 0;
+}
+
+/* A stderr that has failed counts too, since a write to it does not block. */
+static bool has_room(void)
+{
+	struct pollfd entry = {.fd = STDERR_FILENO, .events = POLLOUT};
+	int ready;
+
+	do
+		ready = NEXT(poll)(&entry, 1, stderr_is_full ? 0 : ROOM_PATIENCE_MS);
+	while (ready < 0 && errno == EINTR);
+	stderr_is_full = !ready;
+	return ready;
+}
+
+/* A pipe that has any room has PIPE_BUF bytes of it. Returns false if a write failed. */
+static bool print_what_fits(const char *text, size_t length)
+{
+	for (size_t done = 0; done < length && has_room(); done += PIPE_BUF)
+		if (!print(text + done, MIN(length - done, PIPE_BUF)))
+			return false;
+	return true;
+}
+
+/*
+ * A peer can cause a line, so a stderr that nobody reads must neither end the program nor stall the
+ * adapter. A thread that holds signals has an engine, or another lock that the adapter needs.
+ */
 static void print_text(const char *text, size_t length)
 {
+	bool may_block = !signals_are_held() && !thread_is_ours();
 	sigset_t broken_pipe;
 	sigset_t before;
 
 	sigemptyset(&broken_pipe);
 	sigaddset(&broken_pipe, SIGPIPE);
 	pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-	if (dprintf(STDERR_FILENO, "%.*s", (int)length, text) < 0 && errno == EPIPE)
+	if (!(may_block ? print(text, length) : print_what_fits(text, length)) && errno == EPIPE)
 		sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	/* The whole of the old mask would let in a signal that has been postponed since. */
+	if (!sigismember(&before, SIGPIPE))
+		pthread_sigmask(SIG_UNBLOCK, &broken_pipe, NULL);
 }
 
 void log_write(enum log_level level, const char *format, ...)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* One-line messages on stderr. Safe from any thread, and errno is left alone. */
+/*
+ * One-line messages on stderr. Safe from any thread, and errno is left alone. While stderr is full,
+ * the lines of our own threads and of an engine's holder are dropped.
+ */
 #pragma once
 
 #include "stack/base/compiler.h"
