@@ -11,6 +11,8 @@
 #include "stack/base/fork.h"
 #include "stack/base/thread.h"
 
+#define PAUSE_PATIENCE_NS (100 * MILLISECOND)
+
 static void run_next_task(struct watch *watch);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -51,26 +53,38 @@ static void run_next_task(struct watch *watch UNUSED)
 		task->run(task);
 }
 
+bool reactor_pause(void)
+{
+	struct timespec limit = timespec_from_ns(clock_now_ns() + PAUSE_PATIENCE_NS);
+
+	return !pthread_mutex_clocklock(&callback_lock, CLOCK_MONOTONIC, &limit);
+}
+
+void reactor_resume(void)
+{
+	pthread_mutex_unlock(&callback_lock);
+}
+
+static void await_callback(void)
+{
+	pthread_mutex_lock(&callback_lock);
+}
+
+static void forget_callback(void)
+{
+	pthread_mutex_init(&callback_lock, NULL);
+}
+
 /*
  * A sanitizer's allocator, unlike the C library's, stays locked in a child if another thread was
  * inside it. So in such a build a fork waits for the callback that is running.
  */
-static void keep_forks_out(void)
-{
-	if (SANITIZED)
-		pthread_mutex_lock(&callback_lock);
-}
-
-static void let_forks_in(void)
-{
-	if (SANITIZED)
-		pthread_mutex_unlock(&callback_lock);
-}
-
 CONSTRUCTOR(RANK_CALLBACKS) static void fork_between_callbacks(void)
 {
 	if (SANITIZED)
-		pthread_atfork(keep_forks_out, let_forks_in, let_forks_in);
+		pthread_atfork(await_callback, reactor_resume, reactor_resume);
+	else
+		pthread_atfork(NULL, NULL, forget_callback);
 }
 
 /* One event at a time, so that a callback can free any watch. */
@@ -84,9 +98,9 @@ static void dispatch(void *argument UNUSED)
 			struct watch *watch = event.data.ptr;
 
 			(void)load_acquire(&watches_added);
-			keep_forks_out();
+			pthread_mutex_lock(&callback_lock);
 			watch->ready(watch);
-			let_forks_in();
+			pthread_mutex_unlock(&callback_lock);
 		}
 	}
 }

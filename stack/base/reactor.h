@@ -23,6 +23,10 @@ struct task {
 /* Starts the thread unless it runs already. The other calls need it. Returns 0 or -errno. */
 int reactor_start(void);
 
+/* Keeps the thread between callbacks. False if one takes too long, and it goes on. */
+bool reactor_pause(void);
+void reactor_resume(void);
+
 /* From any thread. Returns 0 or -errno. */
 int reactor_watch(struct watch *watch);
 

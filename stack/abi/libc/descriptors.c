@@ -19,6 +19,9 @@
 #include "stack/abi/rdmacm/rdmacm.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/log.h"
+#include "stack/base/reactor.h"
+#include "stack/base/signals.h"
+#include "stack/base/thread.h"
 #include "stack/mem/guard.h"
 #include "stack/sdp/tenure.h"
 
@@ -87,32 +90,58 @@ EXPORT int dup(int fd)
 	return copied(fd, NEXT(dup)(fd));
 }
 
-/* Returns false if `to` cannot be replaced. */
-static bool vacate(int from, int to)
+/*
+ * What the control thread opens has the lowest free number for a moment, and it would then close
+ * whatever had been put there. A number that the program has open is safe from that.
+ */
+static bool keeps_number_free(int to)
 {
+	if (descriptor_highest() < 0 || signals_are_held() || thread_is_ours() ||
+	    sockets_memory_is_borrowed())
+		return false;
+	signals_hold();
+	if (reactor_pause()) {
+		if (NEXT(fcntl)(to, F_GETFD) < 0)
+			return true;
+		reactor_resume();
+	}
+	signals_release();
+	return false;
+}
+
+static int copy_onto(int from, int to, int flags)
+{
+	int error = errno;
+	bool paused;
+	int result;
+
+	if (unlikely(is_tracked(to) || rdmacm_owns(to)) && NEXT(fcntl)(from, F_GETFD) >= 0)
+		descriptor_forget(to);
+	paused = keeps_number_free(to);
+	errno = error;
 	if (is_hidden(to)) {
 		log_error("descriptor %d is in use by the adapter: have the program pick another",
 			  to);
-		errno = EBUSY;
-		return false;
+		result = (int)result_of(-EBUSY);
+	} else {
+		result = flags ? NEXT(dup3)(from, to, flags) : NEXT(dup2)(from, to);
 	}
-	if (unlikely(is_tracked(to) || rdmacm_owns(to)) && NEXT(fcntl)(from, F_GETFD) >= 0)
-		descriptor_forget(to);
-	return true;
+	if (paused) {
+		reactor_resume();
+		signals_release();
+	}
+	return copied(from, result);
 }
 
 EXPORT int dup2(int from, int to)
 {
-	if (from == to)
-		return NEXT(dup2)(from, to);
-	return vacate(from, to) ? copied(from, NEXT(dup2)(from, to)) : -1;
+	return from == to ? NEXT(dup2)(from, to) : copy_onto(from, to, 0);
 }
 
 EXPORT int dup3(int from, int to, int flags)
 {
-	if (from == to || flags & ~O_CLOEXEC)
-		return NEXT(dup3)(from, to, flags);
-	return vacate(from, to) ? copied(from, NEXT(dup3)(from, to, flags)) : -1;
+	return from == to || flags & ~O_CLOEXEC ? NEXT(dup3)(from, to, flags)
+						: copy_onto(from, to, flags);
 }
 
 EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,

@@ -133,6 +133,25 @@ def lowest_descriptor_stays_the_programs() -> None:
 
 
 @case
+def copy_onto_a_free_number_stays_open_while_ends_meet() -> None:
+    """The peer's forks end each detour, and this end's control thread answers the next call."""
+
+    def chat(sock: socket.socket) -> None:
+        for _ in range(30):
+            for _ in range(2500):
+                sock.send(b"a")
+            join(fork(lambda: None))
+
+    sock, child = with_peer(chat)
+    os.close(lowest := os.dup(0))
+    with sock:
+        while sock.recv(1):
+            assert os.dup2(0, lowest) == lowest
+            os.close(lowest)
+    join(child)
+
+
+@case
 def waits_by_number_see_the_bytes() -> None:
     select6 = {"x86_64": 270, "aarch64": 72}[platform.machine()]
     reader, writer = connected()
