@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -16,6 +17,12 @@
 #include "stack/base/last_thread.h"
 #include "stack/base/priority.h"
 #include "stack/base/spinlock.h"
+
+#if defined(__x86_64__)
+#include <sys/platform/x86.h>
+
+#define PROTECTION_KEYS 16
+#endif
 
 struct launch {
 	const char *name;
@@ -29,12 +36,22 @@ THREAD_LOCAL pid_t cached_thread_id;
 THREAD_LOCAL bool allocator_is_barred;
 static THREAD_LOCAL bool ours;
 
+/* A key that the program makes later is closed to our threads, though a card would not mind it. */
+static void open_protection_keys(void)
+{
+#if defined(__x86_64__)
+	for (int key = 1; CPU_FEATURE_ACTIVE(PKU) && key < PROTECTION_KEYS; key++)
+		pkey_set(key, 0);
+#endif
+}
+
 static void *enter(void *argument)
 {
 	struct launch launch = *(struct launch *)argument;
 
 	ours = true;
 	prctl(PR_SET_NAME, launch.name);
+	open_protection_keys();
 	if (launch.kind == THREAD_SLEEPS)
 		priority_enrol();
 	/* Pairs with the acquire in thread_start(). */

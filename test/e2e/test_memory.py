@@ -22,6 +22,8 @@ OUTCOMES = {
     "trimmed": {"neighbour": "reached", "trimmed": "refused"},
     "trimmed_in_thread": {"neighbour": "reached", "trimmed": "refused"},
     "trimmed_by_small_block": {"trimmed": "refused"},
+    "trimmed_as_a_thread_ends": {"trimmed": "refused"},
+    "protection_key": {"keyed": "reached"},
     "replaced": {"replaced": "refused", "rest": "reached", "protected": "refused"},
     "unwrapped": UNWRAPPED,
     "unwrapped_in_child": UNWRAPPED | {"parent": "reached"},

@@ -25,6 +25,8 @@ static struct ibv_pd *pd;
 static struct ibv_cq *cq;
 static struct ibv_qp *qp;
 static struct ibv_mr *landing;
+static pthread_barrier_t meeting;
+static useconds_t pause_us; /* between a post and the first poll */
 
 static void *need(void *object, const char *what)
 {
@@ -73,6 +75,8 @@ static void report(const char *what, const struct ibv_mr *mr, size_t offset)
 
 	if (ibv_post_send(qp, &request, &bad))
 		err(1, "post");
+	if (pause_us)
+		usleep(pause_us);
 	while (!ibv_poll_cq(cq, 1, &completion))
 		;
 	printf("%s: %s\n", what, completion.status ? "refused" : "reached");
@@ -215,6 +219,56 @@ static void *trim_by_small_block(void *argument)
 static void trimmed_by_small_block(void)
 {
 	in_thread(trim_by_small_block);
+}
+
+static void *free_and_wait(void *block)
+{
+	void *volatile first = malloc(1);
+
+	free(first);
+	free(block);
+	pthread_barrier_wait(&meeting);
+	pthread_barrier_wait(&meeting);
+	return NULL;
+}
+
+/* The block on top lies in a thread's cache, which the C library empties by itself. */
+static void trimmed_as_a_thread_ends(void)
+{
+	void *volatile room;
+	char *large_block;
+	char *small_block;
+	struct ibv_mr *mr;
+	pthread_t thread;
+
+	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+	room = malloc(MIB);
+	large_block = need(malloc(4 * MIB), "malloc");
+	do
+		small_block = malloc(1000);
+	while (small_block < large_block);
+	free(room);
+	mr = registered(large_block, 4 * MIB);
+	pthread_barrier_init(&meeting, NULL, 2);
+	pthread_create(&thread, NULL, free_and_wait, small_block);
+	pthread_barrier_wait(&meeting);
+	free(large_block);
+	pthread_barrier_wait(&meeting);
+	pthread_join(thread, NULL);
+	room = malloc(4 * MIB);
+	report("trimmed", mr, 3 * MIB);
+	free(room);
+}
+
+/* Only the stack's own thread is there to answer. A CPU with no keys leaves the pages as they are.
+ */
+static void protection_key(void)
+{
+	struct ibv_mr *mr = registered(map_bare(NULL, MIB, 0), MIB);
+
+	pkey_mprotect(mr->addr, MIB, PROT_READ | PROT_WRITE, pkey_alloc(0, 0));
+	pause_us = 50000;
+	report("keyed", mr, 0);
 }
 
 static void replaced(void)
@@ -376,6 +430,8 @@ int main(int count, char **words)
 		       {"trimmed", trimmed},
 		       {"trimmed_in_thread", trimmed_in_thread},
 		       {"trimmed_by_small_block", trimmed_by_small_block},
+		       {"trimmed_as_a_thread_ends", trimmed_as_a_thread_ends},
+		       {"protection_key", protection_key},
 		       {"replaced", replaced},
 		       {"unwrapped", unwrapped},
 		       {"unwrapped_in_child", unwrapped_in_child},

@@ -43,7 +43,7 @@ __attribute__((used)) struct onward_call before_dlopen(const char *file, int fla
 
 /* Another namespace has a C library of its own. */
 __attribute__((used)) struct onward_call before_dlmopen(Lmid_t space, const char *file UNUSED,
-							 int flags)
+							int flags)
 {
 	expect_library(space != LM_ID_BASE || flags & RTLD_DEEPBIND);
 	if (space != LM_ID_BASE)

@@ -47,7 +47,6 @@ struct thread_heap {
  */
 struct heap_ends {
 	struct page_loss loss;
-	uintptr_t program_break;
 	uintptr_t thread_heap; /* or 0 */
 	struct thread_heap before;
 };
@@ -169,7 +168,7 @@ static NOINLINE void settle_thread_heap(const struct heap_ends *ends)
 static ALWAYS_INLINE void note_heaps(struct heap_ends *ends, const void *block)
 {
 	ends->loss = page_loss_unforeseen();
-	ends->program_break = program_break();
+	pages_check_break();
 	ends->thread_heap = 0;
 	if (header_of(block).size_and_flags & CHUNK_IN_THREAD_HEAP)
 		note_thread_heap(ends, (uintptr_t)block);
@@ -177,10 +176,7 @@ static ALWAYS_INLINE void note_heaps(struct heap_ends *ends, const void *block)
 
 static ALWAYS_INLINE void settle_heaps(const struct heap_ends *ends)
 {
-	uintptr_t now = program_break();
-
-	if (unlikely(now < ends->program_break))
-		page_loss_end(&ends->loss, pages_between(now, ends->program_break));
+	pages_check_break();
 	if (ends->thread_heap)
 		settle_thread_heap(ends);
 }
@@ -270,6 +266,7 @@ static void *resize_block(void *block, size_t size)
 	void *resized;
 
 	announce_block(block);
+	pages_check_break();
 	if (!is_watched(block))
 		return NEXT(realloc)(block, size);
 	if (header_of(block).size_and_flags & CHUNK_OWN_MAPPING)
@@ -294,14 +291,14 @@ EXPORT void *realloc(void *block, size_t size)
 
 EXPORT int malloc_trim(size_t spare)
 {
-	struct heap_ends ends = {.loss = page_loss_unforeseen(), .program_break = program_break()};
 	bool held = allocator_holds_signals();
 	int result;
 
 	if (held)
 		signals_hold();
+	pages_check_break();
 	result = NEXT(malloc_trim)(spare);
-	settle_heaps(&ends);
+	pages_check_break();
 	if (held)
 		signals_release();
 	return result;

@@ -404,9 +404,27 @@ int watched_shmdt(const void *address)
 	return backing_any() ? (int)detach_segment(BY_FUNCTION, address) : NEXT(shmdt)(address);
 }
 
-int watched_brk(void *address)
+_Atomic uintptr_t known_break;
+
+void pages_follow_break(void)
 {
 	struct page_loss loss = page_loss_unforeseen();
+	uintptr_t now = program_break();
+	uintptr_t before = atomic_exchange(&known_break, now);
+
+	if (backing_any())
+		page_loss_end(&loss, pages_between(now, before));
+}
+
+static struct page_loss before_moving_break(void)
+{
+	pages_check_break();
+	return page_loss_unforeseen();
+}
+
+int watched_brk(void *address)
+{
+	struct page_loss loss = before_moving_break();
 	uintptr_t before = program_break();
 	int result = NEXT(brk)(address);
 
@@ -417,7 +435,7 @@ int watched_brk(void *address)
 
 void *watched_sbrk(intptr_t increment)
 {
-	struct page_loss loss = page_loss_unforeseen();
+	struct page_loss loss = before_moving_break();
 	uintptr_t before = program_break();
 	void *result = NEXT(sbrk)(increment);
 

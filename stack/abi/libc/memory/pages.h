@@ -28,6 +28,20 @@ void pages_left(const struct page_loss *loss, struct span lost);
 /* After a call that unmaps in no foreseeable way: regions lose whatever is not mapped there now. */
 void pages_lose_vacant(struct span span);
 
+extern _Atomic uintptr_t known_break;
+
+void pages_follow_break(void);
+
+/*
+ * The C library also shrinks its heap by inner calls, as when a thread ends. So this both follows
+ * a call that may shrink it, and precedes one that may make it grow again.
+ */
+static ALWAYS_INLINE void pages_check_break(void)
+{
+	if (unlikely(program_break() != load_relaxed(&known_break)))
+		pages_follow_break();
+}
+
 /* The program is making a userfaultfd of its own. */
 void pages_expect_userfaultfd(void);
 

@@ -8,6 +8,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "stack/abi/libc/memory/pages.h"
 #include "stack/base/fork.h"
 #include "stack/base/signals.h"
 #include "stack/mem/fault_mask.h"
@@ -25,6 +26,7 @@ __attribute__((weak, visibility("default"))) void __lsan_do_leak_check(void);
 		type result;                                                                       \
                                                                                                    \
 		signals_hold();                                                                    \
+		pages_check_break();                                                               \
 		result = NEXT(name)(__VA_ARGS__);                                                  \
 		signals_release();                                                                 \
 		return result;                                                                     \

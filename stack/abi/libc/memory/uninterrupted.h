@@ -8,8 +8,9 @@
 
 #include "stack/abi/sockets/sockets.h"
 #include "stack/adapter/adapter.h"
+#include "stack/mem/backing.h"
 
 static ALWAYS_INLINE bool allocator_holds_signals(void)
 {
-	return sockets_in_use() || adapter_is_running();
+	return sockets_in_use() || adapter_is_running() || backing_any();
 }
