@@ -137,9 +137,7 @@ struct detour {
 	unsigned int marks_taken;
 	uint64_t sent_marks;
 	uint64_t taken_marks;
-	uint64_t last_received; /* by TCP, while our last mark waits */
-	bool peer_has_parted;	/* by a DREQ, */
-	bool peer_sent_no_mark; /* which said so */
+	bool peer_sent_no_mark; /* by its DREQ */
 	bool is_past_marks;	/* TCP has brought bytes that no mark would follow */
 
 	/* See vouching.c. */
@@ -162,6 +160,7 @@ struct detour {
 	unsigned int calls;
 	uint64_t next_call_ns;
 	bool is_caller;
+	bool owes_parting;
 	bool has_met;
 	bool linked;	  /* the queue pair is ready to send */
 	bool link_failed; /* or was given up. What came before that still counts, */
@@ -296,6 +295,8 @@ int meeting_start(struct detour *detour);
 /* On the first message. */
 void meeting_advance(struct detour *detour);
 /* Gives up the queue pair, and keeps what has arrived. */
+void meeting_fall_silent(struct detour *detour);
+/* And tells the other end. */
 void meeting_end(struct detour *detour);
 
 /* On one host: the caller listens and then accepts, and the other end connects. */

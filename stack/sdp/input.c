@@ -248,6 +248,8 @@ static void leave_to_tcp(struct detour *detour)
 			       view.phase == PHASE_CLOSED &&
 			       view.received < detour->position + stream_unread(&detour->stream) &&
 			       tcp_consumed(detour->fd) <= detour->position;
+	if (detour->input_is_cut && tcp_unread(detour->fd))
+		NEXT(recv)(detour->fd, NULL, tcp_unread(detour->fd), MSG_TRUNC | MSG_DONTWAIT);
 	detour->ahead = 0;
 	enter(detour, detour->input_is_cut ? INPUT_LEFTOVER : INPUT_DONE);
 }

@@ -306,7 +306,6 @@ static void hear_parting(struct detour *detour, const struct parting *parting)
 {
 	struct stream *stream = &detour->stream;
 
-	detour->peer_has_parted = true;
 	detour->peer_sent_no_mark = parting->has_sent_no_mark;
 	if (!parting->has_left)
 		return;
@@ -354,17 +353,25 @@ static void on_event(struct cm_id *id, const struct cm_event *event, void *conte
 	hub_unlock();
 }
 
-void meeting_end(struct detour *detour)
+void meeting_fall_silent(struct detour *detour)
 {
 	bool awaits_bytes = !detour->near && detour->input == INPUT_SDP && detour->member.qp;
-	struct parting parting = {!detour->marks_sent, detour->has_left,
-				  htobe64(detour->stream.consumed)};
 
 	for (int round = 0; awaits_bytes && round < LAST_ROUNDS && adapter_poll(); round++)
 		hub_collect();
-	if (detour->linked)
-		cm_disconnect(detour->id, &parting, sizeof(parting));
+	detour->owes_parting |= detour->linked;
 	detour->linked = false;
 	hub_part(&detour->member);
 	detour->link_failed = true;
+}
+
+void meeting_end(struct detour *detour)
+{
+	struct parting parting = {!detour->marks_sent, detour->has_left,
+				  htobe64(detour->stream.consumed)};
+
+	meeting_fall_silent(detour);
+	if (detour->owes_parting)
+		cm_disconnect(detour->id, &parting, sizeof(parting));
+	detour->owes_parting = false;
 }

@@ -187,22 +187,23 @@ static bool write_back(struct detour *detour)
 	return ledger_return(detour->ledger, detour->fd);
 }
 
+/* Whether neither end is known to be waiting for this direction to go back. */
+static bool can_wait(const struct detour *detour)
+{
+	return detour->stream.released == detour->stream.written && !detour->departure &&
+	       !detour->output_returns && !detour->has_last_mark && detour->output == OUTPUT_SDP &&
+	       !tcp_events(detour->fd, POLLRDHUP);
+}
+
 /*
- * A peer that has closed would answer a mark with a reset, ahead of its bytes, and a silent host
- * would leave it to time out. So a mark that no bytes follow is only for a peer that has spoken,
- * and waits until no FIN can be on its way.
+ * The peer may be closing, and its kernel would answer a mark with a reset, ahead of its bytes. So
+ * a mark that nothing needs yet waits for the peer's FIN, or for as long as that may be held up.
  */
 static bool mark_should_wait(struct detour *detour)
 {
-	if (detour->stream.released != detour->stream.written || detour->departure ||
-	    detour->output_returns || detour->output != OUTPUT_SDP)
-		return false;
-	if (detour->view.received != detour->last_received ||
-	    tcp_unread(detour->fd) > tcp_sure_room(detour->fd))
+	if (tcp_unread(detour->fd) > tcp_sure_room(detour->fd))
 		detour->leaving = MIN(detour->leaving, LEAVING_SWEEPS + 1);
-	detour->last_received = detour->view.received;
-	return !(detour->has_last_mark || detour->peer_has_parted) ||
-	       detour->leaving <= CLOSING_SWEEPS || tcp_events(detour->fd, POLLRDHUP);
+	return detour->leaving <= CLOSING_SWEEPS && can_wait(detour);
 }
 
 /* Without an echo, the marks may be lying bare before a reader that needs them all. */
@@ -230,6 +231,7 @@ static void return_unanswered(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 	bool needs_mark;
+	bool waits;
 
 	/* Were TCP to send a mark again behind another, it would be data. */
 	if (detour->output == OUTPUT_PROVING &&
@@ -239,11 +241,15 @@ static void return_unanswered(struct detour *detour)
 		send_next_mark(detour);
 		return;
 	}
-	meeting_end(detour);
+	meeting_fall_silent(detour);
 	/* A reader that halts with a mark not echoed is back on TCP already. */
 	needs_mark = has_sent_every_mark(detour) && !detour->peer_has_left &&
 		     (marks_are_echoed(detour) || !stream_heard(stream, NOTICE_HALT));
-	if (needs_mark && mark_should_wait(detour))
+	waits = needs_mark && mark_should_wait(detour);
+	/* Behind a mark, the DREQ is kept for saying whether this end still needs the peer's. */
+	if (waits || !needs_mark)
+		meeting_end(detour);
+	if (waits)
 		return;
 	if (stream_said(stream, NOTICE_MARKING) && !has_sent_every_mark(detour))
 		tenure_note_doubt(detour->fd, tcp_queued(detour->fd));
@@ -259,6 +265,7 @@ static void say_last(struct detour *detour, enum notice_kind kind)
 	detour_tell(detour, EVENTS_OUT);
 }
 
+/* A mark for a silent host would suspend its keepalive, and time out where TCP would sit idle. */
 static void return_far(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
@@ -273,7 +280,7 @@ static void return_far(struct detour *detour)
 	} else if (stream_heard(stream, NOTICE_HALT) && detour->linked) {
 		if (write_back(detour))
 			say_last(detour, NOTICE_RESUME);
-	} else if (detour_is_unanswered(detour)) {
+	} else if (detour_is_unanswered(detour) && !(detour->linked && can_wait(detour))) {
 		return_unanswered(detour);
 	} else {
 		stream_say(stream, NOTICE_LEAVING, 0, detour->marks_sent);

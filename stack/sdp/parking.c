@@ -49,7 +49,7 @@ void park(int fd, size_t expected)
 		return;
 	*parked = (struct parked){.look.run = look,
 				  .fd = descriptor_keep(NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, 0)),
-				  .expected = expected,
+				  .expected = expected + 1, /* a read of none steps over no mark */
 				  .until_ns = clock_now_ns() + PARKED_MAX};
 	reactor_schedule(&parked->look, clock_now_ns() + LOOK_PERIOD);
 }
