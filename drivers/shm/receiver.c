@@ -177,7 +177,7 @@ int shm_rx_open(const struct shm_end *end, struct link_rx **link)
 		.wake_fd = end->connection,
 		.next_word = ring_header(ring, 0),
 		.fetcher = &receiver->fetcher.link,
-		.held_ack.word = &ring->held_ack,
+		.shown_acks = ring->shown_acks,
 		.recorded = end->capture_id && end->capture_id == hello.capture_id,
 	};
 	receiver->ring = ring;

@@ -46,11 +46,12 @@ enum fetching {
 /* Neighbouring lines are fetched in pairs, so the reader's words and the doorbell stand apart. */
 struct ring {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t consumed;  /* the reader's position */
-	CACHE_ALIGNED _Atomic uint64_t held_ack;	     /* see struct link_rx */
 	_Alignas(2 * CACHE_LINE) atomic_uint wants_doorbell; /* enum doorbell */
 	CACHE_ALIGNED atomic_uint fetching;		     /* enum fetching */
 	_Atomic uint64_t token;				     /* see fetcher.c */
 	_Alignas(2 * CACHE_LINE) uint8_t bytes[RING_BYTES + RING_SLACK];
+	/* Last, since only the pages that are used should cost memory. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t shown_acks[LINK_SHOWN_ACKS];
 };
 
 static inline _Atomic uint32_t *ring_header(struct ring *ring, uint32_t position)

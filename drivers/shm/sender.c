@@ -25,7 +25,7 @@
 /* On the way to a port, ACKs queue behind data, so a slow holder is given only this much of that.
  */
 #define OUTBOUND_QUEUE_FRAMES 64
-/* Bulk leaves this much of the ring free, so that an ACK never waits for the reader. */
+/* Bulk leaves this much of the ring free, so that ACKs and NAKs seldom wait for room. */
 #define ACK_ROOM_BYTES 8192
 #define WRITE_AHEAD (16 * CACHE_LINE)
 /* Long payloads may be written with non-temporal stores, so only their headers are prefetched. */
@@ -448,12 +448,6 @@ static bool has_unread(struct link_tx *link, uint32_t until, uint64_t now_ns UNU
 	       !(sender->stalled && has_hung_up(sender));
 }
 
-static uint64_t held_ack(struct link_tx *link)
-{
-	/* Pairs with the release in ack_owe(). */
-	return load_acquire(&sender_of(link)->ring->held_ack);
-}
-
 static void close_sender(struct link_tx *link)
 {
 	descriptor_close(link->hangup_fd);
@@ -488,7 +482,8 @@ int shm_tx_open(const struct shm_end *end, uint32_t flags, struct link_tx **link
 		free(sender);
 		return error;
 	}
-	sender->reader = (struct link_reader){&sender->link, mark, has_unread, held_ack};
+	sender->reader =
+		(struct link_reader){&sender->link, mark, has_unread, sender->ring->shown_acks};
 	sender->referrer =
 		(struct link_referrer){&sender->link, refer, recall, references_are_pending};
 	sender->link = (struct link_tx){

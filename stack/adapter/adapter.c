@@ -239,7 +239,7 @@ int adapter_reach(uint32_t home_qpn)
 	int error;
 
 	engine_enter(engines_at(0));
-	error = peers_dial_both_ways(&engines_at(0)->host, QPN_GSI, home_qpn, &peer);
+	error = peers_dial_both_ways(&engines_at(0)->host, home_qpn, &peer);
 	engine_leave(engines_at(0));
 	return error;
 }

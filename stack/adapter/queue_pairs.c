@@ -83,7 +83,7 @@ static int find_egress(const struct qp *qp, uint32_t remote_qpn, struct qp_route
 		return refuse(EOPNOTSUPP,
 			      "modify QP: reset it before it turns to a peer on this host");
 	if (route->path.local)
-		error = peers_dial_both_ways(&engine->host, qp->qpn, remote_qpn, &peer);
+		error = peers_dial_both_ways(&engine->host, remote_qpn, &peer);
 	if (error)
 		return error;
 	route->egress = &peer->egress;

@@ -15,6 +15,8 @@
 #define LINK_ATTACH_FROM 2048
 /* The most payload that one FRAME_REFERS frame stands for. */
 #define LINK_REFER_MAX (256U * 1024)
+/* A ring's words for transport/shown_ack.h: one for each QPN that it leads to. */
+#define LINK_SHOWN_ACKS 4096
 
 /* Only the shm link carries a sender's flags. Without them, a frame is whole Ethernet, less FCS. */
 enum frame_flags {
@@ -129,8 +131,7 @@ struct link_reader {
 	uint32_t (*mark)(struct link_tx *link);
 	/* Whether some of those frames still wait for a reader that may yet come. */
 	bool (*has_unread)(struct link_tx *link, uint32_t mark, uint64_t now_ns);
-	/* What the reader has put in its link_rx's `held_ack`. */
-	uint64_t (*held_ack)(struct link_tx *link);
+	_Atomic uint64_t *shown_acks; /* the reader's, even after it has died; or NULL */
 };
 
 struct link_tx {
@@ -144,6 +145,7 @@ struct link_tx {
 	uint32_t
 		burst; /* packets that are worth gathering for one flush(), if more than a turn's */
 	bool takes_bare;
+	bool injects_faults;   /* so nothing may go round its frames */
 	bool wants_streaming;  /* payloads should be stored around the cache; flush() fences them */
 	bool wants_references; /* long messages should go through `referrer` */
 	int peer;	       /* the process at the far end of a shm link */
@@ -172,23 +174,6 @@ struct link_rx_ops {
 	void (*close)(struct link_rx *link);
 };
 
-/* Where the reader of a ring shows an ACK that it has not sent yet. See transport/ack.h. */
-struct ack_slot {
-	_Atomic uint64_t
-		*word; /* the sender can read it even after this process has died; or NULL */
-	struct ack_slot **user; /* the responder's pointer to this slot; NULL while it is free */
-};
-
-/* The word must not outlast its use: after the PSNs wrap, it would acknowledge other packets. */
-static inline void ack_slot_free(struct ack_slot *slot)
-{
-	if (!slot || !slot->user)
-		return;
-	store_relaxed(slot->word, 0);
-	*slot->user = NULL;
-	slot->user = NULL;
-}
-
 struct link_rx {
 	const struct link_rx_ops *ops;
 	int peer;      /* the process at the far end of a shm link */
@@ -204,8 +189,8 @@ struct link_rx {
 	/* Such a frame as it was on the wire, until the next call. */
 	struct frame (*join)(struct link_rx *link, const struct frame *frame);
 	struct link_fetcher *fetcher; /* NULL on a port */
+	_Atomic uint64_t *shown_acks; /* the same */
 
-	struct ack_slot held_ack;
 	/* The engine's. */
 	uint32_t looks_to_skip; /* see FRAME_IN_RUN in engine/receive.c */
 	uint32_t empty_looks;	/* since it last gave frames */

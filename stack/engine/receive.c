@@ -371,10 +371,10 @@ static unsigned int take_burst(struct engine *engine, struct link_rx *link)
 	guard_before_frames(engine->transport.now_ns);
 	if (count > 1 && unlikely(engine->host.leases.qp_count > QPS_IN_CACHE))
 		prefetch_queue_pairs(engine, frames, count);
-	engine->transport.held_ack = &link->held_ack;
+	engine->transport.shown_acks = link->shown_acks;
 	while (done < count && (taken = receive_some(engine, link, frames + done, count - done)))
 		done += taken;
-	engine->transport.held_ack = NULL;
+	engine->transport.shown_acks = NULL;
 	engine->transport.input_waits |= more_waits(link, count);
 	if (unlikely(frames[count - 1].flags & FRAME_IN_RUN) && count < LINK_BURST)
 		link->looks_to_skip = LOOKS_SKIPPED_IN_RUN;

@@ -60,7 +60,6 @@ static void remove_receiver(struct engine *engine, struct link_rx *link)
 	for (unsigned int bursts = 0; bursts < LAST_BURSTS && engine_receive(engine, link);
 	     bursts++)
 		transport_transmit(&engine->transport);
-	ack_slot_free(&link->held_ack);
 	epoll_ctl(engine->receivers.doorbells_fd, EPOLL_CTL_DEL, link->wake_fd, NULL);
 	list_remove(&link->node);
 	engine->receivers.next_idle = &engine->receivers.idle;

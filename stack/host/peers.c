@@ -10,7 +10,7 @@
 #include "stack/host/backlog.h"
 #include "stack/host/host.h"
 #include "stack/ipc/socket.h"
-#include "stack/transport/ack.h"
+#include "stack/transport/shown_ack.h"
 
 #define RECONNECT_NS MILLISECOND
 /* While the holder of the uplink is away for less than this, as in a restart, no retry is spent. */
@@ -57,11 +57,6 @@ static bool reader_is_expected(struct link_tx *link, uint32_t mark UNUSED, uint6
 	return now_ns < peer_without(link)->expected_until_ns;
 }
 
-static uint64_t last_held_ack(struct link_tx *link)
-{
-	return peer_without(link)->last_held_ack;
-}
-
 static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 {
 	static const struct link_tx_ops ops = {reserve_nowhere, do_nothing, flush_nowhere,
@@ -74,8 +69,8 @@ static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 		.block = block,
 		.process = -1,
 	};
-	peer->absent_reader = (struct link_reader){&peer->nowhere, mark_nowhere, reader_is_expected,
-						   last_held_ack};
+	peer->absent_reader =
+		(struct link_reader){&peer->nowhere, mark_nowhere, reader_is_expected, NULL};
 	peer->nowhere.reader = &peer->absent_reader;
 	egress_init(&peer->egress, &peer->nowhere);
 }
@@ -87,13 +82,30 @@ static void put_spare_back(struct peer *peer)
 	peer->has_spare = false;
 }
 
+/* The words lead to the queue pairs that need them, so nothing of the ring has to be kept. */
+static void save_shown_acks(struct peer *peer, _Atomic uint64_t *words)
+{
+	_Static_assert(LINK_SHOWN_ACKS == QPN_BLOCK_SIZE, "each responder needs its own word");
+
+	for (size_t i = 0; i < LINK_SHOWN_ACKS; i++) {
+		struct qp *qp = leases_find_qp(&peer->host->leases,
+					       shown_ack_requester(load_relaxed(&words[i])));
+
+		/* One that has moved is another engine's to touch. */
+		if (qp &&
+		    __atomic_load_n(&qp->transport, __ATOMIC_RELAXED) == peer->host->transport &&
+		    qp->egress == &peer->egress)
+			shown_ack_save(qp);
+	}
+}
+
 static void note_departure(struct peer *peer, const struct link_reader *reader)
 {
 	backlog_clear(peer);
 	put_spare_back(peer);
-	/* A dying process may take one more connection, whose ring says nothing. */
-	peer->last_held_ack = reader->held_ack(reader->link) ?: peer->last_held_ack;
-	if (!peer->block)
+	if (peer->block)
+		save_shown_acks(peer, reader->shown_acks);
+	else
 		peer->expected_until_ns = peer->host->transport->now_ns + HOLDER_ABSENCE_NS;
 }
 
@@ -299,13 +311,11 @@ static int expect_link_from(struct peer *peer)
 	return 0;
 }
 
-int peers_dial_both_ways(struct host *host, uint32_t own_qpn, uint32_t qpn, struct peer **peer)
+int peers_dial_both_ways(struct host *host, uint32_t qpn, struct peer **peer)
 {
 	*peer = dial(host, qpn, FOR_A_CALL);
 	if (!*peer)
 		return -ENOMEM;
-	if ((*peer)->last_held_ack == held_ack_word(own_qpn, (uint32_t)(*peer)->last_held_ack))
-		(*peer)->last_held_ack = 0;
 	return peer_is_connected(*peer) ? expect_link_from(*peer) : shortage(*peer);
 }
 

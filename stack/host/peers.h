@@ -30,7 +30,6 @@ struct peer {
 	uint64_t mad_sent_ns;
 	/* What `nowhere` says of its reader. */
 	struct link_reader absent_reader;
-	uint64_t last_held_ack;	    /* that the process showed before it went */
 	uint64_t expected_until_ns; /* a holder of the uplink may come back until then */
 	struct watch hangup;
 };
@@ -55,7 +54,7 @@ int peers_dial_for_datagram(struct host *host, uint32_t qpn);
  * The same for a connection. That process's link to us will need a descriptor at a moment when no
  * call could fail, so a spare is set aside now. Returns 0 also if it is not there; or -errno.
  */
-int peers_dial_both_ways(struct host *host, uint32_t own_qpn, uint32_t qpn, struct peer **peer);
+int peers_dial_both_ways(struct host *host, uint32_t qpn, struct peer **peer);
 /* That link has come. */
 void peers_note_link_from(struct host *host, int process);
 /* The egress for a datagram to `qpn`. It never fails, but may lead nowhere. */

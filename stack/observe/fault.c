@@ -241,6 +241,7 @@ struct link_tx *fault_wrap(struct link_tx *inner, const struct fault_settings *s
 	fault->link = *inner;
 	fault->link.ops = only_loses ? &lossy_ops : &ops;
 	fault->link.takes_bare = false;
+	fault->link.injects_faults = true;
 	fault->inner = inner;
 	fault->settings = *settings;
 	fault->counters = counters;

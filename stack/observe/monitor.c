@@ -161,6 +161,7 @@ static struct link_tx *monitor_wrap(struct link_tx *inner, struct counters *coun
 	monitor->link = *inner;
 	monitor->link.ops = &ops;
 	monitor->link.takes_bare = false;
+	monitor->link.injects_faults = monitor->inner->injects_faults;
 	monitor->batcher = (struct link_batcher){&monitor->link, monitor_reserve_several};
 	monitor->link.batcher = monitor->inner->batcher ? &monitor->batcher : NULL;
 	return &monitor->link;

@@ -7,8 +7,7 @@
  * The peer's send completion then keeps it polling until the reply is there. Each time that no
  * reply comes, the number of ACKs that are sent at once before the next try is doubled.
  *
- * On the default link a held ACK is also written to a word of shared memory, which the peer reads
- * after a silence. So it gets there even if this process is stopped or killed first.
+ * On the default link it is also shown in shared memory: see shown_ack.h.
  */
 #pragma once
 
@@ -25,11 +24,3 @@ COLD void ack_refuse(struct qp *qp, uint8_t syndrome, bool report);
 void ack_release(struct qp *qp, bool replied);
 /* The held ACK has left with a reply, outside a turn. */
 void ack_note_held_sent(struct qp *qp);
-/* A turn has sent the ACK that is shown. Until that is flushed, a kill could still lose it. */
-void ack_stop_showing(struct qp *qp);
-
-/* Never 0, since no connected queue pair has that number. */
-static inline uint64_t held_ack_word(uint32_t requester_qpn, uint32_t psn)
-{
-	return (uint64_t)requester_qpn << 32 | (psn & PSN_MASK);
-}

@@ -6,6 +6,7 @@
 #include "stack/transport/requester.h"
 #include "stack/transport/run.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/shown_ack.h"
 #include "stack/transport/work.h"
 #include "stack/transport/zero_copy.h"
 
@@ -323,6 +324,8 @@ static ALWAYS_INLINE bool locate(struct qp *qp, const struct packet *packet, uin
 	if (likely(ahead < requester->high_psn - requester->unacked_psn))
 		return true;
 	qp_drop(qp, packet, NULL, COUNTER_STALE_RESPONSE);
+	/* If it answers a request from before a reset, so does the word. */
+	shown_ack_sweep(qp);
 	return false;
 }
 

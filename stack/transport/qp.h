@@ -88,6 +88,7 @@ struct requester {
 	uint64_t probe_at_ns;
 	uint64_t timeout_at_ns; /* also the end of a wait after an RNR NAK */
 	uint64_t packets_resent;
+	uint64_t saved_ack; /* see shown_ack_save(); or 0 */
 	/* One past the last PSN of each READ or atomic in flight. */
 	uint32_t read_ends[LIMIT_READS];
 };
@@ -126,8 +127,6 @@ struct responder {
 	bool has_receive;
 	struct receive_wqe *receive; /* a copy of the one in use */
 	struct list node;	     /* in a list of the egress, or the transport's `held_acks` */
-	struct ack_slot
-		*shown_in; /* where a held ACK is shown, until it has been flushed; or NULL */
 
 	bool ack_held;
 	uint8_t hold_misses;	/* holds in a row that ended with no reply */

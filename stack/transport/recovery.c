@@ -7,6 +7,7 @@
 #include "stack/transport/requester.h"
 #include "stack/transport/round_trip.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/shown_ack.h"
 #include "stack/transport/silence.h"
 
 #define RNR_RETRY_FOREVER 7
@@ -45,6 +46,7 @@ void recovery_note_progress(struct qp *qp, uint32_t packets)
 	requester->retries = 0;
 	requester->rnr_retries = 0;
 	requester->excuses = 0;
+	shown_ack_on_progress(qp, packets);
 	congestion_on_ack(qp, packets);
 }
 

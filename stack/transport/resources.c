@@ -359,15 +359,11 @@ static NOINLINE enum turn send_all_owed(struct qp *qp, int32_t budget)
 enum turn responder_take_turn(struct qp *qp, int32_t budget)
 {
 	struct responder *responder = &qp->responder;
-	enum turn turn = TURN_DONE;
 
 	if (responder->resources_pending || unlikely(qp->selective))
-		turn = send_all_owed(qp, budget);
-	else if (responder->syndrome && !send_acknowledgement(qp))
-		turn = TURN_LINK_FULL;
-	else
-		responder->syndrome = 0;
-	if (unlikely(responder->shown_in) && !responder->syndrome && !responder->resources_pending)
-		ack_stop_showing(qp);
-	return turn;
+		return send_all_owed(qp, budget);
+	if (responder->syndrome && !send_acknowledgement(qp))
+		return TURN_LINK_FULL;
+	responder->syndrome = 0;
+	return TURN_DONE;
 }

@@ -2,8 +2,6 @@
 #include "stack/transport/silence.h"
 
 #include "stack/base/random.h"
-#include "stack/transport/ack.h"
-#include "stack/transport/completer.h"
 #include "stack/transport/destination.h"
 #include "stack/transport/lateness.h"
 #include "stack/transport/recovery.h"
@@ -11,6 +9,7 @@
 #include "stack/transport/round_trip.h"
 #include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/shown_ack.h"
 
 /* A peer made of software can lose its core for this long, so shorter timeouts are raised to it. */
 #define TIMEOUT_CODE_MIN 13 /* 34 ms */
@@ -131,19 +130,6 @@ static bool packets_lie_unread(const struct qp *qp)
 
 	return reader &&
 	       reader->has_unread(reader->link, qp->requester.link_mark, qp->transport->now_ns);
-}
-
-/* See ack.h. Returns whether that was progress. */
-static bool take_held_ack(struct qp *qp)
-{
-	const struct link_reader *reader = qp->egress->link->reader;
-	uint64_t word = reader && qp->path.local ? reader->held_ack(reader->link) : 0;
-	uint32_t unacked_psn = qp->requester.unacked_psn;
-
-	if (!word || word != held_ack_word(qp->qpn, (uint32_t)word))
-		return false;
-	completer_take_ack(qp, (uint32_t)word);
-	return qp->requester.unacked_psn != unacked_psn;
 }
 
 static void restart_timeout(struct qp *qp)
@@ -358,7 +344,7 @@ void silence_timer_fired(struct qp *qp)
 	if (requester->silence == SILENCE_AWAITS_TIMER) {
 		begin_silence(qp);
 		silence_check_soon(qp);
-	} else if (take_held_ack(qp)) {
+	} else if (shown_ack_take(qp)) {
 		silence_check_soon(qp);
 	} else if ((next_ns = review_silence(qp)) != NEVER) {
 		qp_wake_by(qp, next_ns);

@@ -12,6 +12,7 @@
 #include "stack/transport/resources.h"
 #include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/shown_ack.h"
 #include "stack/transport/zero_copy.h"
 
 /* The columns of the table below. */
@@ -255,7 +256,6 @@ static void reset(struct qp *qp)
 		egress_touch(qp->transport, qp->egress);
 	}
 	list_remove(&qp->responder.node);
-	ack_slot_free(qp->responder.shown_in);
 	qp_purge_completions(qp);
 	store_relaxed(&sends->open, false);
 	store_release(&sends->reclaimed, posted);
@@ -320,6 +320,7 @@ static void enter(struct qp *qp, enum ibv_qp_state to, enum ibv_mtu port_mtu)
 	} else if (to == IBV_QPS_RTS) {
 		if (from == IBV_QPS_RTR)
 			recovery_start(qp);
+		shown_ack_sweep(qp);
 		store_relaxed(&qp->send_queue.open, qp->created.send_cq != NULL);
 		requester_schedule(qp);
 	} else if (to == IBV_QPS_SQD && from == IBV_QPS_RTS) {

@@ -40,8 +40,8 @@ struct transport {
 	 * The owner sets it by who is running the engine; 0 sends each at once.
 	 */
 	uint32_t ack_hold_ns;
-	/* The `held_ack` of the link whose frames are being handed in, or NULL. */
-	struct ack_slot *held_ack;
+	/* Those of the link whose frames are being handed in, or NULL. */
+	_Atomic uint64_t *shown_acks;
 	uint32_t frame_hints; /* FRAME_IN_RUN, while a run of posts is being sent */
 	bool input_waits;     /* the owner has not yet handed in all that has arrived */
 	/* Completions stay unseen until transport_publish(), so that their ACKs leave first. */

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from lab import product, traffic
+from lab.host import Host
 from lab.network import Pair
 
 PROGRAMS = product.BUILD / "test/endurance"
@@ -25,6 +26,11 @@ def run(pair: Pair, program: str, *arguments: str, options: str = "") -> None:
 @pytest.mark.parametrize("link", ["shm"])
 def test_posts_and_acks_outlast_any_end_on_one_host(pair: Pair, options: str) -> None:
     run(pair, "endings", *OWN_ACTS, "outside-kill", "outside-stop", options=options)
+
+
+@pytest.mark.parametrize("story", ["acks-kill", "acks-destroy"])
+def test_acks_outlast_an_end_behind_a_full_ring(host: Host, story: str) -> None:
+    host.run([PROGRAMS / "last_turn", story])
 
 
 @pytest.mark.parametrize("options", ["", LCORE])

@@ -13,6 +13,7 @@
 #include "test/fuzz/input.h"
 
 #define FRAMES_MAX 4096
+#define BYTES_END (offsetof(struct ring, bytes) + RING_BYTES + RING_SLACK)
 
 /* The linker's --wrap shows us where each end has the ring, which ASan does not watch. */
 struct ring *__real_ring_map(int fd);
@@ -43,7 +44,7 @@ static bool is_inside(unsigned int end, const uint8_t *frame, uint32_t length)
 {
 	size_t offset = (uintptr_t)frame - (uintptr_t)model.mappings[end];
 
-	if (offset < offsetof(struct ring, bytes) || offset > sizeof(struct ring) - length)
+	if (offset < offsetof(struct ring, bytes) || offset > BYTES_END - length)
 		return false;
 	model.reached[end] = offset + length;
 	return true;
@@ -113,7 +114,7 @@ static void doze(void)
 /* Words matter where an end is about to look: its own place, the controls, the ring's end. */
 static void scribble(void)
 {
-	const size_t places[] = {model.reached[1], model.reached[0], 0, sizeof(struct ring) - 8192};
+	const size_t places[] = {model.reached[1], model.reached[0], 0, BYTES_END - 8192};
 	size_t offset = draw_from(places);
 	unsigned int words = 1U << draw(12);
 	uint32_t word = draw_bytes(4);

@@ -24,8 +24,7 @@ struct crowd_queue {
 	struct link_tx link;
 	struct link_reader reader;
 	struct crowd_host *to;
-	_Atomic uint64_t held_ack;
-	struct ack_slot ack_slot;
+	_Atomic uint64_t shown_acks[LINK_SHOWN_ACKS];
 	uint32_t written;
 	uint32_t read;
 	struct queued_frame leaving; /* a port's newest frame, which is being filled */
@@ -66,11 +65,6 @@ static bool ring_has_unread(struct link_tx *link, uint32_t mark, uint64_t now_ns
 	return !queue_of(link)->to->dead && (int32_t)(mark - queue_of(link)->read) > 0;
 }
 
-static uint64_t ring_held_ack(struct link_tx *link)
-{
-	return queue_of(link)->held_ack;
-}
-
 /* A frame's destination MAC ends with the number of its host. */
 static uint64_t port_flush(struct link_tx *link, uint64_t now_ns UNUSED)
 {
@@ -104,9 +98,8 @@ static struct crowd_queue *open_queue(struct crowd_host *to, bool ring)
 
 	cr_assert_not_null(queue);
 	queue->to = to;
-	queue->ack_slot.word = &queue->held_ack;
 	queue->reader =
-		(struct link_reader){&queue->link, ring_mark, ring_has_unread, ring_held_ack};
+		(struct link_reader){&queue->link, ring_mark, ring_has_unread, queue->shown_acks};
 	queue->link = (struct link_tx){.ops = ring ? &ring_ops : &port_ops,
 				       .reader = ring ? &queue->reader : NULL,
 				       .window = ring ? 65536 : CROWD_QUEUE_FRAMES / 2,
@@ -192,6 +185,8 @@ static struct qp *open_end(struct crowd *crowd, unsigned int from, unsigned int 
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_RTR,
 					 .path_mtu = IBV_MTU_256,
 					 .dest_qp_num = qpn,
+					 .rq_psn = crowd->options.first_psn,
+					 .sq_psn = crowd->options.first_psn,
 					 .qp_access_flags = ACCESS,
 					 .max_rd_atomic = LIMIT_READS,
 					 .max_dest_rd_atomic = LIMIT_READS,
@@ -229,6 +224,19 @@ struct flow *crowd_connect(struct crowd *crowd, unsigned int from, unsigned int 
 struct crowd_host *flow_host(const struct flow *flow, unsigned int end)
 {
 	return container_of(flow->ends[end]->transport, struct crowd_host, transport);
+}
+
+void flow_reconnect(struct crowd *crowd, struct flow *flow)
+{
+	const unsigned int hosts[] = {flow_host(flow, 0) - crowd->hosts,
+				      flow_host(flow, 1) - crowd->hosts};
+	uint32_t qpn = flow->ends[0]->qpn;
+
+	for (unsigned int end = 0; end < 2; end++) {
+		flow_reset_end(flow, end);
+		qp_free(flow->ends[end]);
+		flow->ends[end] = open_end(crowd, hosts[end], hosts[!end], qpn);
+	}
 }
 
 static void post(struct crowd *crowd, struct flow *flow)
@@ -312,7 +320,7 @@ static void run_host(struct crowd *crowd, struct crowd_host *host, bool after_a_
 
 		if (!queue)
 			continue;
-		transport->held_ack = &queue->ack_slot;
+		transport->shown_acks = queue->shown_acks;
 		for (unsigned int i = 0; i < host->speed && queue->read != queue->written; i++)
 			arrive(host, &queue->frames[queue->read++ % CROWD_QUEUE_FRAMES],
 			       queue->link.takes_bare);

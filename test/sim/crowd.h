@@ -26,6 +26,7 @@ struct crowd_options {
 	uint32_t ack_hold_ns;
 	uint8_t retry_count;
 	uint64_t seed;
+	uint32_t first_psn;
 };
 
 struct crowd_queue;
@@ -80,6 +81,8 @@ void flow_start(struct crowd *crowd, struct flow *flow, enum ibv_wr_opcode opcod
 		uint32_t messages);
 /* Resets one end, as if it had been destroyed. */
 void flow_reset_end(struct flow *flow, unsigned int end);
+/* Makes both ends anew, with the QPN and the first PSN that they had. */
+void flow_reconnect(struct crowd *crowd, struct flow *flow);
 struct crowd_host *flow_host(const struct flow *flow, unsigned int end);
 
 /* Runs every host once, and moves the time on to the next event, but not past `until_ns`. */

@@ -5,6 +5,7 @@
 
 #include "stack/base/random.h"
 #include "stack/transport/destination.h"
+#include "stack/transport/shown_ack.h"
 #include "test/sim/crowd.h"
 
 #define RETRIES 7
@@ -370,6 +371,70 @@ Test(crowds, an_ack_that_a_local_peer_held_when_it_died_still_counts) {
 	crowd->hosts[1].dead = true;
 	crowd_finish(crowd, flow, CROWD_TIMEOUT_NS);
 	cr_assert_eq(flow->status, IBV_WC_SUCCESS);
+	crowd_close(crowd);
+}
+
+Test(crowds, acks_that_found_the_ring_full_outlast_their_responders) {
+	for (int dies = 0; dies < 2; dies++) {
+		struct crowd *crowd = crowd_open((struct crowd_options){CROWD_RINGS, .hosts = 2});
+		struct flow *back = crowd_connect(crowd, 1, 0, 0);
+
+		crowd->hosts[0].speed = 0;
+		flow_start(crowd, back, IBV_WR_RDMA_WRITE, PACKETS(2 * CROWD_QUEUE_FRAMES), 1);
+		crowd_run_for(crowd, MILLISECOND);
+		start_many(crowd, 1, 2000, IBV_WR_RDMA_WRITE, 8, 1);
+		crowd_run_for(crowd, 2 * MILLISECOND);
+		crowd->hosts[1].dead = dies;
+		for (struct flow *flow = back + 1; flow < back + crowd->flow_count; flow++) {
+			cr_assert(flow->ends[1]->responder.syndrome && !flow->ended_ns);
+			if (!dies)
+				flow_reset_end(flow, 1);
+		}
+		crowd->hosts[0].speed = LINK_BURST;
+		for (struct flow *flow = back + 1; flow < back + crowd->flow_count; flow++)
+			crowd_finish(crowd, flow, CROWD_TIMEOUT_NS);
+		cr_assert_eq(count_failures(crowd), 0);
+		crowd_close(crowd);
+	}
+}
+
+static enum ibv_wc_status pass_one(struct crowd *crowd, struct flow *flow,
+				   enum ibv_wr_opcode opcode)
+{
+	flow_start(crowd, flow, opcode, 8, 1);
+	crowd_finish(crowd, flow, 2 * ALL_RETRIES_NS);
+	return flow->status;
+}
+
+Test(crowds, an_ack_that_was_shown_to_an_earlier_connection_counts_for_nothing) {
+	for (int late = 0; late < 2; late++) {
+		struct crowd *crowd = open_on(CROWD_RINGS, 2);
+		struct flow *flow = crowd_connect(crowd, 0, 1, 0);
+
+		crowd->hosts[1].speed = !late;
+		flow_start(crowd, flow, IBV_WR_RDMA_WRITE, 8, 1);
+		crowd_run_for(crowd, MILLISECOND);
+		flow_reconnect(crowd, flow);
+		crowd->hosts[1].speed = 1;
+		crowd_run_for(crowd, MILLISECOND);
+		crowd->hosts[1].dead = true;
+		cr_assert_eq(pass_one(crowd, flow, IBV_WR_RDMA_WRITE), IBV_WC_RETRY_EXC_ERR);
+		crowd_close(crowd);
+	}
+}
+
+/* READs leave the word as it is. All but one of those that would fill the lap are skipped. */
+Test(crowds, an_ack_that_was_shown_before_the_psns_wrapped_counts_for_nothing) {
+	const uint32_t psn = SHOWN_ACK_SWEEP_PSNS - 2;
+	struct crowd *crowd = crowd_open((struct crowd_options){CROWD_RINGS, 2, .first_psn = psn});
+	struct flow *flow = crowd_connect(crowd, 0, 1, 0);
+	struct requester *requester = &flow->ends[0]->requester;
+
+	cr_assert_eq(pass_one(crowd, flow, IBV_WR_RDMA_WRITE), IBV_WC_SUCCESS);
+	cr_assert_eq(pass_one(crowd, flow, IBV_WR_RDMA_READ), IBV_WC_SUCCESS);
+	requester->unacked_psn = requester->next_psn = requester->high_psn = psn + PSN_MASK + 1;
+	crowd->hosts[1].dead = true;
+	cr_assert_eq(pass_one(crowd, flow, IBV_WR_RDMA_WRITE), IBV_WC_RETRY_EXC_ERR);
 	crowd_close(crowd);
 }
 

@@ -295,10 +295,10 @@ Test(link, the_writer_sees_what_is_unread_until_the_reader_has_gone, .init = ope
 	for (uint64_t now_ns = SECOND; now_ns != NEVER;)
 		now_ns = tx->ops->flush(tx, now_ns);
 	cr_assert(reader->has_unread(tx, marks[1], 0));
-	*rx->held_ack.word = 7;
+	rx->shown_acks[LINK_SHOWN_ACKS - 1] = 7;
 	rx->ops->close(rx);
 	cr_assert_not(reader->has_unread(tx, marks[1], 0));
-	cr_assert_eq(reader->held_ack(tx), 7);
+	cr_assert_eq(reader->shown_acks[LINK_SHOWN_ACKS - 1], 7);
 }
 
 Test(link, each_end_learns_that_the_other_has_gone, .init = open_both) {

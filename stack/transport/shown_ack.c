@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "stack/transport/shown_ack.h"
+
+#include "stack/transport/completer.h"
+
+static _Atomic uint64_t *find_word(const struct qp *qp)
+{
+	const struct link_reader *reader =
+		qp->reliable && qp->path.local ? qp->egress->link->reader : NULL;
+
+	return reader && reader->shown_acks
+		       ? &reader->shown_acks[qp->attributes.dest_qp_num % LINK_SHOWN_ACKS]
+		       : NULL;
+}
+
+/* Returns 0 unless it is for this requester. A lie does no more than a false ACK would. */
+static uint64_t read_word(const struct qp *qp)
+{
+	_Atomic uint64_t *place = find_word(qp);
+	/* Pairs with the release in shown_ack_write(). */
+	uint64_t word = place ? load_acquire(place) : 0;
+
+	return word == shown_ack_word(qp->qpn, (uint32_t)word) ? word : 0;
+}
+
+static bool is_stale(const struct qp *qp, uint64_t word)
+{
+	const struct requester *requester = &qp->requester;
+
+	return psn_add((uint32_t)word, -requester->unacked_psn) >=
+	       requester->high_psn - requester->unacked_psn;
+}
+
+bool shown_ack_take(struct qp *qp)
+{
+	uint64_t word = read_word(qp) ?: qp->requester.saved_ack;
+	uint32_t unacked_psn = qp->requester.unacked_psn;
+
+	if (word)
+		completer_take_ack(qp, (uint32_t)word);
+	return qp->requester.unacked_psn != unacked_psn;
+}
+
+void shown_ack_sweep(struct qp *qp)
+{
+	uint64_t word = read_word(qp);
+
+	/* The responder may be writing a newer one. */
+	if (word && is_stale(qp, word))
+		atomic_compare_exchange_strong(find_word(qp), &word, 0);
+	if (is_stale(qp, qp->requester.saved_ack))
+		qp->requester.saved_ack = 0;
+}
+
+void shown_ack_save(struct qp *qp)
+{
+	qp->requester.saved_ack = read_word(qp) ?: qp->requester.saved_ack;
+}

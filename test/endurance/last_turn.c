@@ -1,0 +1,168 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * `last_turn STORY`: two processes on the default link run by turns, each while the other is
+ * stopped or dead. What one has completed by the end of its last turn must reach the other.
+ */
+#include <dlfcn.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "test/endurance/partner.h"
+
+/* Frames this short may fill a ring to its last line. */
+#define MESSAGE_BYTES 900
+#define PATIENCE_SECONDS (DEADLINE_SECONDS / 6.0)
+
+struct story {
+	const char *name;
+	void (*leaver)(void);
+	void (*stayer)(void);
+};
+
+static int (*unwrapped_kill)(pid_t process, int number);
+static struct side side;
+static struct ibv_sge message;
+
+/* As from outside: the stack gets no chance to flush. */
+static void end_turn(int number)
+{
+	unwrapped_kill(getpid(), number);
+}
+
+static void open_side(void)
+{
+	static char bytes[MESSAGE_BYTES];
+	struct ibv_mr *mr;
+
+	side_open(&side);
+	mr = ibv_reg_mr(side.qp->pd, bytes, sizeof(bytes), IBV_ACCESS_LOCAL_WRITE);
+	insist(mr);
+	message = (struct ibv_sge){(uintptr_t)bytes, sizeof(bytes), mr->lkey};
+}
+
+static void post_receives(struct ibv_qp *qp, unsigned int count)
+{
+	while (count--)
+		insist(!ibv_post_recv(qp, &(struct ibv_recv_wr){.sg_list = &message, .num_sge = 1},
+				      &(struct ibv_recv_wr *){NULL}));
+}
+
+static void await_all(bool receives, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		int status = side_await(&side, receives, PATIENCE_SECONDS);
+
+		if (status)
+			fail("%s %u of %u: status %d", receives ? "receive" : "send", i, count,
+			     status);
+	}
+}
+
+/* A first message opens the rings, which a stopped process could not. */
+static void connect_and_stop(void)
+{
+	open_side();
+	insist(!side_connect(&side));
+	post_receives(side.qp, QUEUE_DEPTH);
+	side_meet(&side);
+	side_post(&side, IBV_WR_RDMA_WRITE);
+	await_all(false, 1);
+	side_meet(&side);
+	end_turn(SIGSTOP);
+}
+
+/* Its own posts fill the ring back again long before it has read all that came. */
+static void take_behind_full_ring(void)
+{
+	struct ibv_send_wr request = {.sg_list = &message, .num_sge = 1, .opcode = IBV_WR_SEND};
+
+	connect_and_stop();
+	for (int i = 0; i < QUEUE_DEPTH; i++)
+		insist(!ibv_post_send(side.qp, &request, &(struct ibv_send_wr *){NULL}));
+	end_turn(SIGSTOP);
+	await_all(true, QUEUE_DEPTH);
+}
+
+static void take_and_die(void)
+{
+	take_behind_full_ring();
+	end_turn(SIGKILL);
+}
+
+static void take_and_destroy(void)
+{
+	take_behind_full_ring();
+	insist(!ibv_destroy_qp(side.qp));
+	for (;;)
+		end_turn(SIGSTOP);
+}
+
+static void send_and_expect_acks(void)
+{
+	connect_and_stop();
+	for (int i = 0; i < QUEUE_DEPTH; i++)
+		side_post(&side, IBV_WR_SEND);
+	end_turn(SIGSTOP);
+	await_all(false, QUEUE_DEPTH);
+}
+
+static const struct story stories[] = {
+	{"acks-kill", take_and_die, send_and_expect_acks},
+	{"acks-destroy", take_and_destroy, send_and_expect_acks},
+};
+
+static pid_t start(void (*part)(void), int socket)
+{
+	pid_t child = fork();
+
+	insist(child >= 0);
+	if (child)
+		return child;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	side.socket = socket;
+	part();
+	exit(EXIT_SUCCESS);
+}
+
+/* Returns whether it has only stopped. */
+static bool await_turn_end(pid_t child)
+{
+	int status;
+
+	insist(waitpid(child, &status, WUNTRACED) == child);
+	insist(WIFSTOPPED(status) || !status || status == SIGKILL);
+	return WIFSTOPPED(status);
+}
+
+static bool give_turn(pid_t child)
+{
+	insist(!kill(child, SIGCONT));
+	return await_turn_end(child);
+}
+
+int main(int count, char **arguments)
+{
+	const struct story *story = stories;
+	int sockets[2];
+	pid_t leaver;
+	pid_t stayer;
+	bool lives;
+
+	unwrapped_kill = dlsym(dlopen("libc.so.6", RTLD_LAZY), "kill");
+	insist(count == 2 && unwrapped_kill && !socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+	while (strcmp(story->name, arguments[1]) != 0)
+		insist(++story < stories + sizeof(stories) / sizeof(*stories));
+	leaver = start(story->leaver, sockets[0]);
+	stayer = start(story->stayer, sockets[1]);
+	lives = await_turn_end(leaver);
+	insist(await_turn_end(stayer));
+	do
+		lives = lives && give_turn(leaver);
+	while (give_turn(stayer));
+	insist(!lives || (!kill(leaver, SIGKILL) && !await_turn_end(leaver)));
+	return EXIT_SUCCESS;
+}
