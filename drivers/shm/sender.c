@@ -448,6 +448,14 @@ static bool has_unread(struct link_tx *link, uint32_t until, uint64_t now_ns UNU
 	       !(sender->stalled && has_hung_up(sender));
 }
 
+static bool pushes_back(struct link_tx *link)
+{
+	const uint32_t most = FRAME_MAX + 2 * CACHE_LINE + ACK_ROOM_BYTES;
+	struct sender *sender = sender_of(link);
+
+	return !fits(sender, most) && !make_room(sender, most) && !sender->stalled;
+}
+
 static void close_sender(struct link_tx *link)
 {
 	descriptor_close(link->hangup_fd);
@@ -482,8 +490,8 @@ int shm_tx_open(const struct shm_end *end, uint32_t flags, struct link_tx **link
 		free(sender);
 		return error;
 	}
-	sender->reader =
-		(struct link_reader){&sender->link, mark, has_unread, sender->ring->shown_acks};
+	sender->reader = (struct link_reader){&sender->link, mark, has_unread, pushes_back,
+					      sender->ring->shown_acks};
 	sender->referrer =
 		(struct link_referrer){&sender->link, refer, recall, references_are_pending};
 	sender->link = (struct link_tx){

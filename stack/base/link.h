@@ -131,6 +131,8 @@ struct link_reader {
 	uint32_t (*mark)(struct link_tx *link);
 	/* Whether some of those frames still wait for a reader that may yet come. */
 	bool (*has_unread)(struct link_tx *link, uint32_t mark, uint64_t now_ns);
+	/* Whether reserve() might refuse an unreliable frame now. */
+	bool (*pushes_back)(struct link_tx *link);
 	_Atomic uint64_t *shown_acks; /* the reader's, even after it has died; or NULL */
 };
 

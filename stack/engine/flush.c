@@ -31,7 +31,7 @@ static bool any_unsent_posts(const struct engine *engine)
 	return false;
 }
 
-/* Whole rounds, since a multicast leaves only once the engine has received it itself. */
+/* Whole rounds, since posts may wait for the peer's ACKs. */
 static void run_until_sent(struct engine *engine)
 {
 	struct transport *transport = &engine->transport;

@@ -219,8 +219,8 @@ static bool receive_unchecked(struct engine *engine, const struct frame *frame,
 	if (!envelope_icrc_matches(envelope))
 		return drop_packet(engine, packet, envelope, COUNTER_BAD_ICRC);
 	if (packet->qpn == QPN_MULTICAST)
-		return multicast_receive(&engine->host, frame, envelope, packet);
-	if (special)
+		multicast_receive(&engine->host, frame, envelope, packet);
+	else if (special)
 		gsi_receive(&engine->host, frame, envelope, packet);
 	else if (qp)
 		qp_receive(qp, packet, envelope);

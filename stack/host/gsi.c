@@ -34,6 +34,18 @@ static bool is_mad(const struct packet *packet, enum counter *cause)
 	return handler || dropped_for(cause, COUNTER_BAD_QPN);
 }
 
+void gsi_pass_on(struct host *host, const struct frame *frame, const struct packet *packet)
+{
+	enum counter cause;
+	struct peer *peer = is_mad(packet, &cause) ? other_owner(host, packet->payload) : NULL;
+
+	peer = peer ? peer : peers_dial(host, host->leases.home_qpn);
+	if (peer && peer_forward(peer, frame, FRAME_STEERED))
+		peer_flush(peer);
+	else
+		host_count(host, COUNTER_FORWARD_FULL);
+}
+
 void gsi_receive(struct host *host, const struct frame *frame, const struct envelope_view *envelope,
 		 const struct packet *packet)
 {

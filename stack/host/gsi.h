@@ -31,5 +31,7 @@ void gsi_set_handler(const struct gsi_handler *handler);
 void gsi_receive(struct host *host, const struct frame *frame, const struct envelope_view *envelope,
 		 const struct packet *packet);
 int gsi_send(struct host *host, const struct path *path, const void *mad);
+/* With the engine held. Puts a queue pair's datagram for QP1 on this host in its owner's ring. */
+void gsi_pass_on(struct host *host, const struct frame *frame, const struct packet *packet);
 /* With the engine held: whether a MAD's owner on this host lives, but has stopped reading them. */
 bool gsi_owner_is_stopped(struct host *host, const void *mad);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "stack/host/fanout.h"
 #include "stack/host/leases.h"
 #include "stack/host/peers.h"
 #include "stack/host/upcalls.h"
@@ -17,6 +18,7 @@ struct host {
 	uint32_t gsi_psn;
 	struct lease_table leases;
 	struct peer_table peers;
+	struct fanout fanout;
 };
 
 static inline void host_count(struct host *host, enum counter counter)

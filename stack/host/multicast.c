@@ -97,37 +97,74 @@ void multicast_forget(void)
 		groups[--groups_used].count = 0;
 }
 
-int multicast_dial(struct host *host, const struct path *path)
+static unsigned int members_at(const struct path *path, uint32_t members[GROUP_MEMBERS_MAX])
 {
-	uint32_t members[GROUP_MEMBERS_MAX];
-	int error = peers_dial_for_datagram(host, host->leases.home_qpn);
 	struct addressing addressing;
 
 	envelope_describe(&path->envelope, &addressing);
-	for (unsigned int left = group_members(&addressing.destination, members); left-- && !error;)
+	return group_members(&addressing.destination, members);
+}
+
+int multicast_dial(struct host *host, const struct path *path)
+{
+	uint32_t members[GROUP_MEMBERS_MAX];
+	int error = 0;
+
+	for (unsigned int left = members_at(path, members); left-- && !error;)
 		error = peers_dial_for_datagram(host, members[left] & QPN_MASK);
 	return error;
 }
 
-static void copy_to_members(struct host *host, const struct frame *frame, const union ibv_gid *gid)
+bool multicast_has_room(struct host *host, const struct path *path)
+{
+	uint32_t members[GROUP_MEMBERS_MAX];
+
+	for (unsigned int left = members_at(path, members); left--;) {
+		const struct peer *peer = peers_find(host, members[left] & QPN_MASK);
+
+		if (peer && peer_is_connected(peer) && peer->raw->reader->pushes_back(peer->raw))
+			return false;
+	}
+	return true;
+}
+
+/* Returns the member's peer, or NULL if it got no copy. */
+static struct peer *copy_to(struct host *host, const struct frame *frame, uint32_t member)
+{
+	struct peer *peer = peers_find(host, member & QPN_MASK);
+
+	if (peer && peer_forward(peer, frame, FRAME_STEERED))
+		return peer;
+	host_count(host, COUNTER_FORWARD_FULL);
+	return NULL;
+}
+
+void multicast_send(struct host *host, const struct frame *frame, const union ibv_gid *gid)
 {
 	uint32_t members[GROUP_MEMBERS_MAX];
 	unsigned int count = group_members(gid, members);
 
 	for (unsigned int i = 0; i < count; i++) {
-		struct peer *peer;
+		struct peer *peer = copy_to(host, frame, members[i]);
 
-		if (members[i] == host->leases.home_qpn)
-			continue;
-		peer = peers_find(host, members[i] & QPN_MASK);
-		if (!peer || !peer_forward(peer, frame, FRAME_STEERED))
-			host_count(host, COUNTER_FORWARD_FULL);
+		if (peer)
+			peer_flush(peer);
 	}
-	if (!count && !(frame->flags & FRAME_OUTBOUND))
+}
+
+static void copy_to_others(struct host *host, const struct frame *frame, const union ibv_gid *gid)
+{
+	uint32_t members[GROUP_MEMBERS_MAX];
+	unsigned int count = group_members(gid, members);
+
+	for (unsigned int i = 0; i < count; i++)
+		if (members[i] != host->leases.home_qpn)
+			copy_to(host, frame, members[i]);
+	if (!count)
 		host_count(host, COUNTER_BAD_DESTINATION);
 }
 
-bool multicast_receive(struct host *host, const struct frame *frame,
+void multicast_receive(struct host *host, const struct frame *frame,
 		       const struct envelope_view *envelope, const struct packet *packet)
 {
 	struct addressing addressing;
@@ -136,16 +173,12 @@ bool multicast_receive(struct host *host, const struct frame *frame,
 	envelope_read(envelope, &addressing);
 	if (!gid_is_multicast(&addressing.destination)) {
 		host_count(host, COUNTER_BAD_DESTINATION);
-		return true;
+		return;
 	}
-	if (frame->flags & FRAME_OUTBOUND && peer_is_connected(&host->peers.uplink) &&
-	    !peer_forward(&host->peers.uplink, frame, FRAME_STEERED))
-		return false;
 	if (!(frame->flags & FRAME_STEERED))
-		copy_to_members(host, frame, &addressing.destination);
+		copy_to_others(host, frame, &addressing.destination);
 	group = find_group(&addressing.destination);
 	for (unsigned int i = 0; group && i < group->count; i++)
 		if (group->qps[i]->transport == host->transport)
 			qp_receive(group->qps[i], packet, envelope);
-	return true;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Multicast. The engine that first sees a datagram copies it to every engine on the host that is in
- * the group, and each of those gives it to its own attached queue pairs.
+ * Multicast. The engine that sends a datagram, or takes it from a port, copies it to every engine
+ * on the host that is in the group, and each of those gives it to its own attached queue pairs.
  */
 #pragma once
 
@@ -15,8 +15,12 @@ int multicast_detach(struct qp *qp, const union ibv_gid *group, bool *last);
 bool multicast_any_group(const struct qp *qp, union ibv_gid *group);
 /* In a forked child. */
 void multicast_forget(void);
-/* With the engine held. Opens the links that a datagram to a group needs: 0 or -errno. */
+
+/* The rest need the engine held. This opens the links that a datagram needs: 0 or -errno. */
 int multicast_dial(struct host *host, const struct path *path);
-/* With the engine held. False if the frame must wait for the uplink. */
-bool multicast_receive(struct host *host, const struct frame *frame,
+/* False while the ring to any member pushes back. */
+bool multicast_has_room(struct host *host, const struct path *path);
+/* The frame is in each member's ring when this returns, this engine's too if it is one. */
+void multicast_send(struct host *host, const struct frame *frame, const union ibv_gid *group);
+void multicast_receive(struct host *host, const struct frame *frame,
 		       const struct envelope_view *envelope, const struct packet *packet);

@@ -70,7 +70,7 @@ static void init_peer(struct peer *peer, struct host *host, uint32_t block)
 		.process = -1,
 	};
 	peer->absent_reader =
-		(struct link_reader){&peer->nowhere, mark_nowhere, reader_is_expected, NULL};
+		(struct link_reader){&peer->nowhere, mark_nowhere, reader_is_expected, NULL, NULL};
 	peer->nowhere.reader = &peer->absent_reader;
 	egress_init(&peer->egress, &peer->nowhere);
 }
@@ -326,14 +326,15 @@ void peers_note_link_from(struct host *host, int process)
 			put_spare_back(host->peers.by_block[block]);
 }
 
-/* A datagram for a group or for QP1 comes back to this engine, to be steered like any other. */
 struct egress *peers_datagram_egress(struct host *host, const struct path *path, uint32_t qpn)
 {
 	struct peer *peer;
 
-	if (!path->local && !path->multicast)
+	if (path->multicast || (path->local && qpn == QPN_GSI))
+		return fanout_egress(host);
+	if (!path->local)
 		return &host->peers.uplink.egress;
-	peer = peers_find(host, path->multicast || qpn == QPN_GSI ? host->leases.home_qpn : qpn);
+	peer = peers_find(host, qpn);
 	return peer ? &peer->egress : &host->peers.unreachable.egress;
 }
 
@@ -341,6 +342,7 @@ void peers_init(struct host *host)
 {
 	init_peer(&host->peers.uplink, host, 0);
 	init_peer(&host->peers.unreachable, host, 0);
+	init_peer(&host->fanout.peer, host, 0);
 }
 
 uint8_t *peer_forward(struct peer *peer, const struct frame *frame, uint32_t flags)
@@ -352,4 +354,13 @@ uint8_t *peer_forward(struct peer *peer, const struct frame *frame, uint32_t fla
 		return NULL;
 	host_count(peer->host, COUNTER_FORWARDED);
 	return memcpy(copy, frame->data, frame->length);
+}
+
+void peer_flush(struct peer *peer)
+{
+	struct transport *transport = peer->host->transport;
+	struct egress *egress = &peer->egress;
+
+	egress->flush_ns = egress->link->ops->flush(egress->link, transport->now_ns);
+	egress_activate(transport, egress);
 }

@@ -66,6 +66,8 @@ int peers_open_link(const struct host *host, uint32_t block, uint32_t flags, str
 int peer_set_link(struct peer *peer, struct link_tx *link);
 /* Passes a whole frame on, untouched by capture and faults. Returns the copy, or NULL if full. */
 uint8_t *peer_forward(struct peer *peer, const struct frame *frame, uint32_t flags);
+/* Sends that now. A transmission that is under way may have passed this peer already. */
+void peer_flush(struct peer *peer);
 
 static inline bool peer_is_connected(const struct peer *peer)
 {

@@ -220,19 +220,25 @@ static int unwrap_peer(struct peer *peer)
 	return 0;
 }
 
+static int change_peer(struct peer *peer, bool monitored, int (*change)(struct peer *peer))
+{
+	return peer && peer_is_connected(peer) && (peer->egress.link != peer->raw) == monitored
+		       ? change(peer)
+		       : 0;
+}
+
 /* With faults, each link has its monitor already, and keeps it. */
 static int change_peers(struct engine *engine, bool monitored, int (*change)(struct peer *peer))
 {
-	int error = 0;
+	struct host *host = &engine->host;
+	int error;
 
-	for (size_t block = 0; block < QPN_BLOCKS && !faults.enabled && !error; block++) {
-		struct peer *peer =
-			block ? engine->host.peers.by_block[block] : &engine->host.peers.uplink;
-
-		if (peer && peer_is_connected(peer) &&
-		    (peer->egress.link != peer->raw) == monitored)
-			error = change(peer);
-	}
+	if (faults.enabled)
+		return 0;
+	error = change_peer(&host->peers.uplink, monitored, change)
+			?: change_peer(&host->fanout.peer, monitored, change);
+	for (size_t block = 1; block < QPN_BLOCKS && !error; block++)
+		error = change_peer(host->peers.by_block[block], monitored, change);
 	return error;
 }
 

@@ -10,6 +10,8 @@
 
 #include "stack/base/link.h"
 
+struct path;
+
 /* A requester waits in the lane that suits its next message. */
 enum lane {
 	LANE_SHORT,
@@ -80,6 +82,9 @@ struct egress {
 	uint64_t bulk_sent_ns;
 	uint64_t lone_sent_ns;
 	uint64_t yielding_until_ns;
+
+	/* For a link that stands for several: whether a datagram may go that way now. Or NULL. */
+	bool (*has_room)(struct egress *egress, const struct path *path);
 
 	struct destination local;      /* a link to a process on this host has no other */
 	struct destination unreliable; /* for UC and UD, which have nothing in flight */

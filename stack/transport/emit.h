@@ -32,22 +32,16 @@ static ALWAYS_INLINE uint32_t connected_flags(const struct qp *qp, bool bare)
 	       (bare ? FRAME_BARE | qp->transport->frame_hints : 0);
 }
 
-/* A datagram needs its envelope, which the receiver hands over as the GRH. */
-static ALWAYS_INLINE uint32_t frame_flags_for(const struct qp *qp, const struct path *path,
-					      const struct packet *packet)
-{
-	if (qp->service != SERVICE_UD)
-		return connected_flags(qp, qp->egress->link->takes_bare);
-	if (path->multicast)
-		return FRAME_OUTBOUND;
-	return packet->qpn == QPN_GSI && path->local ? 0 : FRAME_STEERED;
-}
-
-/* Returns where the payload goes, or NULL if the link is full. */
+/*
+ * Returns where the payload goes, or NULL if the link is full. A datagram needs its envelope, which
+ * the receiver hands over as the GRH.
+ */
 static ALWAYS_INLINE uint8_t *emit_begin(struct emission *emission, struct qp *qp,
 					 const struct path *path, const struct packet *packet)
 {
-	uint32_t flags = frame_flags_for(qp, path, packet);
+	uint32_t flags = qp->service == SERVICE_UD
+				 ? FRAME_STEERED
+				 : connected_flags(qp, qp->egress->link->takes_bare);
 
 	return emit_frame(emission, qp, path, packet, flags, flags & FRAME_BARE);
 }

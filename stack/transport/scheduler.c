@@ -224,6 +224,10 @@ static NOINLINE void serve_egress(struct transport *transport, struct egress *eg
 
 void transport_transmit(struct transport *transport)
 {
+	bool in_round = transport->defers_completions;
+
+	/* A UC or UD send completes in its turn, but has left only after the flush. */
+	transport->defers_completions = true;
 	/* A turn may put another egress at the tail, so the next one is looked up afterwards. */
 	for (struct list *node = transport->active_egresses.next;
 	     node != &transport->active_egresses;) {
@@ -238,4 +242,6 @@ void transport_transmit(struct transport *transport)
 		if (egress->flush_ns == NEVER && !egress_has_waiters(egress))
 			list_remove(&egress->node);
 	}
+	if (!in_round)
+		transport_publish(transport);
 }

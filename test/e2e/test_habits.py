@@ -34,6 +34,12 @@ def test_acks_outlast_an_end_behind_a_full_ring(host: Host, story: str) -> None:
 
 
 @pytest.mark.parametrize("options", ["", LCORE])
+def test_datagrams_for_a_group_outlast_a_kill(host: Host, options: str) -> None:
+    host.run([PROGRAMS / "last_turn", "group"], options)
+    host.run([PROGRAMS / "last_turn", "full-group"], options)
+
+
+@pytest.mark.parametrize("options", ["", LCORE])
 @pytest.mark.parametrize("link", ["af_packet"])
 def test_posts_and_acks_outlast_a_guests_own_end(pair: Pair, options: str) -> None:
     for host in pair.server, pair.client:

@@ -101,29 +101,6 @@ static void run_out_of_descriptors(void)
 	write_both_ways();
 }
 
-static struct ibv_qp *open_datagram_qp(void)
-{
-	struct ibv_qp_attr attributes = {.port_num = 1};
-	struct ibv_qp *qp = ibv_create_qp_ex(
-		side.qp->context,
-		&(struct ibv_qp_init_attr_ex){
-			.qp_type = IBV_QPT_UD,
-			.send_cq = side.cq,
-			.recv_cq = side.cq,
-			.cap = {2, 1, 1, 1, 0},
-			.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-			.pd = side.qp->pd,
-			.send_ops_flags = IBV_QP_EX_WITH_SEND,
-		});
-
-	insist(qp);
-	for (attributes.qp_state = IBV_QPS_INIT; attributes.qp_state <= IBV_QPS_RTS;
-	     attributes.qp_state++)
-		insist(!ibv_modify_qp(qp, &attributes,
-				      mask_to_reach(IBV_QPT_UD, attributes.qp_state)));
-	return qp;
-}
-
 /* The first datagram to a process needs a link. Both ways of posting must say that there is none.
  */
 static void send_without_descriptors(bool to_group)
@@ -136,10 +113,10 @@ static void send_without_descriptors(bool to_group)
 
 	side_open(&side);
 	if (side.child && to_group)
-		insist(!ibv_attach_mcast(open_datagram_qp(), &group, 0));
+		insist(!ibv_attach_mcast(side_open_datagram_qp(&side), &group, 0));
 	side_meet(&side);
 	if (!side.child) {
-		qp = ibv_qp_to_qp_ex(open_datagram_qp());
+		qp = ibv_qp_to_qp_ex(side_open_datagram_qp(&side));
 		request.wr.ud.remote_qpn = to_group ? 0xffffff : side.peer.qpn;
 		request.wr.ud.ah = ibv_create_ah(
 			side.qp->pd, &(struct ibv_ah_attr){.grh = {to_group ? group : side.peer.gid,

@@ -15,6 +15,11 @@
 
 /* Frames this short may fill a ring to its last line. */
 #define MESSAGE_BYTES 900
+/* Many of the scheduler's turns; and more than a ring holds. */
+#define SHORT_LIST 200
+#define LONG_LIST 2000
+/* Well within the time after which a full ring drops datagrams. */
+#define PUSH_BACK_SECONDS 0.1
 #define PATIENCE_SECONDS (DEADLINE_SECONDS / 6.0)
 
 struct story {
@@ -23,9 +28,11 @@ struct story {
 	void (*stayer)(void);
 };
 
+static const union ibv_gid group = {.raw = {[10] = 0xff, 0xff, 239, 1, 2, 3}};
 static int (*unwrapped_kill)(pid_t process, int number);
 static struct side side;
 static struct ibv_sge message;
+static double posted_at;
 
 /* As from outside: the stack gets no chance to flush. */
 static void end_turn(int number)
@@ -110,9 +117,73 @@ static void send_and_expect_acks(void)
 	await_all(false, QUEUE_DEPTH);
 }
 
+static void post_list_to_group(unsigned int count)
+{
+	static struct ibv_send_wr requests[LONG_LIST];
+	struct ibv_ah_attr address = {.grh.dgid = group, .is_global = true, .port_num = 1};
+	struct ibv_qp *qp;
+	struct ibv_ah *ah;
+
+	open_side();
+	qp = side_open_datagram_qp(&side);
+	address.grh.sgid_index = side.gid_index;
+	ah = ibv_create_ah(qp->pd, &address);
+	insist(ah);
+	message.length -= sizeof(struct ibv_grh);
+	for (unsigned int i = 0; i < count; i++)
+		requests[i] = (struct ibv_send_wr){.next = i + 1 < count ? &requests[i + 1] : NULL,
+						   .sg_list = &message,
+						   .num_sge = 1,
+						   .opcode = IBV_WR_SEND,
+						   .send_flags = IBV_SEND_SIGNALED,
+						   .wr.ud = {ah, 0xffffff, 0}};
+	end_turn(SIGSTOP);
+	posted_at = seconds_now();
+	insist(!ibv_post_send(qp, requests, &(struct ibv_send_wr *){NULL}));
+}
+
+static void die_owing(unsigned int datagrams)
+{
+	insist(write(side.socket, &datagrams, sizeof(datagrams)) > 0);
+	end_turn(SIGKILL);
+}
+
+static void send_to_group_and_die(void)
+{
+	post_list_to_group(SHORT_LIST);
+	die_owing(SHORT_LIST);
+}
+
+static void overfill_group_and_die(void)
+{
+	static struct ibv_wc completions[LONG_LIST];
+	int completed;
+
+	post_list_to_group(LONG_LIST);
+	completed = ibv_poll_cq(side.cq, LONG_LIST, completions);
+	insist(completed >= SHORT_LIST);
+	die_owing(seconds_now() - posted_at < PUSH_BACK_SECONDS ? completed : SHORT_LIST);
+}
+
+static void expect_datagrams(void)
+{
+	struct ibv_qp *qp;
+	unsigned int owed;
+
+	open_side();
+	qp = side_open_datagram_qp(&side);
+	post_receives(qp, LONG_LIST);
+	insist(!ibv_attach_mcast(qp, &group, 0));
+	end_turn(SIGSTOP);
+	insist(read(side.socket, &owed, sizeof(owed)) == sizeof(owed));
+	await_all(true, owed);
+}
+
 static const struct story stories[] = {
 	{"acks-kill", take_and_die, send_and_expect_acks},
 	{"acks-destroy", take_and_destroy, send_and_expect_acks},
+	{"group", send_to_group_and_die, expect_datagrams},
+	{"full-group", overfill_group_and_die, expect_datagrams},
 };
 
 static pid_t start(void (*part)(void), int socket)

@@ -103,6 +103,29 @@ int side_connect(struct side *side)
 	return error;
 }
 
+struct ibv_qp *side_open_datagram_qp(const struct side *side)
+{
+	struct ibv_qp_attr attributes = {.port_num = 1};
+	struct ibv_qp *qp = ibv_create_qp_ex(
+		side->qp->context,
+		&(struct ibv_qp_init_attr_ex){
+			.qp_type = IBV_QPT_UD,
+			.send_cq = side->cq,
+			.recv_cq = side->cq,
+			.cap = {QUEUE_DEPTH, QUEUE_DEPTH, 1, 1, 0},
+			.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+			.pd = side->qp->pd,
+			.send_ops_flags = IBV_QP_EX_WITH_SEND,
+		});
+
+	insist(qp);
+	for (attributes.qp_state = IBV_QPS_INIT; attributes.qp_state <= IBV_QPS_RTS;
+	     attributes.qp_state++)
+		insist(!ibv_modify_qp(qp, &attributes,
+				      mask_to_reach(IBV_QPT_UD, attributes.qp_state)));
+	return qp;
+}
+
 void side_post(struct side *side, enum ibv_wr_opcode opcode)
 {
 	struct ibv_sge sge = {(uintptr_t)side->memory, sizeof(uint64_t), side->mr->lkey};

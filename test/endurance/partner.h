@@ -36,6 +36,8 @@ void side_fork(struct side *side, const char *host);
 void side_open(struct side *side);
 int side_connect(struct side *side);
 void side_meet(const struct side *side);
+/* After side_open(): a UD queue pair in RTS, on the same completion queue. */
+struct ibv_qp *side_open_datagram_qp(const struct side *side);
 
 /* 8 signalled bytes, from memory[0] to a receive or to memory[1]. */
 void side_post(struct side *side, enum ibv_wr_opcode opcode);

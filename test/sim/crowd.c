@@ -98,8 +98,8 @@ static struct crowd_queue *open_queue(struct crowd_host *to, bool ring)
 
 	cr_assert_not_null(queue);
 	queue->to = to;
-	queue->reader =
-		(struct link_reader){&queue->link, ring_mark, ring_has_unread, queue->shown_acks};
+	queue->reader = (struct link_reader){&queue->link, ring_mark, ring_has_unread,
+					     .shown_acks = queue->shown_acks};
 	queue->link = (struct link_tx){.ops = ring ? &ring_ops : &port_ops,
 				       .reader = ring ? &queue->reader : NULL,
 				       .window = ring ? 65536 : CROWD_QUEUE_FRAMES / 2,
