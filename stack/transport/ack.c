@@ -76,6 +76,13 @@ void ack_note_held_sent(struct qp *qp)
 	responder->syndrome = 0;
 }
 
+void ack_hurry_responses(struct qp *qp)
+{
+	qp->responder.hurried = true;
+	list_remove(&qp->responder.node);
+	responder_schedule(qp);
+}
+
 void ack_owe_nak(struct qp *qp, uint8_t syndrome)
 {
 	qp->responder.syndrome = syndrome;

@@ -24,3 +24,14 @@ COLD void ack_refuse(struct qp *qp, uint8_t syndrome, bool report);
 void ack_release(struct qp *qp, bool replied);
 /* The held ACK has left with a reply, outside a turn. */
 void ack_note_held_sent(struct qp *qp);
+COLD void ack_hurry_responses(struct qp *qp);
+
+/*
+ * A receive is completing, and the program may end once it has polled that. No ACK counts before
+ * the responses to earlier READs and atomics, so for a local peer those do not wait for turns.
+ */
+static inline void ack_note_receive(struct qp *qp)
+{
+	if (unlikely(qp->responder.resources_pending) && qp->path.local)
+		ack_hurry_responses(qp);
+}

@@ -87,6 +87,7 @@ static ALWAYS_INLINE void complete_send(struct qp *qp, struct completion *entry,
 		.sl = qp->attributes.ah_attr.sl,
 	};
 	qp->responder.has_receive = false;
+	ack_note_receive(qp);
 	qp_complete(qp, qp->created.receive_cq, entry, solicited);
 }
 

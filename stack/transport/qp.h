@@ -125,6 +125,7 @@ struct responder {
 	uint8_t gap;	  /* the syndrome of a NAK that holds until `expected_psn` comes, or 0 */
 	bool established; /* a request has arrived */
 	bool has_receive;
+	bool hurried;		     /* see ack_note_receive() */
 	struct receive_wqe *receive; /* a copy of the one in use */
 	struct list node;	     /* in a list of the egress, or the transport's `held_acks` */
 

@@ -100,6 +100,8 @@ static ALWAYS_INLINE void complete_receive(struct qp *qp, struct completion comp
 		return;
 	*entry = completion;
 	entry->wr_id = qp->responder.receive->wr_id;
+	if (completion.status == IBV_WC_SUCCESS)
+		ack_note_receive(qp);
 	qp_complete(qp, cq, entry, solicited);
 }
 

@@ -12,6 +12,8 @@
 /* A link that has been full this long is tried less and less often, and no longer in a spin. */
 #define FULL_SPIN_NS (8 * MILLISECOND)
 #define FULL_RETRY_MAX_NS (16 * MILLISECOND)
+/* Enough to fill a ring at the smallest MTU. */
+#define HURRIED_TURN_PACKETS 4096
 #define QUEUED_AT_NS 65536
 /* A turn that is lengthened to end a message is at most this part of what went before it. */
 #define FINISHING_SHARE 32
@@ -170,8 +172,13 @@ static bool send_acks(struct egress *egress)
 {
 	while (!list_empty(&egress->acks)) {
 		struct qp *qp = container_of(egress->acks.next, struct qp, responder.node);
-		bool owes_more = responder_owes_responses(qp);
+		bool owes_more;
 
+		if (unlikely(qp->responder.hurried)) {
+			qp->responder.hurried = false;
+			responder_take_turn(qp, HURRIED_TURN_PACKETS);
+		}
+		owes_more = responder_owes_responses(qp);
 		if (!owes_more && responder_take_turn(qp, 1) == TURN_LINK_FULL)
 			return false;
 		list_remove(&qp->responder.node);

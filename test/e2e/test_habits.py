@@ -28,8 +28,8 @@ def test_posts_and_acks_outlast_any_end_on_one_host(pair: Pair, options: str) ->
     run(pair, "endings", *OWN_ACTS, "outside-kill", "outside-stop", options=options)
 
 
-@pytest.mark.parametrize("story", ["acks-kill", "acks-destroy"])
-def test_acks_outlast_an_end_behind_a_full_ring(host: Host, story: str) -> None:
+@pytest.mark.parametrize("story", ["acks-kill", "acks-destroy", "acks-read"])
+def test_acks_that_must_wait_outlast_an_end(host: Host, story: str) -> None:
     host.run([PROGRAMS / "last_turn", story])
 
 

@@ -33,6 +33,8 @@ static int (*unwrapped_kill)(pid_t process, int number);
 static struct side side;
 static struct ibv_sge message;
 static double posted_at;
+/* It takes many of the scheduler's turns, and fits a ring. Both have it at one address. */
+static char readable[512 << 10];
 
 /* As from outside: the stack gets no chance to flush. */
 static void end_turn(int number)
@@ -117,6 +119,37 @@ static void send_and_expect_acks(void)
 	await_all(false, QUEUE_DEPTH);
 }
 
+static void take_behind_read_and_die(void)
+{
+	struct ibv_mr *mr;
+
+	connect_and_stop();
+	mr = ibv_reg_mr(side.qp->pd, readable, sizeof(readable), IBV_ACCESS_REMOTE_READ);
+	insist(mr && write(side.socket, &mr->rkey, sizeof(mr->rkey)) > 0);
+	end_turn(SIGSTOP);
+	await_all(true, 1);
+	end_turn(SIGKILL);
+}
+
+static void read_then_send(void)
+{
+	struct ibv_sge sge = {(uintptr_t)readable, sizeof(readable), 0};
+	struct ibv_send_wr request = {.sg_list = &sge,
+				      .num_sge = 1,
+				      .opcode = IBV_WR_RDMA_READ,
+				      .wr.rdma.remote_addr = sge.addr};
+	struct ibv_mr *mr;
+
+	connect_and_stop();
+	mr = ibv_reg_mr(side.qp->pd, readable, sizeof(readable), IBV_ACCESS_LOCAL_WRITE);
+	insist(mr && read(side.socket, &request.wr.rdma.rkey, sizeof(mr->rkey)) > 0);
+	sge.lkey = mr->lkey;
+	insist(!ibv_post_send(side.qp, &request, &(struct ibv_send_wr *){NULL}));
+	side_post(&side, IBV_WR_SEND);
+	end_turn(SIGSTOP);
+	await_all(false, 2);
+}
+
 static void post_list_to_group(unsigned int count)
 {
 	static struct ibv_send_wr requests[LONG_LIST];
@@ -182,6 +215,7 @@ static void expect_datagrams(void)
 static const struct story stories[] = {
 	{"acks-kill", take_and_die, send_and_expect_acks},
 	{"acks-destroy", take_and_destroy, send_and_expect_acks},
+	{"acks-read", take_behind_read_and_die, read_then_send},
 	{"group", send_to_group_and_die, expect_datagrams},
 	{"full-group", overfill_group_and_die, expect_datagrams},
 };

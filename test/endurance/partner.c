@@ -10,7 +10,7 @@
 
 #include "test/lab/masks.h"
 
-#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
+#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 
 void enter_host(const char *host)
 {
@@ -89,6 +89,8 @@ int side_connect(struct side *side)
 		.ah_attr = {.grh = {side->peer.gid, .sgid_index = side->gid_index, .hop_limit = 64},
 			    .is_global = true,
 			    .port_num = 1},
+		.max_rd_atomic = 16,
+		.max_dest_rd_atomic = 16,
 		.min_rnr_timer = 12,
 		.timeout = 14,
 		.retry_cnt = 7,
