@@ -137,7 +137,7 @@ bool signals_postpone(signal_handler *entry, int number, siginfo_t *info, void *
 }
 
 /* A handler may return by setcontext(). */
-static NOINLINE void run_handler(signal_handler *entry, siginfo_t *info)
+static NOINLINE void run_handler(signal_handler *entry, siginfo_t *info, uint64_t mask)
 {
 	volatile bool is_due = true;
 	ucontext_t context = {0};
@@ -145,6 +145,7 @@ static NOINLINE void run_handler(signal_handler *entry, siginfo_t *info)
 	getcontext(&context);
 	if (is_due) {
 		is_due = false;
+		memcpy(&context.uc_sigmask, &mask, sizeof(mask));
 		entry(info->si_signo, info, &context);
 	}
 }
@@ -158,7 +159,7 @@ static void deliver_kept(const struct postponed *due, uint64_t mask)
 	memcpy(&info, due->kept.info, INFO_SIZE);
 	if (is_ours && !(mask & SIGNAL_BIT(info.si_signo)) && !due->kept.needs_own_stack) {
 		set_mask(mask | due->kept.mask);
-		run_handler(due->kept.entry, &info);
+		run_handler(due->kept.entry, &info, mask);
 		return;
 	}
 	undo_reset(info.si_signo, due->kept.entry);

@@ -2,8 +2,9 @@
 /*
  * The program's signal handlers, kept out of the stack. A handler may take long, call the stack,
  * exit, or jump away and never return, so none runs while its thread has an engine, is in a socket
- * call, or is in the allocator. A signal that arrives during such a hold is blocked and sent again,
- * and its handler runs when the outermost hold ends. All of this concerns the calling thread.
+ * call, or under --sdp is in the allocator. A signal that arrives during such a hold is blocked and
+ * sent again, and its handler runs when the outermost hold ends. All of this concerns the calling
+ * thread.
  */
 #pragma once
 

@@ -361,6 +361,8 @@ static const char *find_obstacle(struct detour *detour)
 		return "it is connected to itself";
 	if (obstacle)
 		return obstacle;
+	if (tenure_finds_other_lock(detour->fd))
+		return TENURE_LOCKED;
 	if (adapter_start())
 		return "the adapter did not start";
 	port_query(&port);

@@ -66,9 +66,10 @@ static void leave_tcp(struct detour *detour)
 						      : "memory or descriptors are short");
 		return;
 	}
+	tcp_flush(detour->fd);
 	detour->ledger->start = start;
 	detour->ledger->queued = tcp_queued(detour->fd);
-	detour->window = MIN(tcp_capacity(detour->fd), STREAM_RING);
+	detour->window = tcp_capacity(detour->fd, STREAM_RING);
 	detour->first_window =
 		MAX(detour->window - MIN(tcp_unacknowledged(detour->fd), detour->window),
 		    MIN(detour->window, FIRST_WINDOW_MIN));

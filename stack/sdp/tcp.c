@@ -21,6 +21,8 @@
 #define RAISED_CAPACITY (256U << 10)
 /* A receive buffer holds at least this part of its size. */
 #define RECEIVE_OVERHEAD_MAX 8
+#define NARROW_WINDOW (16U << 10)
+#define RECORD_BYTES 2048U
 #define PUSH_PATIENCE_MS 1000
 #define SEND_BUFFER_LOCKED 1
 /* Hosts start from 64, 128 or 255, and no path is long enough to bring one here, or to a flag. */
@@ -389,14 +391,22 @@ void tcp_drop_mark(int fd)
 	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, true);
 }
 
-/* The kernel charges up to half of a buffer for its own records. */
-size_t tcp_capacity(int fd)
+/*
+ * The kernel charges up to half of a buffer for its own records. Toward a narrow window it makes
+ * one for each segment, and they cost more.
+ */
+size_t tcp_capacity(int fd, size_t most)
 {
 	size_t capacity = (size_t)tcp_option(fd, SOL_SOCKET, SO_SNDBUF) / 2;
+	struct tcp_info info = {0};
 
-	if (option_or(fd, SOL_SOCKET, SO_BUF_LOCK, SEND_BUFFER_LOCKED) & SEND_BUFFER_LOCKED)
-		return capacity;
-	return MAX(capacity, RAISED_CAPACITY);
+	if (!(option_or(fd, SOL_SOCKET, SO_BUF_LOCK, SEND_BUFFER_LOCKED) & SEND_BUFFER_LOCKED))
+		capacity = MAX(capacity, RAISED_CAPACITY);
+	NEXT(getsockopt)(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+	if (info.tcpi_snd_wnd < NARROW_WINDOW)
+		capacity = MAX(capacity * info.tcpi_snd_mss / (info.tcpi_snd_mss + RECORD_BYTES),
+			       info.tcpi_snd_mss);
+	return MIN(capacity, most);
 }
 
 /* The kernel grows a buffer to hold its low-water mark, unless the program has chosen a size. */
@@ -450,17 +460,24 @@ static void push_past_limits(int fd, const uint8_t *bytes, size_t *length)
 	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, low_water);
 }
 
-bool tcp_push(int fd, const void *bytes, size_t length)
+void tcp_flush(int fd)
 {
-	const uint8_t *next = bytes;
 	int no_delay = tcp_option(fd, IPPROTO_TCP, TCP_NODELAY);
 
-	if (send_some(fd, &next, &length) && length)
-		push_past_limits(fd, next, &length);
-	/* Setting it sends what Nagle's rule or a cork holds back. */
+	if (!ask(fd, SIOCOUTQNSD))
+		return;
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, true);
 	if (!no_delay)
 		set_option(fd, IPPROTO_TCP, TCP_NODELAY, false);
+}
+
+bool tcp_push(int fd, const void *bytes, size_t length)
+{
+	const uint8_t *next = bytes;
+
+	if (send_some(fd, &next, &length) && length)
+		push_past_limits(fd, next, &length);
+	tcp_flush(fd);
 	return !length;
 }
 

@@ -115,12 +115,14 @@ size_t tcp_unread(int fd);
 size_t tcp_unacknowledged(int fd);
 
 /* How many bytes tcp_push() is sure to place in an empty send buffer. */
-size_t tcp_capacity(int fd);
+size_t tcp_capacity(int fd, size_t most);
 /* How many are sure to fit in the receive buffer. That grows only while TCP carries them. */
 size_t tcp_sure_room(int fd);
 void tcp_make_room(int fd, size_t length);
 /* For the two ends of a connection on this host: delivers what can be, now. */
 void tcp_hurry(int from, int to);
+/* Sends what Nagle's rule or a cork holds back. */
+void tcp_flush(int fd);
 /* Writes all of it, whatever limits the program has set. It waits only if memory is short. */
 bool tcp_push(int fd, const void *bytes, size_t length);
 /* Makes each edge-triggered epoll item report again whatever is true. */

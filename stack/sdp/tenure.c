@@ -125,6 +125,13 @@ bool tenure_is_stood_by(int fd)
 	return find_lock(fd, F_OFD_GETLK, LOCK_STAND_BY) >= 0;
 }
 
+bool tenure_finds_other_lock(int fd)
+{
+	struct flock found = {.l_type = F_WRLCK, .l_len = TENURE_LOCKS_FROM};
+
+	return !NEXT(fcntl)(fd, F_OFD_GETLK, &found) && found.l_type != F_UNLCK;
+}
+
 bool tenure_is_held(int fd)
 {
 	return find_lock(fd, F_OFD_GETLK, LOCK_OWN) >= 0;

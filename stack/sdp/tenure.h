@@ -11,6 +11,7 @@
 
 /* The program's own locks on the socket are cut short there. */
 #define TENURE_LOCKS_FROM (INT64_C(1) << 62)
+#define TENURE_LOCKED "the program locks it"
 
 enum tenure_state {
 	TENURE_JOINED,
@@ -47,6 +48,9 @@ int64_t tenure_stand_by(int fd);
 void tenure_relieve(int fd, int64_t number);
 bool tenure_is_stood_by(int fd);
 bool tenure_is_held(int fd);
+
+/* Whether there is a lock of the program's own, as there may be after an exec. */
+bool tenure_finds_other_lock(int fd);
 
 /* Around writing bytes back, which either end may do. */
 void tenure_lock_writing(int fd);

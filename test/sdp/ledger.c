@@ -12,7 +12,8 @@ static int client;
 static int server;
 static struct ledger *ledger;
 
-static void connect_ends(void)
+/* A size of 0 leaves it to the kernel. */
+static void connect_with_receive_buffer(int size)
 {
 	union cm_address address = {
 		.ipv4 = {.sin_family = AF_INET, .sin_addr = {htobe32(INADDR_LOOPBACK)}}};
@@ -20,6 +21,7 @@ static void connect_ends(void)
 	int listener = socket(AF_INET, SOCK_STREAM, 0);
 
 	client = socket(AF_INET, SOCK_STREAM, 0);
+	cr_assert(!size || !setsockopt(listener, SOL_SOCKET, SO_RCVBUF, &size, sizeof(size)));
 	cr_assert(!bind(listener, &address.any, length) && !listen(listener, 1));
 	cr_assert(!getsockname(listener, &address.any, &length));
 	cr_assert(!connect(client, &address.any, length));
@@ -27,6 +29,11 @@ static void connect_ends(void)
 	ledger = ledger_map(ledger_create());
 	cr_assert(server >= 0 && ledger);
 	ledger->queued = tcp_queued(client);
+}
+
+static void connect_ends(void)
+{
+	connect_with_receive_buffer(0);
 }
 
 TestSuite(ledger, .init = connect_ends);
@@ -122,4 +129,15 @@ Test(ledger, a_mark_is_found_only_in_its_place_and_no_read_gets_it) {
 	cr_assert(tcp_unread(server) == 2 && !tcp_events(server, POLLPRI));
 	cr_assert(read(server, bytes, 8) == 2 && tcp_send_mark(client, 8));
 	cr_assert(write(client, "e", 1) == 1 && read(server, bytes, 8) == 1 && bytes[0] == 'e');
+}
+
+/* Each record of the kernel's then holds one small segment. */
+Test(ledger, a_send_buffer_takes_its_capacity_toward_a_narrow_window) {
+	static const uint8_t bytes[STREAM_RING];
+	size_t capacity;
+
+	connect_with_receive_buffer(1024);
+	cr_assert(!setsockopt(client, SOL_SOCKET, SO_SNDBUF, &(int){100000}, sizeof(int)));
+	capacity = tcp_capacity(client, STREAM_RING);
+	cr_assert_eq(send(client, bytes, capacity, MSG_DONTWAIT), (ssize_t)capacity);
 }

@@ -50,18 +50,33 @@ EXPORT int close(int fd)
 	return NEXT(close)(fd);
 }
 
-EXPORT int close_range(unsigned int first, unsigned int last, int flags)
+/*
+ * What the control thread opens has the lowest free number for a moment. Were that closed or
+ * replaced, the thread would go on to close a file of the program's.
+ */
+static bool pause_openings(void)
 {
-	int highest =
-		MAX(MAX(descriptor_highest(), rdmacm_highest()), load_relaxed(&sockets_highest));
-
-	if (flags & ~CLOSE_RANGE_UNSHARE || first > last || highest < 0 ||
+	if (descriptor_highest() < 0 || signals_are_held() || thread_is_ours() ||
 	    sockets_memory_is_borrowed())
-		return NEXT(close_range)(first, last, flags);
-	if (flags && !unsharing_parts_descriptors())
-		flags = 0;
-	for (unsigned int fd = first; fd <= MIN(last, (unsigned int)highest); fd++) {
-		descriptor_forget((int)fd);
+		return false;
+	signals_hold();
+	if (reactor_pause())
+		return true;
+	signals_release();
+	return false;
+}
+
+static void resume_openings(bool paused)
+{
+	if (!paused)
+		return;
+	reactor_resume();
+	signals_release();
+}
+
+static int close_all_but_ours(unsigned int first, unsigned int last, int flags)
+{
+	for (unsigned int fd = first; fd <= last && (int64_t)fd <= descriptor_highest(); fd++) {
 		if (!descriptor_is_private((int)fd))
 			continue;
 		if (first < fd && NEXT(close_range)(first, fd - 1, flags))
@@ -69,6 +84,26 @@ EXPORT int close_range(unsigned int first, unsigned int last, int flags)
 		first = fd + 1;
 	}
 	return first <= last ? NEXT(close_range)(first, last, flags) : 0;
+}
+
+EXPORT int close_range(unsigned int first, unsigned int last, int flags)
+{
+	int highest =
+		MAX(MAX(descriptor_highest(), rdmacm_highest()), load_relaxed(&sockets_highest));
+	bool paused;
+	int result;
+
+	if (flags & ~CLOSE_RANGE_UNSHARE || first > last || highest < 0 ||
+	    sockets_memory_is_borrowed())
+		return NEXT(close_range)(first, last, flags);
+	if (flags && !unsharing_parts_descriptors())
+		flags = 0;
+	for (unsigned int fd = first; fd <= MIN(last, (unsigned int)highest); fd++)
+		descriptor_forget((int)fd);
+	paused = pause_openings();
+	result = close_all_but_ours(first, last, flags);
+	resume_openings(paused);
+	return result;
 }
 
 EXPORT void closefrom(int first)
@@ -90,25 +125,6 @@ EXPORT int dup(int fd)
 	return copied(fd, NEXT(dup)(fd));
 }
 
-/*
- * What the control thread opens has the lowest free number for a moment, and it would then close
- * whatever had been put there. A number that the program has open is safe from that.
- */
-static bool keeps_number_free(int to)
-{
-	if (descriptor_highest() < 0 || signals_are_held() || thread_is_ours() ||
-	    sockets_memory_is_borrowed())
-		return false;
-	signals_hold();
-	if (reactor_pause()) {
-		if (NEXT(fcntl)(to, F_GETFD) < 0)
-			return true;
-		reactor_resume();
-	}
-	signals_release();
-	return false;
-}
-
 static int copy_onto(int from, int to, int flags)
 {
 	int error = errno;
@@ -117,7 +133,12 @@ static int copy_onto(int from, int to, int flags)
 
 	if (unlikely(is_tracked(to) || rdmacm_owns(to)) && NEXT(fcntl)(from, F_GETFD) >= 0)
 		descriptor_forget(to);
-	paused = keeps_number_free(to);
+	paused = pause_openings();
+	/* To replace an open file may take long, and none of ours can take its number. */
+	if (paused && NEXT(fcntl)(to, F_GETFD) >= 0) {
+		resume_openings(true);
+		paused = false;
+	}
 	errno = error;
 	if (is_hidden(to)) {
 		log_error("descriptor %d is in use by the adapter: have the program pick another",
@@ -126,10 +147,7 @@ static int copy_onto(int from, int to, int flags)
 	} else {
 		result = flags ? NEXT(dup3)(from, to, flags) : NEXT(dup2)(from, to);
 	}
-	if (paused) {
-		reactor_resume();
-		signals_release();
-	}
+	resume_openings(paused);
 	return copied(from, result);
 }
 
@@ -185,7 +203,7 @@ EXPORT int lockf(int fd, int command, off_t length)
 {
 	if (!is_stream(fd))
 		return NEXT(lockf)(fd, command, length);
-	sockets_pin(fd, SOCKETS_LOCKED);
+	sockets_expect_lock(fd);
 	return NEXT(lockf)(fd, command, MIN(length ?: TENURE_LOCKS_FROM, TENURE_LOCKS_FROM));
 }
 ALSO_NAMED(lockf64, lockf);

@@ -2,6 +2,7 @@
 /* The calls that change a stream or ask about it. The kernel answers, with our bytes counted in. */
 #include <fcntl.h>
 #include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
 #include "stack/abi/sockets/call.h"
@@ -84,6 +85,33 @@ static bool upsets_output(const struct detour *detour, int level, int name)
 			: output_is_ours(detour) && (name == SO_SNDBUF || name == SO_SNDBUFFORCE));
 }
 
+/* Whichever end writes bytes back changes these for a moment. */
+static bool is_changed_on_return(int level, int name)
+{
+	return level == IPPROTO_TCP && (name == TCP_NODELAY || name == TCP_NOTSENT_LOWAT);
+}
+
+/* If it returns true, no end writes bytes back until end_between_returns(). */
+static bool begin_between_returns(int fd, int level, int name)
+{
+	struct file *file = file_at(fd);
+
+	if (!is_changed_on_return(level, name) || !file || !(file->needs & NEED_SERVICE) ||
+	    !call_begin())
+		return false;
+	tenure_lock_writing(fd);
+	return true;
+}
+
+static int end_between_returns(int fd, int failed)
+{
+	int result = failed ? -errno : 0;
+
+	tenure_unlock_writing(fd);
+	call_end();
+	return result;
+}
+
 int sockets_set_option(int fd, int level, int name, const void *value, socklen_t length)
 {
 	const char *reason = NULL;
@@ -91,6 +119,8 @@ int sockets_set_option(int fd, int level, int name, const void *value, socklen_t
 	uint8_t tos;
 	int result;
 
+	if (begin_between_returns(fd, level, name))
+		return end_between_returns(fd, NEXT(setsockopt)(fd, level, name, value, length));
 	if (!tcp_option_can_be_obstacle(level, name) && !is_tos(level, name) &&
 	    !is_hop_limit(level, name) &&
 	    (level != SOL_SOCKET || (name != SO_SNDBUF && name != SO_SNDBUFFORCE)))
@@ -134,6 +164,8 @@ int sockets_get_option(int fd, int level, int name, void *value, socklen_t *leng
 	struct socket *socket = concerns_us ? call_begin_on_stream(fd) : NULL;
 	int result;
 
+	if (begin_between_returns(fd, level, name))
+		return end_between_returns(fd, NEXT(getsockopt)(fd, level, name, value, length));
 	if (!socket)
 		return SOCKETS_PASS;
 	if (is_hop_limit(level, name))
@@ -177,7 +209,27 @@ int sockets_ioctl(int fd, unsigned long request, void *argument)
 	return result;
 }
 
-/* A process loses its locks with any descriptor that it closes, as a detour does its own. */
+/* A process loses its locks with any copy that it closes, and each end of a detour has one. */
+void sockets_expect_lock(int fd)
+{
+	struct file *other = NULL;
+	struct tcp_ends ends;
+	uint64_t identity;
+
+	sockets_pin(fd, TENURE_LOCKED);
+	if (sockets_memory_is_borrowed() || !call_begin())
+		return;
+	if (file_at(fd) && socket_of(file_at(fd))->has_met && tcp_read_ends(fd, &ends) &&
+	    (identity = tcp_find_peer(&ends, &(uid_t){0}, &(bool){false})))
+		other = file_of_socket(identity);
+	if (other) {
+		other->references++;
+		socket_settle(socket_of(other), TENURE_LOCKED);
+		file_release(other);
+	}
+	call_end();
+}
+
 int sockets_lock(int fd, int command, struct flock *argument)
 {
 	bool asks = command == F_GETLK || command == F_OFD_GETLK;
@@ -186,7 +238,7 @@ int sockets_lock(int fd, int command, struct flock *argument)
 
 	if (!guarded_copy(&range, argument, sizeof(range)))
 		return SOCKETS_PASS;
-	sockets_pin(fd, SOCKETS_LOCKED);
+	sockets_expect_lock(fd);
 	cut = range;
 	if (cut.l_start >= 0 && cut.l_start < TENURE_LOCKS_FROM &&
 	    (!cut.l_len || cut.l_len > TENURE_LOCKS_FROM - cut.l_start))

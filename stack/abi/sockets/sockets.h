@@ -71,7 +71,8 @@ int sockets_shutdown(int fd, int how);
 int sockets_set_option(int fd, int level, int name, const void *value, socklen_t length);
 int sockets_get_option(int fd, int level, int name, void *value, socklen_t *length);
 int sockets_ioctl(int fd, unsigned long request, void *argument);
-#define SOCKETS_LOCKED "the program locks it"
+/* Before any record lock. */
+void sockets_expect_lock(int fd);
 int sockets_lock(int fd, int command, struct flock *argument);
 
 /* Bytes. */

@@ -12,6 +12,7 @@
 #include "stack/abi/sockets/call.h"
 #include "stack/abi/sockets/epoll.h"
 #include "stack/abi/sockets/moving.h"
+#include "stack/abi/verbs/channels.h"
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
 #include "stack/base/signals.h"
@@ -125,6 +126,10 @@ static ssize_t step_on_tcp(struct progress *transfer, size_t limit)
 	if (transfer->done && (moved = may_go_on(transfer, fd)) <= 0)
 		return moved;
 	ahead.left = MIN(MIN(ahead.left, limit), flags & MSG_PEEK ? SIZE_MAX : STEP_MAX);
+	/* A short call goes whole, however many its parts, so that other writers cannot tear it. */
+	if (!transfer->done && ahead.left == transfer->buffers.left)
+		for (message.msg_iov = (struct iovec *)ahead.part; ahead.left; message.msg_iovlen++)
+			ahead.left -= MIN(ahead.left, ahead.part[message.msg_iovlen].iov_len);
 	while (ahead.left && message.msg_iovlen < STEP_PARTS) {
 		parts[message.msg_iovlen] = buffers_run(&ahead);
 		buffers_skip(&ahead, parts[message.msg_iovlen++].iov_len);
@@ -503,6 +508,7 @@ ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length, struc
 	bool whole = true;
 	ssize_t result = 0;
 	size_t done = 0;
+	uint64_t handled_before;
 	off_t position;
 
 	if (!file || !length ||
@@ -516,13 +522,15 @@ ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length, struc
 		sockets_bypass(fd, DIRECTION_OUT, "sendfile() had no plain file", passage);
 		return SOCKETS_PASS;
 	}
+	handled_before = atomic_exchange(&signals_handled, 0);
 	for (length = MIN(length, TRANSFER_MAX); whole && done < length; done += (size_t)result) {
-		if (done && tcp_events(fd, 0) & POLLERR)
+		if (done && (signals_handled || tcp_events(fd, 0) & POLLERR))
 			break;
 		result = send_part(fd, source, &position, length - done, &whole);
 		if (result <= 0)
 			break;
 	}
+	signals_handled |= handled_before;
 	if (offset)
 		*offset = position;
 	else

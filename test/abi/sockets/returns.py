@@ -16,6 +16,7 @@ import sys
 import termios
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -120,6 +121,77 @@ def record_locks_meet_only_the_programs_own() -> None:
     join(child)
 
 
+def is_locked(sock: socket.socket) -> bool:
+    whole = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
+    return fcntl.fcntl(sock, fcntl.F_OFD_GETLK, whole)[:2] == whole[:2]
+
+
+@case
+def record_lock_outlasts_the_other_end_in_this_process() -> None:
+    ends = connected()
+    os.lockf(ends[0].fileno(), os.F_TLOCK, 0)
+    time.sleep(0.15)
+    join(fork(lambda: None))
+    assert is_locked(ends[0])
+
+
+@case
+def record_lock_outlasts_an_exec() -> None:
+    sock, _ = with_peer(read_all)
+    os.lockf(sock.fileno(), os.F_TLOCK, 0)
+    sock.set_inheritable(True)
+    os.execv(sys.executable, [sys.executable, __file__, str(sock.fileno())])
+
+
+def stay_locked(sock: socket.socket) -> None:
+    for _ in range(100):
+        sock.sendall(REPLY)
+        time.sleep(0.001)
+    join(fork(lambda: None))
+    assert is_locked(sock)
+
+
+@case
+def signal_ends_a_long_sendfile() -> None:
+    def discard(sock: socket.socket) -> None:
+        while sock.recv(1 << 20):
+            pass
+
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    sock, _ = with_peer(discard)
+    os.truncate(file := os.memfd_create("zeros"), 1 << 30)
+    for _ in range(10):
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.05)
+        assert os.sendfile(sock.fileno(), file, 0, 1 << 30) < 1 << 28
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@case
+def records_and_options_stay_whole_while_it_moves_and_returns() -> None:
+    def check(sock: socket.socket) -> None:
+        for number in range(12_000):
+            assert len(set(sock.recv(1024, socket.MSG_WAITALL))) == 1
+            if number % 1000 == 0:
+                join(fork(lambda: None))
+            if number % 32 == 31:
+                sock.send(b".")
+
+    def write(letter: int) -> None:
+        for _ in range(8):
+            assert os.writev(sock.fileno(), [bytes([letter]) * 8] * 128) == 1024
+
+    sock, child = with_peer(check)
+    with ThreadPoolExecutor(4) as pool:
+        for batch in range(12_000 // 32):
+            writes = pool.map(write, range(4))
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, batch % 2)
+            assert len(list(writes)) == 4
+            assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) == batch % 2
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            assert sock.recv(1)
+    join(child)
+
+
 @case
 def lowest_descriptor_stays_the_programs() -> None:
     ends = connected()
@@ -160,6 +232,8 @@ def waits_by_number_see_the_bytes() -> None:
     assert LIBC.syscall(select6, 64, ctypes.byref(readers), None, None, no_time, None) == 1
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:]:
+    stay_locked(socket.socket(fileno=int(sys.argv[1])))
+elif __name__ == "__main__":
     for each in CASES:
         join(fork(lambda: (signal.alarm(40), each())))  # noqa: B023

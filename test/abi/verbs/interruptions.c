@@ -127,25 +127,52 @@ Test(interruptions, a_write_lands_after_a_jump_out_of_a_poll) {
 	write_after_each(jump_out_of_a_poll);
 }
 
-/* The block is too large for a thread's cache, so both calls take the arena's lock. */
-static void use_the_arena(int number)
-{
-	void *volatile block = malloc(5000);
+#define COLLECTIONS 50
 
-	free(block);
-	signals_seen += number != 0;
+static atomic_uint threads_stopped;
+static atomic_uint collections;
+
+static void stop_for_collector(int number UNUSED)
+{
+	unsigned int before = collections;
+
+	for (threads_stopped++; collections == before;)
+		sched_yield();
+	threads_stopped--;
 }
 
-/* A handler that finds the lock free could also wait there for an engine's holder. */
-Test(interruptions, no_handler_runs_inside_the_allocator) {
-	start_both(1, 0);
-	if (child) {
-		set_handler(SIGALRM, use_the_arena, 0);
-		ring_every(200);
-		while (signals_seen < (SANITIZED ? 0 : 200))
-			use_the_arena(0);
-		ring_every(0);
+/* With the engine held, a reset waits for the lock of the queue that the other thread posts to. */
+static void *reset_or_poll(void *resets)
+{
+	while (collections < COLLECTIONS) {
+		if (resets)
+			ibv_modify_qp(resets, &(struct ibv_qp_attr){0}, IBV_QP_STATE);
+		else
+			ibv_post_recv(sides->end.qp, &(struct ibv_recv_wr){0},
+				      &(struct ibv_recv_wr *){0});
 	}
+	return NULL;
+}
+
+Test(interruptions, a_collector_can_stop_a_thread_that_waits_with_the_engine) {
+	pthread_t threads[2];
+
+	start_both(1, 0);
+	set_handler(SIGUSR1, stop_for_collector, 0);
+	for (size_t i = 0; child && i < ARRAY_SIZE(threads); i++)
+		succeeds(
+			pthread_create(&threads[i], NULL, reset_or_poll, i ? sides->end.qp : NULL));
+	while (child && collections < COLLECTIONS) {
+		for (unsigned int i = 0; i < ARRAY_SIZE(threads); i++) {
+			usleep(100);
+			for (pthread_kill(threads[i], SIGUSR1); threads_stopped <= i;)
+				usleep(20);
+		}
+		for (collections++; threads_stopped;)
+			usleep(20);
+	}
+	for (size_t i = 0; child && i < ARRAY_SIZE(threads); i++)
+		pthread_join(threads[i], NULL);
 	end_both();
 }
 

@@ -13,7 +13,6 @@
 #include <stdlib.h>
 
 #include "stack/abi/libc/memory/pages.h"
-#include "stack/abi/libc/memory/uninterrupted.h"
 #include "stack/adapter/foresight.h"
 #include "stack/base/fork.h"
 #include "stack/base/signals.h"
@@ -231,7 +230,7 @@ static ALWAYS_INLINE void free_block(void *block)
 
 EXPORT void free(void *block)
 {
-	if (!allocator_holds_signals()) {
+	if (!sockets_in_use()) {
 		free_block(block);
 		return;
 	}
@@ -281,7 +280,7 @@ EXPORT void *realloc(void *block, size_t size)
 {
 	void *resized;
 
-	if (!allocator_holds_signals())
+	if (!sockets_in_use())
 		return resize_block(block, size);
 	signals_hold();
 	resized = resize_block(block, size);
@@ -291,7 +290,7 @@ EXPORT void *realloc(void *block, size_t size)
 
 EXPORT int malloc_trim(size_t spare)
 {
-	bool held = allocator_holds_signals();
+	bool held = sockets_in_use();
 	int result;
 
 	if (held)

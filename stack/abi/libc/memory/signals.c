@@ -24,10 +24,20 @@ static atomic_bool info_is_ours[NSIG];
 /* Those for which siginterrupt() has told signal() not to restart calls. */
 static atomic_bool interrupts[NSIG];
 
+/*
+ * A collector stops each thread with a signal, and waits for all. An engine's holder may need a
+ * lock that one of the stopped has, and could then never take its own.
+ */
+static bool may_stop_the_world(const siginfo_t *info)
+{
+	return signals_are_held() && !sockets_in_use() &&
+	       (info->si_code == SI_TKILL || info->si_code == SI_QUEUE) && info->si_pid == getpid();
+}
+
 /* A handler runs with another signal mask, which a guarded access in it must find out. */
 static UNINSTRUMENTED void enter_handler(int number, siginfo_t *info, void *context)
 {
-	if (signals_postpone(enter_handler, number, info, context))
+	if (!may_stop_the_world(info) && signals_postpone(enter_handler, number, info, context))
 		return;
 	signals_handled |= SIGNAL_BIT(number);
 	fault_mask_run_handler(handlers[number], number, info, context);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The calls that only allocate. Those that give memory back are in allocator.c. */
+/*
+ * A signal handler may make socket calls, and under --sdp those allocate. So no handler runs while
+ * its thread has the allocator's lock. The calls that give memory back are in allocator.c.
+ */
 #include "stack/abi/libc/wrapper.h"
-
-#include "stack/abi/libc/memory/uninterrupted.h"
 
 #include <link.h>
 #include <malloc.h>
@@ -26,16 +27,16 @@ __attribute__((weak, visibility("default"))) void __lsan_do_leak_check(void);
 		type result;                                                                       \
                                                                                                    \
 		signals_hold();                                                                    \
-		pages_check_break();                                                               \
 		result = NEXT(name)(__VA_ARGS__);                                                  \
 		signals_release();                                                                 \
 		return result;                                                                     \
 	}                                                                                          \
 	EXPORT UNINSTRUMENTED type name parameters                                                 \
 	{                                                                                          \
-		return allocator_holds_signals() && !__lsan_do_leak_check                          \
-			       ? name##_held(__VA_ARGS__)                                          \
-			       : NEXT(name)(__VA_ARGS__);                                          \
+		if (backing_any())                                                                 \
+			pages_check_break();                                                       \
+		return sockets_in_use() && !__lsan_do_leak_check ? name##_held(__VA_ARGS__)        \
+								 : NEXT(name)(__VA_ARGS__);        \
 	}
 
 /* An executable that only takes a function's address has a stub for it, which tells nothing. */
@@ -63,3 +64,9 @@ UNINTERRUPTED(void *, memalign, (size_t alignment, size_t size), alignment, size
 UNINTERRUPTED(int, posix_memalign, (void **block, size_t alignment, size_t size), block, alignment,
 	      size)
 UNINTERRUPTED(void *, valloc, (size_t size), size)
+UNINTERRUPTED(int, mallopt, (int name, int value), name, value)
+UNINTERRUPTED(int, malloc_info, (int options, FILE *file), options, file)
+UNINTERRUPTED(struct mallinfo2, mallinfo2, (void))
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+UNINTERRUPTED(struct mallinfo, mallinfo, (void))
