@@ -136,7 +136,7 @@ static bool make_room(struct sender *sender, uint32_t size)
 	}
 	if (!fits(sender, size))
 		return false;
-	sender->stalled = false;
+	sender->stalled &= load_relaxed(&sender->ring->consumed) == sender->consumed_seen;
 	return true;
 }
 

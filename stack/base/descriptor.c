@@ -188,8 +188,8 @@ int descriptor_next(void)
 	if (spare_count && (fd = copy_up(spares[0])) >= 0)
 		syscall(SYS_close, fd);
 	else if (spare_count)
-		for (fd = 0; syscall(SYS_fcntl, fd, F_GETFD) >= 0;)
-			fd++;
+		for (fd = 0; fd >= 0 && syscall(SYS_fcntl, fd, F_GETFD) >= 0;)
+			fd = fd < FD_SETSIZE ? fd + 1 : -1;
 	pthread_mutex_unlock(&lock);
 	return fd;
 }

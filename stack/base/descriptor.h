@@ -16,7 +16,7 @@ int descriptor_keep(int fd);
 /* Does nothing when `fd` is negative. */
 void descriptor_close(int fd);
 
-/* The number that one more would get, found without taking the program's next; -1 with no spare. */
+/* The number that one more would get, found without taking the program's next; or -1. */
 int descriptor_next(void);
 
 /* Takes no lock, so a wrapper of close() can ask. */

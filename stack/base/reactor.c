@@ -53,11 +53,15 @@ static void run_next_task(struct watch *watch UNUSED)
 		task->run(task);
 }
 
+/* ThreadSanitizer, as a user's program may have it, knows no lock on the monotonic clock. */
 bool reactor_pause(void)
 {
-	struct timespec limit = timespec_from_ns(clock_now_ns() + PAUSE_PATIENCE_NS);
+	struct timespec limit;
 
-	return !pthread_mutex_clocklock(&callback_lock, CLOCK_MONOTONIC, &limit);
+	clock_gettime(CLOCK_REALTIME, &limit);
+	limit = timespec_from_ns((uint64_t)limit.tv_sec * SECOND + (uint64_t)limit.tv_nsec +
+				 PAUSE_PATIENCE_NS);
+	return !pthread_mutex_timedlock(&callback_lock, &limit);
 }
 
 void reactor_resume(void)

@@ -174,7 +174,8 @@ struct qp {
 	bool paced;
 	bool selective_agreed;
 	uint8_t selective_offers;
-	bool overran;		     /* a completion was lost, so it must fail */
+	bool doubts_shown_ack; /* it may be for packets that an earlier connection left in flight */
+	bool overran;	       /* a completion was lost, so it must fail */
 	struct selective *selective; /* NULL until it has been needed */
 	struct qp_attributes created;
 	struct ibv_qp_attr attributes;

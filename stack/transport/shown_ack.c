@@ -36,7 +36,7 @@ bool shown_ack_take(struct qp *qp)
 	uint64_t word = read_word(qp) ?: qp->requester.saved_ack;
 	uint32_t unacked_psn = qp->requester.unacked_psn;
 
-	if (word)
+	if (word && !qp->doubts_shown_ack)
 		completer_take_ack(qp, (uint32_t)word);
 	return qp->requester.unacked_psn != unacked_psn;
 }
@@ -46,13 +46,16 @@ void shown_ack_sweep(struct qp *qp)
 	uint64_t word = read_word(qp);
 
 	/* The responder may be writing a newer one. */
-	if (word && is_stale(qp, word))
+	if (word && (qp->doubts_shown_ack || is_stale(qp, word)))
 		atomic_compare_exchange_strong(find_word(qp), &word, 0);
-	if (is_stale(qp, qp->requester.saved_ack))
+	if (qp->doubts_shown_ack || is_stale(qp, qp->requester.saved_ack))
 		qp->requester.saved_ack = 0;
 }
 
 void shown_ack_save(struct qp *qp)
 {
-	qp->requester.saved_ack = read_word(qp) ?: qp->requester.saved_ack;
+	uint64_t word = read_word(qp);
+
+	if (word && !is_stale(qp, word))
+		qp->requester.saved_ack = word;
 }

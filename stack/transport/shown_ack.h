@@ -40,7 +40,7 @@ static ALWAYS_INLINE bool shown_ack_write(struct qp *qp)
 
 /* The rest are the requester's. Returns whether the word brought progress. */
 bool shown_ack_take(struct qp *qp);
-/* Clears the word, unless it is for a packet in flight. */
+/* Clears the word, unless it is surely for a packet in flight. */
 COLD void shown_ack_sweep(struct qp *qp);
 /* Copies the word out of a link that is about to close. */
 void shown_ack_save(struct qp *qp);
@@ -48,6 +48,9 @@ void shown_ack_save(struct qp *qp);
 /* Follows a rise of `unacked_psn` by `packets`. */
 static inline void shown_ack_on_progress(struct qp *qp, uint32_t packets)
 {
-	if (unlikely(qp->requester.unacked_psn % SHOWN_ACK_SWEEP_PSNS < packets))
-		shown_ack_sweep(qp);
+	if (likely(qp->requester.unacked_psn % SHOWN_ACK_SWEEP_PSNS >= packets &&
+		   !qp->doubts_shown_ack))
+		return;
+	shown_ack_sweep(qp);
+	qp->doubts_shown_ack = false;
 }

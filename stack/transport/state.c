@@ -213,6 +213,7 @@ static void stop_requester(struct qp *qp)
 	zero_copy_recall(qp);
 	selective_clear(qp);
 	congestion_stop(qp);
+	qp->doubts_shown_ack |= requester->unacked_psn != requester->high_psn;
 	requester->high_psn = requester->next_psn;
 	requester->unacked_psn = requester->next_psn;
 	list_remove(&requester->node);

@@ -173,18 +173,12 @@ void crowd_close(struct crowd *crowd)
 	free(crowd);
 }
 
-/* Both ends of a flow have one QPN, whose low bits are the flow's number. */
-static struct qp *open_end(struct crowd *crowd, unsigned int from, unsigned int to, uint32_t qpn)
+static void connect_end(struct crowd *crowd, struct qp *qp, unsigned int from, unsigned int to)
 {
 	bool rings = crowd->options.link == CROWD_RINGS;
-	struct qp_attributes wanted = {.type = IBV_QPT_RC,
-				       .pd = &crowd->pd,
-				       .send_cq = crowd->cq,
-				       .receive_cq = crowd->cq,
-				       .capacity = {.max_send_wr = 2, .max_send_sge = 1}};
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_RTR,
 					 .path_mtu = IBV_MTU_256,
-					 .dest_qp_num = qpn,
+					 .dest_qp_num = qp->qpn,
 					 .rq_psn = crowd->options.first_psn,
 					 .sq_psn = crowd->options.first_psn,
 					 .qp_access_flags = ACCESS,
@@ -197,15 +191,27 @@ static struct qp *open_end(struct crowd *crowd, unsigned int from, unsigned int 
 					.destination_mac = {[ETH_ALEN - 1] = to}};
 	struct qp_route route = {.path.local = rings,
 				 .egress = &crowd->hosts[from].outgoing[rings ? to : from]->egress};
+
+	envelope_build(&route.path.envelope, &addressing);
+	qp_apply(qp, &attributes, ~IBV_QP_CUR_STATE, IBV_MTU_256, &route);
+	attributes.qp_state = IBV_QPS_RTS;
+	qp_apply(qp, &attributes, IBV_QP_STATE, IBV_MTU_256, NULL);
+}
+
+/* Both ends of a flow have one QPN, whose low bits are the flow's number. */
+static struct qp *open_end(struct crowd *crowd, unsigned int from, unsigned int to, uint32_t qpn)
+{
+	struct qp_attributes wanted = {.type = IBV_QPT_RC,
+				       .pd = &crowd->pd,
+				       .send_cq = crowd->cq,
+				       .receive_cq = crowd->cq,
+				       .capacity = {.max_send_wr = 2, .max_send_sge = 1}};
 	struct qp *qp;
 
 	cr_assert_eq(qp_allocate(&wanted, &qp), 0);
 	qp->transport = &crowd->hosts[from].transport;
 	qp->qpn = qpn;
-	envelope_build(&route.path.envelope, &addressing);
-	qp_apply(qp, &attributes, ~IBV_QP_CUR_STATE, IBV_MTU_256, &route);
-	attributes.qp_state = IBV_QPS_RTS;
-	qp_apply(qp, &attributes, IBV_QP_STATE, IBV_MTU_256, NULL);
+	connect_end(crowd, qp, from, to);
 	return qp;
 }
 
@@ -237,6 +243,13 @@ void flow_reconnect(struct crowd *crowd, struct flow *flow)
 		qp_free(flow->ends[end]);
 		flow->ends[end] = open_end(crowd, hosts[end], hosts[!end], qpn);
 	}
+}
+
+void flow_reconnect_requester(struct crowd *crowd, struct flow *flow)
+{
+	flow_reset_end(flow, 0);
+	connect_end(crowd, flow->ends[0], flow_host(flow, 0) - crowd->hosts,
+		    flow_host(flow, 1) - crowd->hosts);
 }
 
 static void post(struct crowd *crowd, struct flow *flow)

@@ -83,6 +83,8 @@ void flow_start(struct crowd *crowd, struct flow *flow, enum ibv_wr_opcode opcod
 void flow_reset_end(struct flow *flow, unsigned int end);
 /* Makes both ends anew, with the QPN and the first PSN that they had. */
 void flow_reconnect(struct crowd *crowd, struct flow *flow);
+/* Resets the first end alone, and connects it again with that PSN. */
+void flow_reconnect_requester(struct crowd *crowd, struct flow *flow);
 struct crowd_host *flow_host(const struct flow *flow, unsigned int end);
 
 /* Runs every host once, and moves the time on to the next event, but not past `until_ns`. */

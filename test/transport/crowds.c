@@ -423,6 +423,25 @@ Test(crowds, an_ack_that_was_shown_to_an_earlier_connection_counts_for_nothing) 
 	}
 }
 
+/* The old request is executed after the reset, and its ACK finds the ring full. */
+Test(crowds, nor_does_one_that_is_shown_late_and_never_sent) {
+	struct crowd *crowd = open_on(CROWD_RINGS, 2);
+	struct flow *flow = crowd_connect(crowd, 0, 1, 0);
+
+	crowd->hosts[0].speed = crowd->hosts[1].speed = 0;
+	flow_start(crowd, crowd_connect(crowd, 1, 0, 0), IBV_WR_RDMA_WRITE,
+		   PACKETS(2 * CROWD_QUEUE_FRAMES), 1);
+	flow_start(crowd, flow, IBV_WR_RDMA_WRITE, 8, 1);
+	crowd_run_for(crowd, MILLISECOND);
+	flow_reconnect_requester(crowd, flow);
+	crowd->hosts[1].speed = 1;
+	crowd_run_for(crowd, MILLISECOND);
+	crowd->hosts[1].dead = true;
+	crowd->hosts[0].speed = LINK_BURST;
+	cr_assert_eq(pass_one(crowd, flow, IBV_WR_RDMA_WRITE), IBV_WC_RETRY_EXC_ERR);
+	crowd_close(crowd);
+}
+
 /* READs leave the word as it is. All but one of those that would fill the lap are skipped. */
 Test(crowds, an_ack_that_was_shown_before_the_psns_wrapped_counts_for_nothing) {
 	const uint32_t psn = SHOWN_ACK_SWEEP_PSNS - 2;

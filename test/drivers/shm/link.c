@@ -274,6 +274,7 @@ Test(link, a_stopped_reader_holds_unreliable_frames_back_only_for_a_while, .init
 	cr_assert_null(tx->ops->reserve(tx, 4096, FRAME_RELIABLE));
 	cr_assert_not_null(tx->ops->reserve(tx, 4096, 0));
 	cr_assert_not_null(tx->ops->reserve(tx, 16, FRAME_RELIABLE));
+	cr_assert(!tx->reader->pushes_back(tx));
 	rx->ops->release(rx, rx->ops->receive(rx, frames, LINK_BURST));
 	cr_assert_not_null(tx->ops->reserve(tx, 4096, 0));
 	cr_assert_eq(shared_counters.value[COUNTER_PEER_STALLED], 1);
