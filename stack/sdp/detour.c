@@ -138,6 +138,8 @@ static void finish(struct detour *detour)
 	else if (detour->has_left && detour->departure == DEPARTURE_CLOSES)
 		park(detour->fd,
 		     detour->stream.consumed - stream_reported(&detour->stream, STREAM_SLOTS));
+	if (detour->has_left)
+		tenure_expect_stray(detour->fd, detour->position);
 	if (detour->discredited)
 		tenure_discredit(detour->fd);
 	if (detour->taken) {

@@ -266,7 +266,16 @@ static void say_last(struct detour *detour, enum notice_kind kind)
 	detour_tell(detour, EVENTS_OUT);
 }
 
-/* A mark for a silent host would suspend its keepalive, and time out where TCP would sit idle. */
+/*
+ * A mark for a silent host would suspend keepalive, and time out where TCP would sit idle. So it is
+ * put off if the peer can still ask for it, by a last mark of its own.
+ */
+static bool stays_linked(const struct detour *detour)
+{
+	return detour->linked && detour->input == INPUT_SDP && !detour->halted &&
+	       !stream_heard(&detour->stream, NOTICE_RETURN) && can_wait(detour);
+}
+
 static void return_far(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
@@ -281,7 +290,7 @@ static void return_far(struct detour *detour)
 	} else if (stream_heard(stream, NOTICE_HALT) && detour->linked) {
 		if (write_back(detour))
 			say_last(detour, NOTICE_RESUME);
-	} else if (detour_is_unanswered(detour) && !(detour->linked && can_wait(detour))) {
+	} else if (detour_is_unanswered(detour) && !stays_linked(detour)) {
 		return_unanswered(detour);
 	} else {
 		stream_say(stream, NOTICE_LEAVING, 0, detour->marks_sent);

@@ -2,11 +2,13 @@
 #include "stack/sdp/tenure.h"
 
 #include <fcntl.h>
+#include <poll.h>
 
 #include "stack/base/clock.h"
 #include "stack/base/next.h"
+#include "stack/sdp/tcp.h"
 
-#define DOUBT_OFFSETS (1 << 30)
+#define OFFSETS (1 << 30)
 
 /* Each is a lock on one byte, counted from TENURE_LOCKS_FROM. */
 enum tenure_lock {
@@ -14,11 +16,14 @@ enum tenure_lock {
 	LOCK_OWN,      /* of the process that has taken it */
 	LOCK_STAND_BY, /* the peer's */
 	LOCK_WRITING,
-	/* These three are the open file's, so they outlive the process that set them. */
+	/* The rest are the open file's, so they outlive the process that set them. */
 	LOCK_DISCREDITED,
-	LOCK_DOUBT,				/* a byte for each offset */
-	LOCK_AWAY = LOCK_DOUBT + DOUBT_OFFSETS, /* any byte from here on */
+	LOCK_DOUBT, /* a byte for each offset, like the next */
+	LOCK_STRAY = LOCK_DOUBT + OFFSETS,
 };
+
+/* Any byte from here on. */
+#define LOCK_AWAY ((int64_t)LOCK_STRAY + OFFSETS)
 
 static struct flock range_of(int64_t lock, short type)
 {
@@ -101,12 +106,27 @@ bool tenure_is_discredited(int fd)
 
 void tenure_note_doubt(int fd, uint64_t offset)
 {
-	change(fd, F_OFD_SETLK, LOCK_DOUBT + (int64_t)(offset % DOUBT_OFFSETS), F_WRLCK);
+	change(fd, F_OFD_SETLK, LOCK_DOUBT + (int64_t)(offset % OFFSETS), F_WRLCK);
 }
 
 bool tenure_has_doubt(int fd, uint64_t offset)
 {
-	return find_lock(fd, F_GETLK, LOCK_DOUBT + (int64_t)(offset % DOUBT_OFFSETS)) >= 0;
+	return find_lock(fd, F_GETLK, LOCK_DOUBT + (int64_t)(offset % OFFSETS)) >= 0;
+}
+
+void tenure_expect_stray(int fd, uint64_t offset)
+{
+	change(fd, F_OFD_SETLK, LOCK_STRAY + (int64_t)(offset % OFFSETS), F_WRLCK);
+}
+
+void tenure_drop_stray(int fd)
+{
+	bool is_urgent = tcp_events(fd, POLLPRI) & POLLPRI;
+	uint64_t offset = is_urgent ? tcp_consumed(fd) : 0;
+
+	if (is_urgent && find_lock(fd, F_GETLK, LOCK_STRAY + (int64_t)(offset % OFFSETS)) >= 0 &&
+	    find_lock(fd, F_GETLK, LOCK_AWAY) < 0 && tcp_peek_mark(fd, offset, &(uint8_t){0}))
+		tcp_drop_mark(fd);
 }
 
 int64_t tenure_stand_by(int fd)

@@ -39,6 +39,9 @@ bool tenure_is_discredited(int fd);
  */
 void tenure_note_doubt(int fd, uint64_t offset);
 bool tenure_has_doubt(int fd, uint64_t offset);
+/* Its last mark may yet come, at that offset. Any read steps over it, but a close would reset. */
+void tenure_expect_stray(int fd, uint64_t offset);
+void tenure_drop_stray(int fd);
 
 /*
  * For the holder of a peer's socket, who can put the bytes back in the peer's place. The number

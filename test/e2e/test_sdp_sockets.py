@@ -163,6 +163,18 @@ def test_bytes_that_had_arrived_outlast_a_reset_that_overtakes_their_repeat(lab:
 
 
 @pytest.mark.full
+def test_download_is_handed_over_while_datagrams_are_lost(lab: Lab) -> None:
+    """The reader has no mark by which to ask for the writer's."""
+    pair = lab.pair("udp").with_options("--sdp=only")
+    pair.server.start(python("peers", "lasting_giver", PORT)).wait_for_port(PORT)
+    reader = pair.client.start(python("peers", "leaving_taker", pair.server.address, PORT))
+    reader.wait_for_output("arrived")
+    add_rules(pair.client, "input", "udp dport 4791 drop")
+    (pair.client.folder / "read").touch()
+    assert reader.wait().counters["sdp_resets"] == 0
+
+
+@pytest.mark.full
 def test_idle_stream_sends_nothing_to_a_silent_host(lab: Lab) -> None:
     """A byte in flight would suspend keepalive, and start TCP_USER_TIMEOUT."""
     pair = lab.pair("udp")

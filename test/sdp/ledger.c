@@ -7,6 +7,7 @@
 
 #include "stack/sdp/ledger.h"
 #include "stack/sdp/tcp.h"
+#include "stack/sdp/tenure.h"
 
 static int client;
 static int server;
@@ -129,6 +130,18 @@ Test(ledger, a_mark_is_found_only_in_its_place_and_no_read_gets_it) {
 	cr_assert(tcp_unread(server) == 2 && !tcp_events(server, POLLPRI));
 	cr_assert(read(server, bytes, 8) == 2 && tcp_send_mark(client, 8));
 	cr_assert(write(client, "e", 1) == 1 && read(server, bytes, 8) == 1 && bytes[0] == 'e');
+}
+
+Test(ledger, only_a_mark_that_was_expected_is_dropped_before_a_close) {
+	cr_assert(tcp_send_mark(client, 7));
+	cr_assert_eq(poll(&(struct pollfd){server, POLLPRI, 0}, 1, 5000), 1);
+	tenure_expect_stray(server, 1);
+	tenure_drop_stray(server);
+	cr_assert(tcp_events(server, POLLPRI) & POLLPRI);
+	tenure_expect_stray(server, 0);
+	tenure_drop_stray(server);
+	close(server);
+	cr_assert_eq(recv(client, &(char){0}, 1, 0), 0);
 }
 
 /* Each record of the kernel's then holds one small segment. */

@@ -504,6 +504,8 @@ void socket_lose_descriptor(struct socket *socket, int fd, bool still_open)
 		bool is_used = socket->file.references > 1U + !!detour + socket->closing;
 
 		socket_conclude(socket);
+		if (still_open && (socket->shared || socket->has_met))
+			tenure_drop_stray(fd);
 		if (is_used && still_open)
 			socket->kept_fd = descriptor_keep(NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, 0));
 		if (detour && detour->taken)

@@ -16,6 +16,7 @@
 #include "stack/base/fork.h"
 #include "stack/base/next.h"
 #include "stack/base/settings.h"
+#include "stack/sdp/tenure.h"
 #include "stack/sdp/unseen.h"
 
 /* How long an exit and a fork wait for peers on other hosts to take their streams back. */
@@ -159,6 +160,8 @@ static void evict_for_exec(struct socket *socket)
 
 static void evict_for_exit(struct socket *socket)
 {
+	if (socket->shared || socket->has_met)
+		tenure_drop_stray(socket->file.fd);
 	socket_evict(socket, socket->shared ? DEPARTURE_HANDS_OVER : DEPARTURE_CLOSES,
 		     "the program was about to end");
 }

@@ -263,6 +263,27 @@ def cramped_reader(address: str, port: str) -> None:
         print(sum(map(len, iter(read_by("seen", sock), b""))) // 100)
 
 
+def leaving_taker(address: str, port: str) -> None:
+    """Hands a download over after one more read, once the file "read" appears."""
+    with socket.create_connection((address, int(port))) as sock:
+        for _ in range(600):
+            sock.recv(8000, socket.MSG_WAITALL)
+        select.select([sock], [], [])
+        print("arrived", flush=True)
+        await_file("read")
+        sock.recv(1000, socket.MSG_WAITALL)
+        subprocess.run("/bin/true", stdin=sock, check=True)
+
+
+def lasting_giver(port: str) -> None:
+    with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
+        for _ in range(600):
+            sock.sendall(bytes(8000))
+            time.sleep(0.001)
+        sock.sendall(bytes(1000))
+        signal.pause()
+
+
 def asker(address: str, port: str) -> None:
     with socket.create_connection((address, int(port))) as sock:
         warm(sock)
