@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Starting the adapter, and carrying it over a fork and an exit. */
 #include <pthread.h>
-#include <semaphore.h>
 #include <unistd.h>
 
 #include "stack/adapter/adapter.h"
@@ -104,23 +103,9 @@ static int start_rooms(const struct settings *settings)
 	return 0;
 }
 
-static void start_and_post(void *done)
+static void start_and_note_error(void *error)
 {
-	start_error = start_rooms(settings_get());
-	sem_post(done);
-}
-
-/* Under --sdp any read or write may start it, on a stack that is only large enough for those. */
-static bool start_on_own_stack(void)
-{
-	sem_t done;
-
-	sem_init(&done, false, 0);
-	if (thread_start(THREAD_NAME_PREFIX "start", THREAD_SPINS, start_and_post, &done))
-		return false;
-	while (sem_wait(&done))
-		continue;
-	return true;
+	*(int *)error = start_rooms(settings_get());
 }
 
 /* Once a room has been started, a failure is final: half a start is never repeated. */
@@ -138,8 +123,10 @@ static int start(void)
 	if (error)
 		return error;
 	started_in = getpid();
-	if (settings->sdp == SDP_OFF || !start_on_own_stack())
-		start_error = start_rooms(settings);
+	/* Under --sdp any read or write may start it, on a stack only large enough for those. */
+	if (settings->sdp == SDP_OFF ||
+	    thread_run(THREAD_NAME_PREFIX "start", start_and_note_error, &start_error))
+		start_and_note_error(&start_error);
 	running = !start_error;
 	return start_error;
 }

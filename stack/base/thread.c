@@ -61,14 +61,13 @@ static void *enter(void *argument)
 	return NULL;
 }
 
-int thread_start(const char *name, enum thread_kind kind, void (*run)(void *argument),
-		 void *argument)
+static int create(pthread_t *thread, const char *name, enum thread_kind kind,
+		  void (*run)(void *argument), void *argument)
 {
 	atomic_bool entered = false;
 	struct launch launch = {name, kind, run, argument, &entered};
 	sigset_t blocked;
 	sigset_t callers;
-	pthread_t thread;
 	int error;
 
 	if (!ours)
@@ -78,16 +77,34 @@ int thread_start(const char *name, enum thread_kind kind, void (*run)(void *argu
 	sigdelset(&blocked, SIGSEGV);
 	sigdelset(&blocked, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &blocked, &callers);
-	error = pthread_create(&thread, NULL, enter, &launch);
+	error = pthread_create(thread, NULL, enter, &launch);
 	pthread_sigmask(SIG_SETMASK, &callers, NULL);
 	if (error)
 		return -error;
-	pthread_detach(thread);
 	/* A fork that follows must not catch the thread half made. */
 	for (unsigned int steps = 0; !load_acquire(&entered); steps++)
 		wait_a_moment(steps);
 	last_thread_note_start();
 	return 0;
+}
+
+int thread_start(const char *name, enum thread_kind kind, void (*run)(void *argument),
+		 void *argument)
+{
+	pthread_t thread;
+
+	return create(&thread, name, kind, run, argument) ?: -pthread_detach(thread);
+}
+
+int thread_run(const char *name, void (*run)(void *argument), void *argument)
+{
+	pthread_t thread;
+	int error = create(&thread, name, THREAD_SPINS, run, argument);
+
+	/* Nor must a fork catch it half gone: ASan's allocator would stay locked in the child. */
+	if (!error)
+		pthread_join(thread, NULL);
+	return error;
 }
 
 void thread_disown(void)

@@ -20,6 +20,8 @@ enum thread_kind {
  */
 int thread_start(const char *name, enum thread_kind kind, void (*run)(void *argument),
 		 void *argument);
+/* The same, and returns once the thread has gone. */
+int thread_run(const char *name, void (*run)(void *argument), void *argument);
 /* The caller is about to run the program's code. */
 void thread_disown(void);
 
