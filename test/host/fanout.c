@@ -12,6 +12,8 @@
 
 static uint32_t block;
 static int lease;
+static struct pd *pd;
+static struct cq *completions;
 static unsigned int frames_at_completion;
 
 static uint32_t steer_to_lease(const uint8_t mad[MAD_LENGTH] UNUSED)
@@ -40,9 +42,10 @@ static struct qp *open_qp(void)
 	struct ibv_qp_attr attributes = {.port_num = 1, .qkey = QKEY_GSI};
 	struct qp *qp;
 
-	cr_assert(!pd_create(&wanted.pd) && !cq_create(&cq, &wanted.send_cq));
-	wanted.receive_cq = wanted.send_cq;
-	cq_arm(wanted.send_cq, false);
+	cr_assert(!pd_create(&pd) && !cq_create(&cq, &completions));
+	wanted.pd = pd;
+	wanted.receive_cq = wanted.send_cq = completions;
+	cq_arm(completions, false);
 	cr_assert_eq(qp_create(&wanted, &qp), 0);
 	while (++attributes.qp_state <= IBV_QPS_RTS)
 		cr_assert_eq(
@@ -75,7 +78,7 @@ static void send_to(bool gsi)
 	cr_assert_eq(qp_post_send(qp, &request, &(struct ibv_send_wr *){NULL}), 0);
 	cr_assert_eq(frames_at_completion, 1);
 	path_close(&handle.path);
-	cr_assert_eq(qp_destroy(qp), 0);
+	cr_assert(!qp_destroy(qp) && !cq_destroy(completions) && !pd_destroy(pd));
 }
 
 Test(fanout, a_datagram_for_qp1_is_in_its_owners_ring_before_it_completes,
