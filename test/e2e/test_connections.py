@@ -104,7 +104,11 @@ def test_tos_is_on_every_packet_in_both_directions(pair: Pair) -> None:
     names += [f"cm.req.{name}" for name in ("prim_tfcclass", "localqpn", "ip_cm.sport")]
     names += ["cm.rep.localqpn"]
     frames = tshark.fields(
-        capture, "infiniband", "ip.dsfield", "udp.srcport", *(f"infiniband.{n}" for n in names)
+        capture,
+        f"infiniband && {tshark.NO_NOTICE}",
+        "ip.dsfield",
+        "udp.srcport",
+        *(f"infiniband.{n}" for n in names),
     )
     rows = [[int(field or "0", 0) for field in frame] for frame in frames]
     # perftest first makes a connection for its own talk, with no TOS.

@@ -65,10 +65,11 @@ def test_tshark_and_scapy_accept_a_capture(pair: Pair) -> None:
     for command in TRAFFIC:
         perftest.run(pair.with_options(["--capture", capture]), f"{command} -n 5 -m 1024")
 
-    opcodes = tshark.fields(capture, "udp.dstport == 4791", "infiniband.bth.opcode")
+    roce = "udp.dstport == 4791"
+    opcodes = tshark.fields(capture, f"{roce} && {tshark.NO_NOTICE}", "infiniband.bth.opcode")
     assert {int(opcode) for (opcode,) in opcodes} == OPCODES
     assert tshark.faults(capture) == []
-    assert len(frames_of(capture)) == len(opcodes)
+    assert len(frames_of(capture)) == len(tshark.fields(capture, roce, "frame.number"))
 
 
 @pytest.mark.parametrize("link", ["udp", "af_packet"])
@@ -79,7 +80,7 @@ def test_a_mark_draws_a_standard_cnp(pair: Pair) -> None:
     server, client = pingpong.run(pair, "ibv_rc_pingpong -n 50 -s 64")
 
     names = "ip.src", "ip.dsfield.ecn", "infiniband.bth.opcode", "infiniband.bth.destqp"
-    rows = tshark.fields(capture, "infiniband", *names)
+    rows = tshark.fields(capture, f"infiniband && {tshark.NO_NOTICE}", *names)
     assert {(source, int(ecn)) for source, ecn, *_ in rows} == {
         (pair.server.address, ECT),
         (pair.client.address, ECT),
@@ -88,7 +89,8 @@ def test_a_mark_draws_a_standard_cnp(pair: Pair) -> None:
     [qpn] = {int(qpn, 16) for source, *_, qpn in rows if source == pair.server.address}
     assert tshark.faults(capture) == []
 
-    sent = [bytes(frame[BTH]) for frame in frames_of(capture) if frame[BTH].opcode == CNP]
+    headers = [frame[BTH] for frame in frames_of(capture)]
+    sent = [bytes(header) for header in headers if (header.opcode, header.resv7) == (CNP, 0)]
     assert len(sent) == sum(int(row[2]) == CNP for row in rows) == server.counters["np_cnp_sent"]
     assert {packet[:-4] for packet in sent} == {bytes(cnp(qpn))[:-4]}
     assert server.counters["np_ecn_marked_roce_packets"] >= len(sent)

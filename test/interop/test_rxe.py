@@ -231,7 +231,8 @@ def test_lost_packets_are_sent_again(segment: Segment, ends: tuple[End, End], ro
         assert dropped() > 0
     offers = tshark.fields(capture, "infiniband.bth.reserved7 != 0", "ip.src")
     assert set(offers) == {(segment.host.address,)}
-    assert tshark.fields(capture, "infiniband.bth.opcode > 0x11", "frame.number") == []
+    others = f"infiniband.bth.opcode > 0x11 && {tshark.NO_NOTICE}"
+    assert tshark.fields(capture, others, "frame.number", "infiniband.bth.opcode") == []
 
 
 @pytest.mark.parametrize(CASE, cases("ucmatose", losses=(0,)))

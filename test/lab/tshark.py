@@ -4,6 +4,9 @@
 import subprocess
 from pathlib import Path
 
+# A process that is short of CPU says so with a signed CNP, so any capture may hold some.
+NO_NOTICE = "!(infiniband.bth.opcode == 0x81 && infiniband.bth.reserved7 == 0x15)"
+
 
 def fields(capture: Path, display_filter: str, *names: str) -> list[tuple[str, ...]]:
     """The named fields of each frame that matches."""
