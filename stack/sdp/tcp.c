@@ -462,10 +462,11 @@ static void push_past_limits(int fd, const uint8_t *bytes, size_t *length)
 
 void tcp_flush(int fd)
 {
-	int no_delay = tcp_option(fd, IPPROTO_TCP, TCP_NODELAY);
+	int no_delay;
 
 	if (!ask(fd, SIOCOUTQNSD))
 		return;
+	no_delay = tcp_option(fd, IPPROTO_TCP, TCP_NODELAY);
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, true);
 	if (!no_delay)
 		set_option(fd, IPPROTO_TCP, TCP_NODELAY, false);
