@@ -54,7 +54,7 @@ static void *enter(void *argument)
 	open_protection_keys();
 	if (launch.kind == THREAD_SLEEPS)
 		priority_enrol();
-	/* Pairs with the acquire in thread_start(). */
+	/* Pairs with the acquire in create(). */
 	store_release(launch.entered, true);
 	launch.run(launch.argument);
 	last_thread_note_end();

@@ -142,7 +142,7 @@ static void stop_for_collector(int number UNUSED)
 }
 
 /* With the engine held, a reset waits for the lock of the queue that the other thread posts to. */
-static void *reset_or_poll(void *resets)
+static void *reset_or_post(void *resets)
 {
 	while (collections < COLLECTIONS) {
 		if (resets)
@@ -161,7 +161,7 @@ Test(interruptions, a_collector_can_stop_a_thread_that_waits_with_the_engine) {
 	set_handler(SIGUSR1, stop_for_collector, 0);
 	for (size_t i = 0; child && i < ARRAY_SIZE(threads); i++)
 		succeeds(
-			pthread_create(&threads[i], NULL, reset_or_poll, i ? sides->end.qp : NULL));
+			pthread_create(&threads[i], NULL, reset_or_post, i ? sides->end.qp : NULL));
 	while (child && collections < COLLECTIONS) {
 		for (unsigned int i = 0; i < ARRAY_SIZE(threads); i++) {
 			usleep(100);
