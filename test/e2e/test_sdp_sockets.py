@@ -166,7 +166,7 @@ def test_bytes_that_had_arrived_outlast_a_reset_that_overtakes_their_repeat(lab:
 def test_download_is_handed_over_while_datagrams_are_lost(lab: Lab) -> None:
     """The reader has no mark by which to ask for the writer's."""
     pair = lab.pair("udp").with_options("--sdp=only")
-    pair.server.start(python("peers", "lasting_giver", PORT)).wait_for_port(PORT)
+    pair.server.start(python("peers", "giver", PORT, "pause")).wait_for_port(PORT)
     reader = pair.client.start(python("peers", "leaving_taker", pair.server.address, PORT))
     reader.wait_for_output("arrived")
     add_rules(pair.client, "input", "udp dport 4791 drop")

@@ -156,13 +156,15 @@ def watch_end(sock: socket.socket) -> None:
     print(sock.recv(1), sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
 
-def giver(port: str) -> None:
-    """Serves a download, and stops itself before the last of it is read."""
+def giver(port: str, ending: str = "stop") -> None:
+    """Serves a download, and stops itself or pauses before the last of it is read."""
     with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
         for _ in range(600):
             sock.sendall(bytes(8000))
             time.sleep(0.001)
         sock.sendall(bytes(1000))
+        if ending == "pause":
+            signal.pause()
         time.sleep(0.01)
         signal.raise_signal(signal.SIGSTOP)
         watch_end(sock)
@@ -273,15 +275,6 @@ def leaving_taker(address: str, port: str) -> None:
         await_file("read")
         sock.recv(1000, socket.MSG_WAITALL)
         subprocess.run("/bin/true", stdin=sock, check=True)
-
-
-def lasting_giver(port: str) -> None:
-    with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
-        for _ in range(600):
-            sock.sendall(bytes(8000))
-            time.sleep(0.001)
-        sock.sendall(bytes(1000))
-        signal.pause()
 
 
 def asker(address: str, port: str) -> None:

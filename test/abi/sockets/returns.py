@@ -15,12 +15,12 @@ import struct
 import sys
 import termios
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.cases import case, run_cases
 from abi.sockets.scenarios import (
     BULK,
     LIBC,
@@ -36,12 +36,6 @@ from abi.sockets.scenarios import (
 )
 
 REPLY = BULK[:240_000]
-CASES: list[Callable[[], None]] = []
-
-
-def case(function: Callable[[], None]) -> Callable[[], None]:
-    CASES.append(function)
-    return function
 
 
 def count(sock: socket.socket, request: int) -> int:
@@ -235,5 +229,4 @@ def waits_by_number_see_the_bytes() -> None:
 if __name__ == "__main__" and sys.argv[1:]:
     stay_locked(socket.socket(fileno=int(sys.argv[1])))
 elif __name__ == "__main__":
-    for each in CASES:
-        join(fork(lambda: (signal.alarm(40), each())))  # noqa: B023
+    run_cases()

@@ -20,6 +20,7 @@ from pathlib import Path
 from select import EPOLLET, EPOLLIN, EPOLLONESHOT, EPOLLOUT
 
 sys.path.append(str(Path(__file__).parents[2]))
+from abi.sockets.cases import case, run_cases
 from abi.sockets.scenarios import (
     BULK,
     LIBC,
@@ -36,13 +37,6 @@ from abi.sockets.scenarios import (
     warm,
     with_peer,
 )
-
-CASES: list[Callable[[], None]] = []
-
-
-def case(function: Callable[[], None]) -> Callable[[], None]:
-    CASES.append(function)
-    return function
 
 
 def watching(watched: socket.socket | select.epoll, events: int = EPOLLIN) -> select.epoll:
@@ -316,5 +310,4 @@ def stream_bound_to_an_interface_moves() -> None:
 
 
 if __name__ == "__main__":
-    for each in CASES:
-        join(fork(lambda: (signal.alarm(40), each())))  # noqa: B023
+    run_cases()
