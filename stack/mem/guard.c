@@ -6,6 +6,7 @@
 #include "stack/mem/copy.h"
 
 #define OPTIONAL __attribute__((weak, visibility("hidden")))
+#define SMALLEST_PAGE 4096
 
 /* Returns whether the fault was in an inline copy, which then goes on at its failure label. */
 static bool resume_inline_copy(ucontext_t *context UNUSED)
@@ -167,4 +168,34 @@ bool guarded_call(void (*access)(void *argument), void *argument)
 	done = try_call(access, argument);
 	fault_mask_close(&hold);
 	return done;
+}
+
+struct probe {
+	uintptr_t next;
+	size_t left;
+	bool writes;
+};
+
+static UNINSTRUMENTED void touch_pages(void *argument)
+{
+	for (struct probe probe = *(struct probe *)argument; probe.left;) {
+		size_t step = MIN(probe.left, SMALLEST_PAGE - probe.next % SMALLEST_PAGE);
+		volatile uint8_t *byte = (uint8_t *)probe.next;
+
+		(void)(probe.writes ? __atomic_fetch_or(byte, 0, __ATOMIC_RELAXED) : *byte);
+		probe.next += step;
+		probe.left -= step;
+	}
+}
+
+bool is_readable(const void *start, size_t length)
+{
+	return !length || (start && guarded_call(touch_pages,
+						 &(struct probe){(uintptr_t)start, length, false}));
+}
+
+bool is_writable(void *start, size_t length)
+{
+	return !length || (start && guarded_call(touch_pages,
+						 &(struct probe){(uintptr_t)start, length, true}));
 }

@@ -98,3 +98,7 @@ bool guarded_atomic(_Atomic uint64_t *target, enum atomic_kind kind, uint64_t *v
 
 /* For any other reader of the application's memory. A fault abandons `access` where it stands. */
 bool guarded_call(void (*access)(void *argument), void *argument);
+
+/* For a system call's arguments: if not, the kernel would give EFAULT. Neither changes a byte. */
+bool is_readable(const void *start, size_t length);
+bool is_writable(void *start, size_t length);

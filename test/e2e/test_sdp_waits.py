@@ -45,7 +45,7 @@ def play(pair: Pair, *names: str) -> None:
 
 
 @pytest.mark.parametrize("options", ["", pytest.param("--sdp", marks=pytest.mark.sanitized)])
-@pytest.mark.parametrize("cases", ["waits", "returns"])
+@pytest.mark.parametrize("cases", ["waits", "returns", "arguments"])
 def test_waits(host: Host, cases: str, options: str) -> None:
     command = [sys.executable, PROGRAMS / f"{cases}.py"]
     program = host.run(command, options, 90) if options else host.run_plain(command)

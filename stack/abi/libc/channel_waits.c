@@ -52,7 +52,7 @@ int channels_poll(struct pollfd *entries, nfds_t count, uint64_t *timeout_ns,
 		{.entries = entries, .count = count, .signals = signals, .try_call = try_poll},
 		entries};
 
-	for (nfds_t i = 0; entries && count <= CHANNEL_ENTRIES_MAX && i < count; i++)
+	for (nfds_t i = 0; count <= CHANNEL_ENTRIES_MAX && i < count; i++)
 		call.wait.kind = MAX(call.wait.kind, channel_kind(entries[i].fd));
 	return serve(&call.wait, timeout_ns);
 }

@@ -238,8 +238,8 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	if (unlikely(request == UFFDIO_API))
 		pages_expect_userfaultfd();
 	if (unlikely(is_stream(fd)) &&
-	    (request == FIOASYNC || request == FIOSETOWN || request == SIOCSPGRP) && argument &&
-	    *(int *)argument)
+	    (request == FIOASYNC || request == FIOSETOWN || request == SIOCSPGRP) &&
+	    is_readable(argument, sizeof(int)) && *(int *)argument)
 		sockets_pin(fd, SIGNALLED);
 	SERVE_IF(is_stream(fd), sockets_ioctl(fd, request, argument));
 	return NEXT(ioctl)(fd, request, argument);

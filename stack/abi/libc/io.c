@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "stack/abi/rdmacm/rdmacm.h"
+#include "stack/mem/guard.h"
 
 /* What a program built with _FORTIFY_SOURCE calls when it knows the room in the buffer. */
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
@@ -33,6 +34,33 @@ ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int fla
 
 #define ONE_PART(buffer, length) (&(struct iovec){(void *)(buffer), MIN(length, SSIZE_MAX)})
 
+/* The kernel refuses a call whose arguments are not sound, before it moves any byte. */
+static bool is_sound_vector(const struct iovec *vector, size_t count)
+{
+	return count <= IOV_MAX && is_readable(vector, count * sizeof(*vector));
+}
+
+static bool is_sound_address(const void *address, socklen_t length)
+{
+	return !address ||
+	       (length <= sizeof(struct sockaddr_storage) && is_readable(address, length));
+}
+
+static bool is_sound_header(const struct msghdr *message)
+{
+	return is_readable(message, sizeof(*message)) &&
+	       is_sound_vector(message->msg_iov, message->msg_iovlen) &&
+	       (!message->msg_name || (int)message->msg_namelen >= 0);
+}
+
+static bool can_be_sent(const struct msghdr *message)
+{
+	return is_sound_header(message) &&
+	       is_sound_address(message->msg_name,
+				MIN(message->msg_namelen, sizeof(struct sockaddr_storage))) &&
+	       is_readable(message->msg_control, message->msg_controllen);
+}
+
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
 {
 	TRANSFER_IF(true, DIRECTION_IN, ONE_PART(buffer, length), 1, 0,
@@ -50,13 +78,15 @@ EXPORT ssize_t write(int fd, const void *buffer, size_t length)
 
 EXPORT ssize_t readv(int fd, const struct iovec *vector, int count)
 {
-	TRANSFER_IF(true, DIRECTION_IN, vector, (size_t)count, 0, NEXT(readv)(fd, vector, count));
+	TRANSFER_IF(is_sound_vector(vector, (size_t)count), DIRECTION_IN, vector, (size_t)count, 0,
+		    NEXT(readv)(fd, vector, count));
 	return NEXT(readv)(fd, vector, count);
 }
 
 EXPORT ssize_t writev(int fd, const struct iovec *vector, int count)
 {
-	TRANSFER_IF(true, DIRECTION_OUT, vector, (size_t)count, 0, NEXT(writev)(fd, vector, count));
+	TRANSFER_IF(is_sound_vector(vector, (size_t)count), DIRECTION_OUT, vector, (size_t)count, 0,
+		    NEXT(writev)(fd, vector, count));
 	return NEXT(writev)(fd, vector, count);
 }
 
@@ -68,7 +98,8 @@ static int message_flags(int flags)
 
 EXPORT ssize_t preadv2(int fd, const struct iovec *vector, int count, off_t offset, int flags)
 {
-	TRANSFER_IF(offset == -1, DIRECTION_IN, vector, (size_t)count, message_flags(flags),
+	TRANSFER_IF(offset == -1 && is_sound_vector(vector, (size_t)count), DIRECTION_IN, vector,
+		    (size_t)count, message_flags(flags),
 		    NEXT(preadv2)(fd, vector, count, offset, flags));
 	return NEXT(preadv2)(fd, vector, count, offset, flags);
 }
@@ -76,7 +107,8 @@ ALSO_NAMED(preadv64v2, preadv2);
 
 EXPORT ssize_t pwritev2(int fd, const struct iovec *vector, int count, off_t offset, int flags)
 {
-	TRANSFER_IF(offset == -1, DIRECTION_OUT, vector, (size_t)count, message_flags(flags),
+	TRANSFER_IF(offset == -1 && is_sound_vector(vector, (size_t)count), DIRECTION_OUT, vector,
+		    (size_t)count, message_flags(flags),
 		    NEXT(pwritev2)(fd, vector, count, offset, flags));
 	return NEXT(pwritev2)(fd, vector, count, offset, flags);
 }
@@ -109,8 +141,9 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
 	if (result == SOCKETS_PASS)
 		return sockets_passed(&passage, NEXT(recvfrom)(fd, buffer, length, flags, address,
 							       address_length));
-	if (result >= 0 && address.__sockaddr__ && address_length)
-		*address_length = 0;
+	if (result >= 0 && address.__sockaddr__ &&
+	    !guarded_copy(address_length, &(socklen_t){0}, sizeof(*address_length)))
+		result = -EFAULT;
 	return result_of(result);
 }
 
@@ -119,7 +152,8 @@ EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
 {
 	if (unlikely(flags & MSG_FASTOPEN) && is_stream(fd))
 		sockets_fast_open(fd, address.__sockaddr__, address_length);
-	TRANSFER_IF(true, DIRECTION_OUT, ONE_PART(buffer, length), 1, flags,
+	TRANSFER_IF(is_sound_address(address.__sockaddr__, address_length), DIRECTION_OUT,
+		    ONE_PART(buffer, length), 1, flags,
 		    NEXT(sendto)(fd, buffer, length, flags, address, address_length));
 	return NEXT(sendto)(fd, buffer, length, flags, address, address_length);
 }
@@ -146,7 +180,7 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 	struct passage passage = {0};
 	ssize_t result = SOCKETS_PASS;
 
-	if (unlikely(is_stream(fd) && message)) {
+	if (unlikely(is_stream(fd) && is_sound_header(message))) {
 		if (message->msg_controllen)
 			sockets_expect_control(fd);
 		result = sockets_transfer(fd, DIRECTION_IN, message->msg_iov, message->msg_iovlen,
@@ -158,6 +192,8 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 			for_each_passed(message, sockets_adopt);
 		return result;
 	}
+	if (result >= 0 && !is_writable(message, sizeof(*message)))
+		result = -EFAULT;
 	if (result >= 0) {
 		if (message->msg_name)
 			message->msg_namelen = 0;
@@ -169,12 +205,13 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 
 EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
-	if (sockets_in_use() && message && message->msg_control)
-		for_each_passed(message, sockets_hand_over);
-	if (unlikely(flags & MSG_FASTOPEN) && is_stream(fd) && message)
+	if (!sockets_in_use() || !can_be_sent(message))
+		return NEXT(sendmsg)(fd, message, flags);
+	for_each_passed(message, sockets_hand_over);
+	if (unlikely(flags & MSG_FASTOPEN) && is_stream(fd))
 		sockets_fast_open(fd, message->msg_name, message->msg_namelen);
 	/* Control messages are the kernel's, as a flag would be that we do not know. */
-	TRANSFER_IF(message, DIRECTION_OUT, message->msg_iov, message->msg_iovlen,
+	TRANSFER_IF(true, DIRECTION_OUT, message->msg_iov, message->msg_iovlen,
 		    flags | (message->msg_controllen ? MSG_PROXY : 0),
 		    NEXT(sendmsg)(fd, message, flags));
 	return NEXT(sendmsg)(fd, message, flags);
@@ -200,7 +237,8 @@ EXPORT int sendmmsg(int fd, struct mmsghdr *messages, unsigned int count, int fl
 	struct passage passage = {0};
 	int sent;
 
-	for (unsigned int i = 0; sockets_in_use() && messages && i < MIN(count, IOV_MAX); i++)
+	for (unsigned int i = 0;
+	     sockets_in_use() && i < MIN(count, IOV_MAX) && can_be_sent(&messages[i].msg_hdr); i++)
 		for_each_passed(&messages[i].msg_hdr, sockets_hand_over);
 	if (unlikely(is_stream(fd) && flags & MSG_OOB))
 		sockets_pin(fd, "it carries urgent data");

@@ -25,8 +25,10 @@ static void pin(long fd)
 
 static void pin_polled(const struct pollfd *entries, long count)
 {
-	for (long i = 0; entries && i < count; i++)
-		pin(entries[i].fd);
+	int fd;
+
+	for (long i = 0; i < count && guarded_copy(&fd, &entries[i].fd, sizeof(fd)); i++)
+		pin(fd);
 }
 
 static void pin_selected(const long words[6])
@@ -211,7 +213,8 @@ static bool forks(long number, const long words[6])
 		return true;
 #endif
 	if (number == SYS_clone3)
-		return words[0] && words[1] && !(*(const uint64_t *)words[0] & shared);
+		return words[1] && is_readable((void *)words[0], sizeof(uint64_t)) &&
+		       !(*(const uint64_t *)words[0] & shared);
 	return number == SYS_clone && !(words[0] & shared);
 }
 

@@ -14,6 +14,7 @@
 #include "stack/abi/libc/channel_waits.h"
 #include "stack/adapter/waiting.h"
 #include "stack/base/descriptor.h"
+#include "stack/mem/guard.h"
 
 /* What a program built with _FORTIFY_SOURCE calls when it knows the room in the array. */
 int __poll_chk(struct pollfd *entries, nfds_t count, int timeout_ms, size_t room);
@@ -53,13 +54,33 @@ static const struct timespec *to_timespec(uint64_t timeout_ns, const struct time
 	return left;
 }
 
+static bool is_sound_mask(const sigset_t *signals)
+{
+	return !signals || is_readable(signals, sizeof(uint64_t));
+}
+
 /* The stack polls its own descriptors with an engine held. */
+static int serve_entries(struct pollfd *entries, nfds_t count, uint64_t *timeout_ns,
+			 const sigset_t *signals, bool by_program)
+{
+	bool has_channels = channels_in_use() && by_program;
+	int result;
+
+	if ((!sockets_in_use() && !has_channels) || count > SOCKETS_MAX ||
+	    !is_writable(entries, count * sizeof(*entries)) || !is_sound_mask(signals))
+		return SOCKETS_PASS;
+	result = sockets_in_use() ? sockets_poll(entries, count, *timeout_ns, signals)
+				  : SOCKETS_PASS;
+	return result == SOCKETS_PASS && has_channels
+		       ? channels_poll(entries, count, timeout_ns, signals)
+		       : result;
+}
+
 static int serve_poll(struct pollfd *entries, nfds_t count, int timeout_ms, bool by_program)
 {
 	uint64_t timeout_ns = from_milliseconds(timeout_ms);
 
-	SERVE_IF(sockets_in_use(), sockets_poll(entries, count, timeout_ns, NULL));
-	SERVE_IF(channels_in_use() && by_program, channels_poll(entries, count, &timeout_ns, NULL));
+	SERVE_IF(true, serve_entries(entries, count, &timeout_ns, NULL, by_program));
 	return NEXT(poll)(entries, count, to_milliseconds(timeout_ns));
 }
 
@@ -69,10 +90,8 @@ static int serve_ppoll(struct pollfd *entries, nfds_t count, const struct timesp
 	uint64_t timeout_ns = from_timespec(timeout);
 	struct timespec left;
 
-	SERVE_IF(sockets_in_use() && is_valid(timeout),
-		 sockets_poll(entries, count, timeout_ns, signals));
-	SERVE_IF(channels_in_use() && by_program && is_valid(timeout),
-		 channels_poll(entries, count, &timeout_ns, signals));
+	SERVE_IF(is_valid(timeout),
+		 serve_entries(entries, count, &timeout_ns, signals, by_program));
 	return NEXT(ppoll)(entries, count, to_timespec(timeout_ns, timeout, &left), signals);
 }
 
@@ -144,9 +163,16 @@ static int trim_limit(int limit)
 
 static int serve_select(int limit, fd_set *sets[3], uint64_t *timeout_ns, const sigset_t *signals)
 {
-	int result =
-		sockets_in_use() ? sockets_select(limit, sets, *timeout_ns, signals) : SOCKETS_PASS;
+	size_t bytes = howmany((size_t)MAX(limit, 0), NFDBITS) * sizeof(fd_mask);
+	int result;
 
+	if ((!sockets_in_use() && !channels_in_use()) || !is_sound_mask(signals))
+		return SOCKETS_PASS;
+	for (int i = 0; i < 3; i++)
+		if (sets[i] && !is_writable(sets[i], bytes))
+			return SOCKETS_PASS;
+	result =
+		sockets_in_use() ? sockets_select(limit, sets, *timeout_ns, signals) : SOCKETS_PASS;
 	return result == SOCKETS_PASS && channels_in_use()
 		       ? channels_select(limit, sets, timeout_ns, signals)
 		       : result;
@@ -225,13 +251,17 @@ EXPORT int epoll_ctl(int epoll_fd, int operation, int fd, struct epoll_event *ev
 	if (channel_kind(fd) > channel_kind(epoll_fd) && operation == EPOLL_CTL_ADD &&
 	    CALLED_BY_PROGRAM())
 		channel_set_kind(epoll_fd, channel_kind(fd));
-	SERVE_IF(is_tracked(fd), sockets_epoll_control(epoll_fd, operation, fd, event));
+	SERVE_IF(is_tracked(fd) &&
+			 (operation == EPOLL_CTL_DEL || is_readable(event, sizeof(*event))),
+		 sockets_epoll_control(epoll_fd, operation, fd, event));
 	return NEXT(epoll_ctl)(epoll_fd, operation, fd, event);
 }
 
 static int serve_epoll(int fd, struct epoll_event *events, int capacity, uint64_t *timeout_ns,
 		       const sigset_t *signals)
 {
+	if (!is_sound_mask(signals))
+		return SOCKETS_PASS;
 	if (sockets_kind(fd) == FILE_EPOLL)
 		return sockets_epoll_wait(fd, events, capacity, *timeout_ns, signals);
 	return channels_epoll_wait(fd, events, capacity, timeout_ns, signals);
@@ -260,11 +290,14 @@ EXPORT int epoll_pwait(int fd, struct epoll_event *events, int capacity, int tim
 EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int capacity,
 			const struct timespec *timeout, const sigset_t *signals)
 {
-	uint64_t timeout_ns = from_timespec(timeout);
+	uint64_t timeout_ns;
 	struct timespec left;
 
-	SERVE_IF(SET_CONCERNS_US(fd) && is_valid(timeout),
-		 serve_epoll(fd, events, capacity, &timeout_ns, signals));
+	/* Unlike the other waits, the C library's leaves it to the kernel to read the timeout. */
+	if (!SET_CONCERNS_US(fd) || (timeout && !is_readable(timeout, sizeof(*timeout))))
+		return NEXT(epoll_pwait2)(fd, events, capacity, timeout, signals);
+	timeout_ns = from_timespec(timeout);
+	SERVE_IF(is_valid(timeout), serve_epoll(fd, events, capacity, &timeout_ns, signals));
 	return NEXT(epoll_pwait2)(fd, events, capacity, to_timespec(timeout_ns, timeout, &left),
 				  signals);
 }

@@ -430,8 +430,6 @@ static int control_ours(struct item *item, int operation, const struct epoll_eve
 		drop(item);
 		return 0;
 	}
-	if (!event)
-		return -EFAULT;
 	if (operation == EPOLL_CTL_ADD)
 		return -EEXIST;
 	if (operation != EPOLL_CTL_MOD || (event->events | item->event.events) & EPOLLEXCLUSIVE)
@@ -466,7 +464,7 @@ static int control(int epoll_fd, int operation, struct socket *socket, int fd,
 	struct poller *poller =
 		sockets_kind(epoll_fd) == FILE_EPOLL ? poller_of(file_at(epoll_fd)) : NULL;
 	struct item *item = find_item(file_at(epoll_fd), socket, fd);
-	bool takes = socket->file.needs & NEED_SERVICE && event && operation != EPOLL_CTL_DEL;
+	bool takes = socket->file.needs & NEED_SERVICE && operation != EPOLL_CTL_DEL;
 	bool disarms;
 
 	if (item && !item->in_kernel)
@@ -524,8 +522,7 @@ int sockets_epoll_control(int epoll_fd, int operation, int fd, struct epoll_even
 		poller_expose(poller_of(file));
 	} else if (socket_check(socket, fd)) {
 		socket->waited |= operation != EPOLL_CTL_DEL;
-		if (operation != EPOLL_CTL_DEL && event &&
-		    socket_is_used_by_wait(socket, event->events))
+		if (operation != EPOLL_CTL_DEL && socket_is_used_by_wait(socket, event->events))
 			socket_engage(socket);
 		if (file->kind == FILE_STREAM && file_at(fd) == file)
 			result = control(epoll_fd, operation, socket, fd, event);
@@ -547,11 +544,15 @@ int poller_collect(struct poller *poller, struct epoll_event *events, int capaci
 		struct item *item = container_of(poller->ready.next, struct item, in_ready);
 		unsigned int happened = events_of(item);
 
+		if (happened &&
+		    !guarded_copy(&events[count], &(struct epoll_event){happened, item->event.data},
+				  sizeof(*events)))
+			return count ?: -EFAULT;
 		more = &item->in_ready != last;
 		list_remove(&item->in_ready);
 		if (!happened)
 			continue;
-		events[count++] = (struct epoll_event){happened, item->event.data};
+		count++;
 		item->spent = item->event.events & EPOLLONESHOT;
 		if (!(item->event.events & (EPOLLET | EPOLLONESHOT)))
 			list_append(&poller->ready, &item->in_ready);

@@ -17,7 +17,7 @@ void poller_init(struct poller *poller);
 void poller_adopt(struct poller *poller);
 /* Before a use of the set. Until then, one that was inherited keeps no stream on TCP. */
 void poller_wake(struct poller *poller);
-/* Returns how many events our items have given. */
+/* Returns how many events our items have given, or -EFAULT. */
 int poller_collect(struct poller *poller, struct epoll_event *events, int capacity);
 /* For a set that is itself waited for: makes the kernel's readiness true of our items too. */
 void poller_expose(struct poller *poller);

@@ -27,13 +27,15 @@ static int collect_kernels(int epoll_fd, struct epoll_event *events, int capacit
 static int collect(struct poller *poller, int epoll_fd, struct epoll_event *events, int capacity)
 {
 	int count = poller->kernel_first ? 0 : poller_collect(poller, events, capacity);
-	int kernels = collect_kernels(epoll_fd, events + count, capacity - count);
+	int more = count < 0 ? count : collect_kernels(epoll_fd, events + count, capacity - count);
 
-	if (kernels < 0)
-		return count ? count : kernels;
-	count += kernels;
-	if (poller->kernel_first)
-		count += poller_collect(poller, events + count, capacity - count);
+	if (more >= 0 && poller->kernel_first) {
+		count = more;
+		more = poller_collect(poller, events + count, capacity - count);
+	}
+	if (more < 0)
+		return count ?: more;
+	count += more;
 	poller->kernel_first = count == capacity && !poller->kernel_first;
 	return count;
 }
@@ -112,7 +114,7 @@ int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, u
 		       (timeout_ns % MILLISECOND || timeout_ns / MILLISECOND > INT_MAX);
 	int result = -ERESTART;
 
-	if (!set || !events || capacity <= 0 || (size_t)capacity > INT_MAX / sizeof(*events))
+	if (!set || capacity <= 0 || (size_t)capacity > INT_MAX / sizeof(*events))
 		return SOCKETS_PASS;
 	while (result == -ERESTART) {
 		if (!load_relaxed(&set->needs) && channel_kind(epoll_fd) == CHANNEL_NONE)

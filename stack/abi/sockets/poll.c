@@ -360,8 +360,6 @@ int sockets_poll(struct pollfd *entries, nfds_t count, uint64_t timeout_ns, cons
 	struct polling polling = {entries, count,
 				  .wait = {.timeout_ns = timeout_ns, .signals = signals}};
 
-	if (count > SOCKETS_MAX || !entries)
-		return SOCKETS_PASS;
 	for (nfds_t i = 0; i < count; i++)
 		polling.found |= survey(&entries[i]);
 	return concerns_us(&polling) ? serve(&polling) : SOCKETS_PASS;

@@ -91,7 +91,7 @@ struct passage {
  */
 #define AS_RECV MSG_NOSIGNAL
 
-/* `flags` are those of send() and recv(). */
+/* `flags` are those of send() and recv(). `vector` can be read, and has at most IOV_MAX parts. */
 ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *vector, size_t count,
 			 int flags, struct passage *passage);
 ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length, struct passage *passage);

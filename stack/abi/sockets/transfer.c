@@ -289,8 +289,6 @@ static ssize_t transfer_all(struct progress *transfer)
 /* Returns false for a call that the kernel refuses. */
 static bool measure(struct buffers *buffers, size_t count)
 {
-	if (count > IOV_MAX || (count && !buffers->part))
-		return false;
 	for (size_t i = 0; i < count; i++) {
 		if (unlikely(buffers->part[i].iov_len > SSIZE_MAX))
 			return false;
@@ -400,8 +398,7 @@ ssize_t sockets_transfer(int fd, enum direction direction, const struct iovec *v
 			       ? sockets_passed(passage, -ENOBUFS)
 			       : SOCKETS_PASS;
 	}
-	if ((count != 1 || !vector ||
-	     !is_long(socket_of(file), direction, vector->iov_len, flags)) &&
+	if ((count != 1 || !is_long(socket_of(file), direction, vector->iov_len, flags)) &&
 	    passes(file, direction, passage))
 		return SOCKETS_PASS;
 	if (unlikely(!measure(&buffers, count)))
@@ -531,9 +528,9 @@ ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length, struc
 			break;
 	}
 	signals_handled |= handled_before;
-	if (offset)
-		*offset = position;
-	else
+	if (!offset)
 		lseek(source, position, SEEK_SET);
+	else if (!guarded_copy(offset, &position, sizeof(position)))
+		return -EFAULT;
 	return done ? (ssize_t)done : result;
 }
