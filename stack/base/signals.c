@@ -6,10 +6,14 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "stack/base/clock.h"
 #include "stack/base/next.h"
 
 /* As much of a siginfo_t as the kernel keeps. */
 #define INFO_SIZE 48
+/* Patience is counted in ticks, of which a thread that is stopped or starved gets only one. */
+#define PATIENCE_TICKS 20
+#define REPEATS_MAX 64
 
 typedef void signal_handler(int number, siginfo_t *info, void *context);
 
@@ -30,6 +34,13 @@ struct postponed {
 		bool needs_own_stack;
 		char info[INFO_SIZE];
 	} kept;
+	/* And one from another thread, which stays unblocked so that a timer can send it too. */
+	struct {
+		int timer;
+		uint8_t number; /* 0 if there is none */
+		uint8_t count;
+		uint8_t ticks;
+	} timed;
 };
 
 THREAD_LOCAL struct signal_holds signal_holds;
@@ -80,12 +91,72 @@ static bool can_wait(int number, const siginfo_t *info)
 	return !(FAULT_SIGNALS & SIGNAL_BIT(number)) || info->si_code <= 0;
 }
 
+static bool start_timer(int number, uint64_t patience_ns)
+{
+	struct timespec tick = timespec_from_ns(patience_ns / PATIENCE_TICKS);
+	struct sigevent event = {.sigev_value.sival_ptr = &postponed,
+				 .sigev_signo = number,
+				 .sigev_notify = SIGEV_THREAD_ID,
+				 ._sigev_un._tid = gettid()};
+
+	if (NEXT(syscall)(SYS_timer_create, CLOCK_MONOTONIC, &event, &postponed.timed.timer))
+		return false;
+	NEXT(syscall)
+	(SYS_timer_settime, postponed.timed.timer, 0, &(struct itimerspec){tick, tick}, NULL);
+	postponed.timed.number = (uint8_t)number;
+	postponed.timed.ticks = 0;
+	return true;
+}
+
+static void end_timer(struct postponed *state)
+{
+	if (state->timed.number && state->process == getpid()) {
+		NEXT(syscall)(SYS_timer_delete, state->timed.timer);
+		while (state->timed.count--)
+			NEXT(syscall)(SYS_tgkill, getpid(), gettid(), state->timed.number);
+	}
+	state->timed.number = state->timed.count = 0;
+}
+
+/* What pthread_kill() sends has no details, so a count is all that need be kept. */
+static bool postpone_for_a_time(const siginfo_t *info, int flags, uint64_t patience_ns)
+{
+	int number = info->si_signo;
+
+	if (info->si_code != SI_TKILL || info->si_pid != getpid() || flags & (int)SA_RESETHAND ||
+	    SIGNAL_BIT(number) & FAULT_SIGNALS || postponed.timed.count == REPEATS_MAX ||
+	    (postponed.timed.number ? postponed.timed.number != number
+				    : !start_timer(number, patience_ns)))
+		return false;
+	postponed.timed.count = number < SIGRTMIN ? 1 : postponed.timed.count + 1;
+	return true;
+}
+
+/* Returns whether patience has run out. `info` is then the signal that the tick stands for. */
+static bool take_tick(siginfo_t *info)
+{
+	int number = info->si_signo;
+
+	if (postponed.timed.number != number || wake_fd_plus_one ||
+	    ++postponed.timed.ticks < PATIENCE_TICKS)
+		return false;
+	postponed.timed.count--;
+	postponed.timed.ticks = 0;
+	if (!postponed.timed.count)
+		end_timer(&postponed);
+	*info = (siginfo_t){.si_signo = number, .si_code = SI_TKILL};
+	info->si_pid = getpid();
+	info->si_uid = getuid();
+	return true;
+}
+
 /*
  * A signal goes back to the kernel if it can stay blocked there. One of a fault's numbers cannot,
  * and nor can one that comes a second time: valgrind ignores the mask in a context. A real-time one
  * would come behind later ones, so it is kept too, and they are blocked.
  */
-static void postpone(signal_handler *entry, int number, siginfo_t *info, ucontext_t *context)
+static void postpone(signal_handler *entry, int number, siginfo_t *info, ucontext_t *context,
+		     uint64_t patience_ns)
 {
 	uint64_t bit = SIGNAL_BIT(number);
 	uint64_t mask = kernel_part(&context->uc_sigmask);
@@ -97,7 +168,10 @@ static void postpone(signal_handler *entry, int number, siginfo_t *info, ucontex
 	NEXT(sigaction)(number, NULL, &action);
 	needs_own_stack =
 		action.sa_flags & SA_ONSTACK && !(context->uc_stack.ss_flags & SS_DISABLE);
-	if (!postponed.kept.entry && (!can_queue || (number >= SIGRTMIN && !needs_own_stack))) {
+	if (postpone_for_a_time(info, action.sa_flags, patience_ns)) {
+		blocks = 0;
+	} else if (!postponed.kept.entry &&
+		   (!can_queue || (number >= SIGRTMIN && !needs_own_stack))) {
 		postponed.kept.entry = entry;
 		postponed.kept.mask =
 			kernel_part(&action.sa_mask) | (action.sa_flags & SA_NODEFER ? 0 : bit);
@@ -119,16 +193,19 @@ static void postpone(signal_handler *entry, int number, siginfo_t *info, ucontex
 }
 
 /* A hold lasts until it is settled, since a handler that broke in might never return to do that. */
-bool signals_postpone(signal_handler *entry, int number, siginfo_t *info, void *context)
+bool signals_postpone(signal_handler *entry, int number, siginfo_t *info, void *context,
+		      uint64_t patience_ns)
 {
 	int error = errno;
 
+	if (info->si_code == SI_TIMER && info->si_value.sival_ptr == &postponed)
+		return !take_tick(info);
 	if ((!signal_holds.depth && !signal_holds.unsettled) || !can_wait(number, info))
 		return false;
 	/* Until the kernel's handler returns. The wrapper would disturb a guarded access. */
 	NEXT(syscall)
 	(SYS_rt_sigprocmask, SIG_BLOCK, &(uint64_t){UINT64_MAX}, NULL, sizeof(uint64_t));
-	postpone(entry, number, info, context);
+	postpone(entry, number, info, context, patience_ns);
 	signal_holds.unsettled = true;
 	if (wake_fd_plus_one)
 		NEXT(syscall)(SYS_write, wake_fd_plus_one - 1, &(uint64_t){1}, sizeof(uint64_t));
@@ -183,6 +260,7 @@ void signals_settle(void)
 	mask = due.masked && !due.interrupted ? due.mask_before : mask & ~due.blocked;
 	for (uint64_t left = due.unsent; left && due.process == getpid(); left &= left - 1)
 		NEXT(syscall)(SYS_tgkill, getpid(), gettid(), __builtin_ctzll(left) + 1);
+	end_timer(&due);
 	if (due.kept.entry)
 		deliver_kept(&due, mask);
 	set_mask(mask);
@@ -204,6 +282,7 @@ bool signals_allow_restart(void)
 void signals_wake_through(int fd)
 {
 	wake_fd_plus_one = MAX(fd, -1) + 1;
+	postponed.timed.ticks = 0;
 	atomic_signal_fence(memory_order_seq_cst);
 }
 

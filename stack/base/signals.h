@@ -59,9 +59,13 @@ static inline bool signals_are_due(void)
 /*
  * For `entry`, which the kernel calls with SA_SIGINFO in place of the program's handlers. Returns
  * true if the handler must not run now: `entry` is then called again for the same signal.
+ *
+ * A collector stops each thread with pthread_kill(), and waits for all. One that holds signals may
+ * need a lock of one that has stopped, so such a handler runs after all once the thread has been
+ * stuck for `patience_ns`.
  */
 bool signals_postpone(void (*entry)(int number, siginfo_t *info, void *context), int number,
-		      siginfo_t *info, void *context);
+		      siginfo_t *info, void *context, uint64_t patience_ns);
 
 /* The rest are for use during a hold. */
 
@@ -69,7 +73,7 @@ bool signals_arrived(void);
 /* Whether all that arrived have SA_RESTART. */
 bool signals_allow_restart(void);
 
-/* Names an eventfd that an arrival writes, or -1. */
+/* Names an eventfd that an arrival writes, or -1. A thread that sleeps on it is not stuck. */
 void signals_wake_through(int fd);
 
 /* As in ppoll(), a signal that only this mask admits stays pending, unless the call gives EINTR. */

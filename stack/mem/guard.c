@@ -170,7 +170,7 @@ bool guarded_call(void (*access)(void *argument), void *argument)
 	return done;
 }
 
-struct probe {
+struct touching {
 	uintptr_t next;
 	size_t left;
 	bool writes;
@@ -178,24 +178,24 @@ struct probe {
 
 static UNINSTRUMENTED void touch_pages(void *argument)
 {
-	for (struct probe probe = *(struct probe *)argument; probe.left;) {
-		size_t step = MIN(probe.left, SMALLEST_PAGE - probe.next % SMALLEST_PAGE);
-		volatile uint8_t *byte = (uint8_t *)probe.next;
+	for (struct touching rest = *(struct touching *)argument; rest.left;) {
+		size_t step = MIN(rest.left, SMALLEST_PAGE - rest.next % SMALLEST_PAGE);
+		volatile uint8_t *byte = (uint8_t *)rest.next;
 
-		(void)(probe.writes ? __atomic_fetch_or(byte, 0, __ATOMIC_RELAXED) : *byte);
-		probe.next += step;
-		probe.left -= step;
+		(void)(rest.writes ? __atomic_fetch_or(byte, 0, __ATOMIC_RELAXED) : *byte);
+		rest.next += step;
+		rest.left -= step;
 	}
 }
 
 bool is_readable(const void *start, size_t length)
 {
-	return !length || (start && guarded_call(touch_pages,
-						 &(struct probe){(uintptr_t)start, length, false}));
+	return !length || (start && guarded_call(touch_pages, &(struct touching){(uintptr_t)start,
+										 length, false}));
 }
 
 bool is_writable(void *start, size_t length)
 {
-	return !length || (start && guarded_call(touch_pages,
-						 &(struct probe){(uintptr_t)start, length, true}));
+	return !length || (start && guarded_call(touch_pages, &(struct touching){(uintptr_t)start,
+										 length, true}));
 }

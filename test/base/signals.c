@@ -3,8 +3,14 @@
 
 #include <criterion/criterion.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "stack/base/clock.h"
+
+#define PATIENCE (200 * MILLISECOND)
 
 TestSuite(signals, .timeout = TEST_SECONDS);
 
@@ -13,7 +19,7 @@ static volatile int values[8];
 
 static void enter(int number, siginfo_t *info, void *context)
 {
-	if (!signals_postpone(enter, number, info, context))
+	if (!signals_postpone(enter, number, info, context, PATIENCE))
 		values[handled++] = info->si_value.sival_int;
 }
 
@@ -118,7 +124,49 @@ Test(signals, one_with_the_number_of_a_fault_waits_without_being_blocked) {
 Test(signals, a_fault_and_an_abort_do_not_wait) {
 	handle(SIGABRT, 0);
 	signals_hold();
-	cr_assert(!signals_postpone(enter, SIGILL, &(siginfo_t){.si_code = ILL_ILLOPC}, NULL));
+	cr_assert(!signals_postpone(enter, SIGILL, &(siginfo_t){.si_code = ILL_ILLOPC}, NULL,
+				    PATIENCE));
 	cr_assert(!raise(SIGABRT) && handled);
 	signals_release();
+}
+
+static bool has_timer(void)
+{
+	FILE *timers = fopen("/proc/self/timers", "re");
+	char line[80];
+	bool found = false;
+
+	cr_assert(timers);
+	while (fgets(line, sizeof(line), timers))
+		found |= strstr(line, "tid") != NULL;
+	fclose(timers);
+	return found;
+}
+
+Test(signals, those_of_pthread_kill_wait_and_are_counted_as_the_kernel_would) {
+	for (int queues = 0; queues < 2; queues++) {
+		handle(queues ? SIGRTMIN : SIGUSR1, 0);
+		signals_hold();
+		for (int i = 0; i < 3; i++)
+			cr_assert(!pthread_kill(pthread_self(), queues ? SIGRTMIN : SIGUSR1));
+		cr_assert(!handled && signals_arrived() && has_timer());
+		signals_release();
+		cr_assert_eq(handled, queues ? 3 : 1);
+		cr_assert(!has_timer());
+	}
+}
+
+Test(signals, one_of_pthread_kill_reaches_a_thread_that_is_stuck_but_not_one_that_waits) {
+	handle(SIGUSR1, 0);
+	signals_hold();
+	cr_assert(!pthread_kill(pthread_self(), SIGUSR1));
+	for (int tick = 0; tick < 30; tick++) {
+		signals_wake_through(-1);
+		pause();
+	}
+	cr_assert(!handled);
+	while (!handled)
+		usleep(1000);
+	signals_release();
+	cr_assert(handled == 1 && !has_timer());
 }

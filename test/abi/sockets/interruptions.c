@@ -13,6 +13,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -263,6 +264,59 @@ static void real_time_signals_keep_their_order(void)
 	CHECK(handled == QUEUED_SIGNALS);
 }
 
+static atomic_int stopped;
+
+static void stop_for_collector(int number)
+{
+	int before = handled;
+
+	for (stopped++; number == SIGUSR1 && handled == before;)
+		sched_yield();
+}
+
+/* fork() waits for the lock of the list of files, which fflush() keeps while it writes. */
+static ssize_t stop_in_flush(void *collector, const char *bytes, size_t length)
+{
+	CHECK(collector == &stopped && bytes && !raise(SIGUSR1));
+	return (ssize_t)length;
+}
+
+static void *flush_all(void *argument)
+{
+	FILE *file = fopencookie(&stopped, "w", (cookie_io_functions_t){.write = stop_in_flush});
+
+	CHECK(file && fputc('a', file) == 'a' && !fflush(NULL) && !fclose(file));
+	return argument;
+}
+
+static void *collect(void *argument)
+{
+	usleep(100000);
+	CHECK(!pthread_kill(main_thread, SIGUSR1));
+	while (stopped < 2)
+		usleep(1000);
+	handled++;
+	return argument;
+}
+
+static void collector_stops_a_fork_that_waits_for_a_stopped_thread(void)
+{
+	pthread_t threads[2];
+	int status;
+
+	warm(NULL);
+	CHECK(signal(SIGUSR1, stop_for_collector) != SIG_ERR);
+	CHECK(!pthread_create(&threads[0], NULL, flush_all, NULL));
+	while (!stopped)
+		usleep(1000);
+	CHECK(!pthread_create(&threads[1], NULL, collect, NULL));
+	if (!fork())
+		_exit(EXIT_SUCCESS);
+	CHECK(wait(&status) > 0 && !status);
+	CHECK(!pthread_join(threads[0], NULL) && !pthread_join(threads[1], NULL));
+	warm(NULL);
+}
+
 struct flow_end {
 	pthread_t thread;
 	int fd;
@@ -341,6 +395,7 @@ int main(int argument_count, char **arguments __attribute__((unused)))
 	RUN(sent_faults_end_a_read);
 	RUN(only_an_interrupted_wait_runs_a_handler);
 	RUN(real_time_signals_keep_their_order);
+	RUN(collector_stops_a_fork_that_waits_for_a_stopped_thread);
 	RUN(streaming_threads_leave_one_by_one);
 	return EXIT_SUCCESS;
 }

@@ -75,14 +75,29 @@ static atomic_int signals_seen;
 /* About every other signal finds the thread with the engine. */
 #define SIGNALLED_POLLS 30
 
+static bool thread_signals;
+
+static void *signal_soon(void *target)
+{
+	usleep(500);
+	succeeds(pthread_kill((pthread_t)target, SIGALRM));
+	return NULL;
+}
+
 static void poll_until_signalled(void (*handler)(int))
 {
 	struct ibv_wc completion;
+	pthread_t sender;
 
 	signals_seen = 0;
 	memset(sides->end.buffer, 0, BUFFER_BYTES);
-	set_handler(SIGALRM, handler, (int)SA_RESETHAND);
-	succeeds(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 500}, NULL));
+	set_handler(SIGALRM, handler, thread_signals ? 0 : (int)SA_RESETHAND);
+	if (thread_signals)
+		succeeds(pthread_create(&sender, NULL, signal_soon, (void *)pthread_self())
+				 ?: pthread_detach(sender));
+	else
+		succeeds(
+			setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 500}, NULL));
 	while (!signals_seen)
 		ibv_poll_cq(sides->end.cq, 1, &completion);
 }
@@ -120,6 +135,11 @@ static void jump_out_of_a_poll(void)
 }
 
 Test(interruptions, a_write_lands_while_a_handler_holds_up_a_poll) {
+	write_after_each(hold_up_a_poll);
+}
+
+Test(interruptions, also_if_another_thread_sent_the_signal) {
+	thread_signals = true;
 	write_after_each(hold_up_a_poll);
 }
 

@@ -12,10 +12,16 @@
 #include <unistd.h>
 
 #include "stack/abi/verbs/channels.h"
+#include "stack/base/clock.h"
 #include "stack/base/fork.h"
 #include "stack/base/signals.h"
 #include "stack/mem/fault_handler.h"
 #include "stack/mem/fault_mask.h"
+
+/* See signals_postpone(). A socket call can be slow, and its handler is likelier to make another.
+ */
+#define ENGINE_PATIENCE (40 * MILLISECOND)
+#define SOCKET_CALL_PATIENCE SECOND
 
 /* A handler of one argument ignores the other two, as it does when the kernel calls it. */
 static info_handler *_Atomic handlers[NSIG];
@@ -24,20 +30,11 @@ static atomic_bool info_is_ours[NSIG];
 /* Those for which siginterrupt() has told signal() not to restart calls. */
 static atomic_bool interrupts[NSIG];
 
-/*
- * A collector stops each thread with a signal, and waits for all. An engine's holder may need a
- * lock that one of the stopped has, and could then never take its own.
- */
-static bool may_stop_the_world(const siginfo_t *info)
-{
-	return signals_are_held() && !sockets_in_use() &&
-	       (info->si_code == SI_TKILL || info->si_code == SI_QUEUE) && info->si_pid == getpid();
-}
-
 /* A handler runs with another signal mask, which a guarded access in it must find out. */
 static UNINSTRUMENTED void enter_handler(int number, siginfo_t *info, void *context)
 {
-	if (!may_stop_the_world(info) && signals_postpone(enter_handler, number, info, context))
+	if (signals_postpone(enter_handler, number, info, context,
+			     sockets_in_use() ? SOCKET_CALL_PATIENCE : ENGINE_PATIENCE))
 		return;
 	signals_handled |= SIGNAL_BIT(number);
 	fault_mask_run_handler(handlers[number], number, info, context);
