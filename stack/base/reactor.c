@@ -2,8 +2,10 @@
 #include "stack/base/reactor.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 
 #include "stack/base/clock.h"
@@ -12,6 +14,8 @@
 #include "stack/base/thread.h"
 
 #define PAUSE_PATIENCE_NS (100 * MILLISECOND)
+#define VACANCY_NS (20 * MILLISECOND)
+#define VACANCY_LOOK_NS (100 * MICROSECOND)
 
 static void run_next_task(struct watch *watch);
 
@@ -22,6 +26,11 @@ static struct watch alarm_clock = {.fd = -1, .ready = run_next_task};
 static int epoll_fd = -1;
 /* States the order that epoll gives a watch and its callback, which TSan cannot see. */
 static atomic_uint watches_added;
+
+static struct vacancy {
+	_Atomic uint64_t until_ns; /* or 0 */
+	atomic_bool is_open_yet;
+} vacancies[STDERR_FILENO + 1];
 
 static struct task *task_at(struct list *node)
 {
@@ -69,6 +78,48 @@ void reactor_resume(void)
 	pthread_mutex_unlock(&callback_lock);
 }
 
+void reactor_expect_vacancy(int fd)
+{
+	vacancies[fd].is_open_yet = true;
+	vacancies[fd].until_ns = clock_now_ns() + VACANCY_NS;
+}
+
+void reactor_note_vacancy(int fd)
+{
+	vacancies[fd].is_open_yet = false;
+}
+
+static bool is_vacancy_kept(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+		struct vacancy *vacancy = &vacancies[fd];
+
+		if (likely(!vacancy->until_ns))
+			continue;
+		if (clock_now_ns() < vacancy->until_ns &&
+		    (vacancy->is_open_yet || syscall(SYS_fcntl, fd, F_GETFD) < 0))
+			return true;
+		vacancy->until_ns = 0;
+	}
+	return false;
+}
+
+/* A program that runs without one of them may close that number all the time. */
+static void take_turn(void)
+{
+	static uint64_t careless_until_ns;
+
+	pthread_mutex_lock(&callback_lock);
+	for (unsigned int looks = 0; is_vacancy_kept() && clock_now_ns() > careless_until_ns;
+	     looks++) {
+		if (looks == VACANCY_NS / VACANCY_LOOK_NS)
+			careless_until_ns = clock_now_ns() + SECOND;
+		pthread_mutex_unlock(&callback_lock);
+		usleep(VACANCY_LOOK_NS / MICROSECOND);
+		pthread_mutex_lock(&callback_lock);
+	}
+}
+
 static void await_callback(void)
 {
 	pthread_mutex_lock(&callback_lock);
@@ -102,7 +153,7 @@ static void dispatch(void *argument UNUSED)
 			struct watch *watch = event.data.ptr;
 
 			(void)load_acquire(&watches_added);
-			pthread_mutex_lock(&callback_lock);
+			take_turn();
 			watch->ready(watch);
 			pthread_mutex_unlock(&callback_lock);
 		}

@@ -27,6 +27,13 @@ int reactor_start(void);
 bool reactor_pause(void);
 void reactor_resume(void);
 
+/*
+ * A program that closes descriptor 0, 1 or 2 counts on getting it next, so no callback runs until
+ * then, or for a moment. The first is called during a pause, and the second after the close.
+ */
+void reactor_expect_vacancy(int fd);
+void reactor_note_vacancy(int fd);
+
 /* From any thread. Returns 0 or -errno. */
 int reactor_watch(struct watch *watch);
 

@@ -66,6 +66,8 @@ EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t 
 {
 	int result;
 
+	if (unlikely(is_tracked(fd)))
+		sockets_expect_option(fd, level, name, value, length);
 	SERVE_IF(is_stream(fd), sockets_set_option(fd, level, name, value, length));
 	result = NEXT(setsockopt)(fd, level, name, value, length);
 	if (unlikely(sockets_kind(fd) == FILE_LISTENER) && level == IPPROTO_TCP)

@@ -10,7 +10,9 @@
 #include <linux/userfaultfd.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
+#include <sys/pidfd.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "stack/abi/libc/descriptors.h"
@@ -27,7 +29,8 @@
 
 #define SIGNALLED "it has O_ASYNC or an owner for signals"
 
-void descriptor_forget(int fd)
+/* Tells whichever room has the descriptor that it is about to be closed or replaced. */
+static void descriptor_forget(int fd)
 {
 	if (likely(!is_tracked(fd) && !rdmacm_owns(fd)) || sockets_memory_is_borrowed())
 		return;
@@ -40,14 +43,6 @@ void descriptor_forget(int fd)
 static bool is_hidden(int fd)
 {
 	return unlikely(descriptor_is_private(fd)) && !sockets_memory_is_borrowed();
-}
-
-EXPORT int close(int fd)
-{
-	if (is_hidden(fd))
-		return (int)result_of(-EBADF);
-	descriptor_forget(fd);
-	return NEXT(close)(fd);
 }
 
 /*
@@ -72,6 +67,35 @@ static void resume_openings(bool paused)
 		return;
 	reactor_resume();
 	signals_release();
+}
+
+static bool is_standard(int fd)
+{
+	return (unsigned int)fd <= STDERR_FILENO;
+}
+
+void descriptor_before_close(int fd, bool by_program)
+{
+	descriptor_forget(fd);
+	if (unlikely(is_standard(fd)) && by_program && pause_openings()) {
+		reactor_expect_vacancy(fd);
+		resume_openings(true);
+	}
+}
+
+int descriptor_after_close(int fd, int result)
+{
+	if (unlikely(is_standard(fd)))
+		reactor_note_vacancy(fd);
+	return result;
+}
+
+EXPORT int close(int fd)
+{
+	if (is_hidden(fd))
+		return (int)result_of(-EBADF);
+	descriptor_before_close(fd, CALLED_BY_PROGRAM());
+	return descriptor_after_close(fd, NEXT(close)(fd));
 }
 
 static int close_all_but_ours(unsigned int first, unsigned int last, int flags)
@@ -102,6 +126,10 @@ EXPORT int close_range(unsigned int first, unsigned int last, int flags)
 		descriptor_forget((int)fd);
 	paused = pause_openings();
 	result = close_all_but_ours(first, last, flags);
+	for (unsigned int fd = first; paused && fd <= MIN(last, STDERR_FILENO); fd++) {
+		reactor_expect_vacancy((int)fd);
+		reactor_note_vacancy((int)fd);
+	}
 	resume_openings(paused);
 	return result;
 }
@@ -123,6 +151,15 @@ static int copied(int from, int to)
 EXPORT int dup(int fd)
 {
 	return copied(fd, NEXT(dup)(fd));
+}
+
+EXPORT int pidfd_getfd(int process, int theirs, unsigned int flags)
+{
+	int fd = (int)NEXT(syscall)(SYS_pidfd_getfd, process, theirs, flags);
+
+	if (fd >= 0 && sockets_enabled())
+		sockets_adopt(fd);
+	return fd;
 }
 
 static int copy_onto(int from, int to, int flags)

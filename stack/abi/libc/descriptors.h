@@ -2,5 +2,8 @@
 /* What the wrappers of close() and fclose() share. */
 #pragma once
 
-/* Tells whichever room has the descriptor that it is about to be closed or replaced. */
-void descriptor_forget(int fd);
+#include <stdbool.h>
+
+void descriptor_before_close(int fd, bool by_program);
+/* Returns `result`, and leaves errno alone. */
+int descriptor_after_close(int fd, int result);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "stack/abi/libc/descriptors.h"
+#include "stack/base/descriptor.h"
 
 /* What a program built with _FORTIFY_SOURCE calls. */
 int __dprintf_chk(int fd, int level, const char *format, ...) PRINTF(3, 4);
@@ -27,11 +28,11 @@ EXPORT FILE *fdopen(int fd, const char *mode)
 EXPORT int fclose(FILE *stream)
 {
 	int error = errno;
+	int fd = sockets_in_use() || descriptor_highest() >= 0 ? fileno_unlocked(stream) : -1;
 
-	if (sockets_in_use())
-		descriptor_forget(fileno_unlocked(stream));
+	descriptor_before_close(fd, CALLED_BY_PROGRAM());
 	errno = error;
-	return NEXT(fclose)(stream);
+	return descriptor_after_close(fd, NEXT(fclose)(stream));
 }
 
 EXPORT int vdprintf(int fd, const char *format, va_list arguments)

@@ -7,6 +7,7 @@
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/pidfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -228,6 +229,8 @@ long program_syscall(long number, const long words[6])
 		return unshare((int)words[0]);
 	if (number == SYS_setns)
 		return setns((int)words[0], (int)words[1]);
+	if (number == SYS_pidfd_getfd)
+		return pidfd_getfd((int)words[0], (int)words[1], (unsigned int)words[2]);
 	if ((sockets_in_use() ? number != SYS_futex : could_close_ours(number)) &&
 	    redirect_uncancelled(number, words, &result))
 		return result;

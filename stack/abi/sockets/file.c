@@ -242,11 +242,13 @@ static bool is_tcp(int fd)
 
 void sockets_accepted(int listener, int fd)
 {
+	struct file *known = sockets_kind(listener) == FILE_LISTENER ? file_at(listener) : NULL;
 	int error = errno;
 
-	if (sockets_kind(listener) == FILE_LISTENER ||
-	    (sockets_are_live() && settings_get() && is_tcp(fd)))
+	if (known || (sockets_are_live() && settings_get() && is_tcp(fd)))
 		add(FILE_STREAM, fd, TCP_ROLE_SERVER);
+	if (known && socket_of(known)->never_waits)
+		sockets_pin(fd, NEVER_WAITS);
 	errno = error;
 }
 

@@ -10,6 +10,8 @@
 /* The poll events that the kernel cannot report while a direction is off TCP. */
 #define EVENTS_OF_BYTES (EVENTS_IN | POLLPRI | EVENTS_OUT)
 
+#define NEVER_WAITS "it has a negative timeout"
+
 static inline unsigned int events_of_direction(enum direction direction)
 {
 	return direction == DIRECTION_OUT ? EVENTS_OUT : EVENTS_IN | POLLPRI;
@@ -43,6 +45,7 @@ struct socket {
 	struct detour *detour;
 	struct cm_id *knocks; /* a listener's */
 	atomic_bool defers;
+	atomic_bool never_waits; /* nor do the streams that it accepts */
 	enum tcp_role role;
 	uint64_t identity; /* 0 until it is needed */
 	int kept_fd;	   /* a private copy, for what outlasts the program's last close(); or -1 */

@@ -91,6 +91,28 @@ static bool is_changed_on_return(int level, int name)
 	return level == IPPROTO_TCP && (name == TCP_NODELAY || name == TCP_NOTSENT_LOWAT);
 }
 
+/* It means that no call waits, but the kernel reports it as no limit. */
+static bool is_negative_timeout(int level, int name, const void *value, socklen_t length)
+{
+	struct timeval timeout;
+
+	return level == SOL_SOCKET &&
+	       (name == SO_RCVTIMEO || name == SO_SNDTIMEO || name == SO_RCVTIMEO_NEW ||
+		name == SO_SNDTIMEO_NEW) &&
+	       length >= sizeof(timeout) && guarded_copy(&timeout, value, sizeof(timeout)) &&
+	       timeout.tv_sec < 0;
+}
+
+void sockets_expect_option(int fd, int level, int name, const void *value, socklen_t length)
+{
+	struct file *file = file_at(fd);
+
+	if (!file || file->kind == FILE_EPOLL || !is_negative_timeout(level, name, value, length))
+		return;
+	socket_of(file)->never_waits = true;
+	sockets_pin(fd, NEVER_WAITS);
+}
+
 /* If it returns true, no end writes bytes back until end_between_returns(). */
 static bool begin_between_returns(int fd, int level, int name)
 {

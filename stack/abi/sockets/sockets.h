@@ -68,6 +68,8 @@ void sockets_listening(int fd);
 /* Before a call on a listener that this process may have inherited. */
 void sockets_touch(int fd);
 int sockets_shutdown(int fd, int how);
+/* Before any option is set, on a listener too. */
+void sockets_expect_option(int fd, int level, int name, const void *value, socklen_t length);
 int sockets_set_option(int fd, int level, int name, const void *value, socklen_t length);
 int sockets_get_option(int fd, int level, int name, void *value, socklen_t *length);
 int sockets_ioctl(int fd, unsigned long request, void *argument);

@@ -18,7 +18,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
 from abi.sockets.cases import case, run_cases
-from abi.sockets.scenarios import LIBC, connected
+from abi.sockets.scenarios import LIBC, connected, dial, fails, listen
 
 UNMAPPED = 8
 BAD = c_void_p(UNMAPPED)
@@ -119,6 +119,24 @@ def events_that_cannot_be_stored_are_kept() -> None:
         refused(LIBC.epoll_pwait(fd, pointer(event), 1, 0, BAD))
         refused(LIBC.epoll_pwait2(fd, pointer(event), 1, BAD, None))
         assert [LIBC.epoll_wait(fd, pointer(event), 2, 0) for _ in range(3)] == [1, 1, 0]
+
+
+@case
+def negative_timeout_forbids_waiting() -> None:
+    never = socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", -1, 0)
+    ours, theirs = connected()
+    ours.setsockopt(*never)
+    with listen() as listener:
+        listener.setsockopt(*never)
+        client = dial(listener.getsockname())
+        select.select([listener], [], [])
+        heir = listener.accept()[0]
+    for reader, writer in (ours, theirs), (heir, client):
+        for _ in range(3000):
+            writer.send(b"a")
+            assert select.select([reader], [], [])[0] and reader.recv(9) == b"a"
+        with fails(errno.EAGAIN):
+            reader.recv(1)
 
 
 if __name__ == "__main__":

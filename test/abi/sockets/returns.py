@@ -14,6 +14,7 @@ import socket
 import struct
 import sys
 import termios
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -32,6 +33,7 @@ from abi.sockets.scenarios import (
     join,
     listen,
     read_all,
+    warm,
     with_peer,
 )
 
@@ -198,23 +200,69 @@ def lowest_descriptor_stays_the_programs() -> None:
     assert ends
 
 
+def chat_and_fork(sock: socket.socket) -> None:
+    """Each fork ends a detour, and the other end's control thread answers the next call."""
+    for _ in range(30):
+        for _ in range(2500):
+            sock.send(b"a")
+        join(fork(lambda: None))
+
+
+@case
+def standard_descriptor_is_the_next_to_be_opened_while_ends_meet() -> None:
+    sock, child = with_peer(chat_and_fork)
+    with sock:
+        while sock.recv(1):
+            os.close(0)
+            assert os.dup(1) == 0
+    join(child)
+
+
+@case
+def stream_moves_in_a_program_that_has_no_standard_input() -> None:
+    def keep_opening() -> None:
+        while True:
+            os.close(os.dup(1))
+            time.sleep(0.002)
+
+    ends = connected()
+    join(fork(lambda: None))
+    os.close(0)
+    threading.Thread(target=keep_opening, daemon=True).start()
+    warm(*ends)
+
+
 @case
 def copy_onto_a_free_number_stays_open_while_ends_meet() -> None:
-    """The peer's forks end each detour, and this end's control thread answers the next call."""
-
-    def chat(sock: socket.socket) -> None:
-        for _ in range(30):
-            for _ in range(2500):
-                sock.send(b"a")
-            join(fork(lambda: None))
-
-    sock, child = with_peer(chat)
+    sock, child = with_peer(chat_and_fork)
     os.close(lowest := os.dup(0))
     with sock:
         while sock.recv(1):
             assert os.dup2(0, lowest) == lowest
             os.close(lowest)
     join(child)
+
+
+@case
+def stream_that_is_taken_from_its_owner_has_its_unread_bytes() -> None:
+    def own() -> None:
+        reader, writer = connected()
+        writer.sendall(b"unread")
+        os.write(intake, b"%d" % reader.fileno())
+        signal.pause()
+
+    output, intake = os.pipe()
+    owner = fork(own)
+    taken = LIBC.pidfd_getfd(os.pidfd_open(owner), int(os.read(output, 9)), 0)
+    assert socket.socket(fileno=taken).recv(9, socket.MSG_DONTWAIT) == b"unread"
+    os.kill(owner, signal.SIGKILL)
+
+
+@case
+def program_with_one_thread_enters_a_mount_namespace() -> None:
+    ends = connected()
+    assert not LIBC.setns(os.open("/proc/self/ns/mnt", os.O_RDONLY), 0)
+    warm(*ends)
 
 
 @case
