@@ -126,6 +126,9 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 	}
 	if (!error)
 		qp_apply(qp, attributes, mask, port.active_mtu, &route);
+	if (!error && qp->reliable && qp->path.local && qp->attributes.qp_state == IBV_QPS_RTS)
+		peer_save_shown_ack(container_of(qp->egress, struct peer, egress),
+				    qp->attributes.dest_qp_num);
 	engine_leave(engine);
 	path_close(&route.path);
 	if (!error && mask & IBV_QP_STATE && attributes->qp_state == IBV_QPS_RESET)

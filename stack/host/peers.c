@@ -82,30 +82,28 @@ static void put_spare_back(struct peer *peer)
 	peer->has_spare = false;
 }
 
-/* The words lead to the queue pairs that need them, so nothing of the ring has to be kept. */
-static void save_shown_acks(struct peer *peer, _Atomic uint64_t *words)
+/* The word leads to the queue pair that needs it, so nothing of the ring has to be kept. */
+void peer_save_shown_ack(struct peer *peer, uint32_t responder_qpn)
 {
 	_Static_assert(LINK_SHOWN_ACKS == QPN_BLOCK_SIZE, "each responder needs its own word");
+	_Atomic uint64_t *words = peer->raw->reader ? peer->raw->reader->shown_acks : NULL;
+	uint64_t word = words ? load_relaxed(&words[responder_qpn % LINK_SHOWN_ACKS]) : 0;
+	struct qp *qp =
+		word ? leases_find_qp(&peer->host->leases, shown_ack_requester(word)) : NULL;
 
-	for (size_t i = 0; i < LINK_SHOWN_ACKS; i++) {
-		struct qp *qp = leases_find_qp(&peer->host->leases,
-					       shown_ack_requester(load_relaxed(&words[i])));
-
-		/* One that has moved is another engine's to touch. */
-		if (qp &&
-		    __atomic_load_n(&qp->transport, __ATOMIC_RELAXED) == peer->host->transport &&
-		    qp->egress == &peer->egress)
-			shown_ack_save(qp);
-	}
+	/* One that has moved is another engine's to touch. */
+	if (qp && __atomic_load_n(&qp->transport, __ATOMIC_RELAXED) == peer->host->transport &&
+	    qp->egress == &peer->egress)
+		shown_ack_save(qp);
 }
 
-static void note_departure(struct peer *peer, const struct link_reader *reader)
+static void note_departure(struct peer *peer)
 {
 	backlog_clear(peer);
 	put_spare_back(peer);
-	if (peer->block)
-		save_shown_acks(peer, reader->shown_acks);
-	else
+	for (uint32_t qpn = 0; peer->block && qpn < QPN_BLOCK_SIZE; qpn++)
+		peer_save_shown_ack(peer, qpn);
+	if (!peer->block)
 		peer->expected_until_ns = peer->host->transport->now_ns + HOLDER_ABSENCE_NS;
 }
 
@@ -118,7 +116,7 @@ int peer_set_link(struct peer *peer, struct link_tx *link)
 	if (!monitored)
 		return -ENOMEM;
 	if (peer_is_connected(peer) && peer->raw->reader)
-		note_departure(peer, peer->raw->reader);
+		note_departure(peer);
 	peer->egress.link->ops->close(peer->egress.link);
 	peer->egress.link = monitored;
 	peer->mad_sent_ns = 0;

@@ -64,6 +64,8 @@ int peers_open_link(const struct host *host, uint32_t block, uint32_t flags, str
 
 /* Closes the peer's link and gives it this one, or none. On failure it is still the caller's. */
 int peer_set_link(struct peer *peer, struct link_tx *link);
+/* Before the ring closes, or a new connection to that responder can overwrite its word. */
+void peer_save_shown_ack(struct peer *peer, uint32_t responder_qpn);
 /* Passes a whole frame on, untouched by capture and faults. Returns the copy, or NULL if full. */
 uint8_t *peer_forward(struct peer *peer, const struct frame *frame, uint32_t flags);
 /* Sends that now. A transmission that is under way may have passed this peer already. */

@@ -42,7 +42,7 @@ static ALWAYS_INLINE bool shown_ack_write(struct qp *qp)
 bool shown_ack_take(struct qp *qp);
 /* Clears the word, unless it is surely for a packet in flight. */
 COLD void shown_ack_sweep(struct qp *qp);
-/* Copies the word out of a link that is about to close. */
+/* Copies the word out of the link. */
 void shown_ack_save(struct qp *qp);
 
 /* Follows a rise of `unacked_psn` by `packets`. */
