@@ -184,8 +184,10 @@ static ALWAYS_INLINE enum step send_data(struct qp *qp, struct send_wqe *wqe, bo
 
 	if (qp->service == SERVICE_UD) {
 		path = send_wqe_path(&qp->send_queue, wqe);
-		if (qp->egress->has_room && !qp->egress->has_room(qp->egress, path))
+		if (qp->egress->has_room && !qp->egress->has_room(qp->egress, path)) {
+			qp->requester.deficit = 0;
 			return STEP_LINK_FULL;
+		}
 		packet.qpn = wqe->remote_queue;
 		packet.other_queue = qp->qpn;
 		packet.qkey = wqe->qkey & QKEY_USE_OWN ? qp->attributes.qkey : wqe->qkey;

@@ -9,6 +9,8 @@
 
 /* One call ends after this many turns on a link, so that receiving gets its share of the time. */
 #define TURNS_PER_CALL 32
+/* Where one queue pair's way is full and another's may not be, this many more are tried. */
+#define REFUSALS_PER_CALL 4
 /* A link that has been full this long is tried less and less often, and no longer in a spin. */
 #define FULL_SPIN_NS (8 * MILLISECOND)
 #define FULL_RETRY_MAX_NS (16 * MILLISECOND)
@@ -191,6 +193,7 @@ static bool send_acks(struct egress *egress)
 /* False if the link is full. Responders and requesters carry on alternating after that. */
 static bool give_turns(struct transport *transport, struct egress *egress)
 {
+	unsigned int refusals = 0;
 	uint64_t enough;
 
 	if (!send_acks(egress))
@@ -206,7 +209,8 @@ static bool give_turns(struct transport *transport, struct egress *egress)
 		responses = responses && (!requests || egress->responders_first);
 		egress->responders_first = !responses;
 		if ((responses ? serve_responder(transport, egress)
-			       : serve_destination(transport, egress)) == TURN_LINK_FULL)
+			       : serve_destination(transport, egress)) == TURN_LINK_FULL &&
+		    (!egress->has_room || refusals++ == REFUSALS_PER_CALL))
 			return false;
 	}
 	/* A reply has released the ACK that was held for it. */

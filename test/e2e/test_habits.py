@@ -28,7 +28,7 @@ def test_posts_and_acks_outlast_any_end_on_one_host(pair: Pair, options: str) ->
     run(pair, "endings", *OWN_ACTS, "outside-kill", "outside-stop", options=options)
 
 
-@pytest.mark.parametrize("story", ["acks-kill", "acks-destroy", "acks-read"])
+@pytest.mark.parametrize("story", ["acks-kill", "acks-destroy", "acks-reuse", "acks-read"])
 def test_acks_that_must_wait_outlast_an_end(host: Host, story: str) -> None:
     host.run([PROGRAMS / "last_turn", story])
 
@@ -37,6 +37,10 @@ def test_acks_that_must_wait_outlast_an_end(host: Host, story: str) -> None:
 def test_datagrams_for_a_group_outlast_a_kill(host: Host, options: str) -> None:
     host.run([PROGRAMS / "last_turn", "group"], options)
     host.run([PROGRAMS / "last_turn", "full-group"], options)
+
+
+def test_a_stopped_member_holds_up_only_its_own_group(host: Host) -> None:
+    host.run([PROGRAMS / "last_turn", "two-groups"])
 
 
 @pytest.mark.parametrize("options", ["", LCORE])

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "test/endurance/partner.h"
+#include "test/lab/masks.h"
 
 /* Frames this short may fill a ring to its last line. */
 #define MESSAGE_BYTES 900
@@ -119,6 +120,43 @@ static void send_and_expect_acks(void)
 	await_all(false, QUEUE_DEPTH);
 }
 
+/* The responder's next connection is to another queue pair of the same process. */
+static void take_and_connect_anew(void)
+{
+	struct ibv_qp_attr attributes = {.port_num = 1, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE};
+
+	take_behind_full_ring();
+	insist(read(side.socket, &side.peer.qpn, sizeof(side.peer.qpn)) > 0);
+	insist(!ibv_modify_qp(side.qp, &attributes, IBV_QP_STATE));
+	attributes.qp_state = IBV_QPS_INIT;
+	insist(!ibv_modify_qp(side.qp, &attributes, mask_to_reach(IBV_QPT_RC, IBV_QPS_INIT)));
+	insist(!side_connect(&side));
+	post_receives(side.qp, 1);
+	end_turn(SIGSTOP);
+	await_all(true, 1);
+	end_turn(SIGKILL);
+}
+
+static void send_on_two_connections(void)
+{
+	struct ibv_qp_init_attr wanted = {
+		.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}, .sq_sig_all = true};
+	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_INIT, .port_num = 1};
+
+	connect_and_stop();
+	for (int i = 0; i < QUEUE_DEPTH; i++)
+		side_post(&side, IBV_WR_SEND);
+	wanted.send_cq = wanted.recv_cq = side.cq;
+	side.qp = ibv_create_qp(side.qp->pd, &wanted);
+	insist(side.qp && write(side.socket, &side.qp->qp_num, sizeof(side.qp->qp_num)) > 0);
+	insist(!ibv_modify_qp(side.qp, &attributes, mask_to_reach(IBV_QPT_RC, IBV_QPS_INIT)));
+	end_turn(SIGSTOP);
+	insist(!side_connect(&side));
+	side_post(&side, IBV_WR_SEND);
+	end_turn(SIGSTOP);
+	await_all(false, QUEUE_DEPTH + 1);
+}
+
 static void take_behind_read_and_die(void)
 {
 	struct ibv_mr *mr;
@@ -198,6 +236,31 @@ static void overfill_group_and_die(void)
 	die_owing(seconds_now() - posted_at < PUSH_BACK_SECONDS ? completed : SHORT_LIST);
 }
 
+/* While the rest of its list waits for the stopped member, a datagram for another group goes. */
+static void overfill_one_group_of_two(void)
+{
+	struct ibv_ah_attr address = {.grh.dgid = group, .is_global = true, .port_num = 1};
+	struct ibv_send_wr request = {.wr_id = 1,
+				      .sg_list = &message,
+				      .num_sge = 1,
+				      .opcode = IBV_WR_SEND,
+				      .send_flags = IBV_SEND_SIGNALED,
+				      .wr.ud.remote_qpn = 0xffffff};
+	struct ibv_wc completion = {0};
+
+	post_list_to_group(LONG_LIST);
+	while (ibv_poll_cq(side.cq, 1, &completion))
+		continue;
+	address.grh.sgid_index = side.gid_index;
+	address.grh.dgid.raw[15]++;
+	request.wr.ud.ah = ibv_create_ah(side.qp->pd, &address);
+	insist(request.wr.ud.ah && !ibv_post_send(side_open_datagram_qp(&side), &request,
+						  &(struct ibv_send_wr *){NULL}));
+	insist(seconds_now() - posted_at > PUSH_BACK_SECONDS ||
+	       (ibv_poll_cq(side.cq, 1, &completion) && completion.wr_id && !completion.status));
+	die_owing(SHORT_LIST);
+}
+
 static void expect_datagrams(void)
 {
 	struct ibv_qp *qp;
@@ -215,8 +278,10 @@ static void expect_datagrams(void)
 static const struct story stories[] = {
 	{"acks-kill", take_and_die, send_and_expect_acks},
 	{"acks-destroy", take_and_destroy, send_and_expect_acks},
+	{"acks-reuse", take_and_connect_anew, send_on_two_connections},
 	{"acks-read", take_behind_read_and_die, read_then_send},
 	{"group", send_to_group_and_die, expect_datagrams},
+	{"two-groups", overfill_one_group_of_two, expect_datagrams},
 	{"full-group", overfill_group_and_die, expect_datagrams},
 };
 
