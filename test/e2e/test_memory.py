@@ -23,6 +23,7 @@ OUTCOMES = {
     "trimmed_in_thread": {"neighbour": "reached", "trimmed": "refused"},
     "trimmed_by_small_block": {"trimmed": "refused"},
     "trimmed_as_a_thread_ends": {"trimmed": "refused"},
+    "trimmed_in_the_middle": {"kept": "reached", "neighbour": "reached", "trimmed": "refused"},
     "protection_key": {"keyed": "reached"},
     "replaced": {"replaced": "refused", "rest": "reached", "protected": "refused"},
     "unwrapped": UNWRAPPED,

@@ -221,6 +221,30 @@ static void trimmed_by_small_block(void)
 	in_thread(trim_by_small_block);
 }
 
+/* The block above keeps the heap from shrinking. */
+static void trimmed_in_the_middle(void)
+{
+	void *volatile above;
+	void *volatile again;
+	struct ibv_mr *mr;
+	char *lower;
+	char *middle;
+
+	mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+	lower = need(malloc(MIB), "malloc");
+	middle = need(malloc(4 * MIB), "malloc");
+	above = malloc(MIB);
+	mr = registered(lower, middle + 4 * MIB - lower);
+	free(middle);
+	report("kept", mr, 3 * MIB);
+	malloc_trim(0);
+	again = malloc(4 * MIB);
+	report("neighbour", mr, MIB - 8);
+	report("trimmed", mr, 3 * MIB);
+	free(again);
+	free(above);
+}
+
 static void *free_and_wait(void *block)
 {
 	void *volatile first = malloc(1);
@@ -431,6 +455,7 @@ int main(int count, char **words)
 		       {"trimmed_in_thread", trimmed_in_thread},
 		       {"trimmed_by_small_block", trimmed_by_small_block},
 		       {"trimmed_as_a_thread_ends", trimmed_as_a_thread_ends},
+		       {"trimmed_in_the_middle", trimmed_in_the_middle},
 		       {"protection_key", protection_key},
 		       {"replaced", replaced},
 		       {"unwrapped", unwrapped},

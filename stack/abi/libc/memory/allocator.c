@@ -296,7 +296,7 @@ EXPORT int malloc_trim(size_t spare)
 	if (held)
 		signals_hold();
 	pages_check_break();
-	result = NEXT(malloc_trim)(spare);
+	result = pages_trim_heaps(spare);
 	pages_check_break();
 	if (held)
 		signals_release();

@@ -6,6 +6,8 @@
  */
 #include "stack/abi/libc/wrapper.h"
 
+#include <malloc.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +19,8 @@
 #include "stack/mem/fault_mask.h"
 
 #define ERRNO_MAX 4095
+
+static THREAD_LOCAL volatile bool is_trimming;
 
 #if defined(__x86_64__)
 #define JUMP_BYTES 5
@@ -159,6 +163,36 @@ static bool divert(uint8_t *code, const void *target)
 	write_jump(code, distance);
 	mprotect(page, getpagesize(), PROT_READ | PROT_EXEC);
 	return true;
+}
+
+static long serve_madvise(uintptr_t address, size_t length, int advice)
+{
+	struct page_loss loss = page_loss_unforeseen();
+	long result = bare_syscall(SYS_madvise, address, length, advice);
+
+	/* It was free for reuse already, and the allocator's lock is held, so no copy is waited
+	 * for. */
+	if (is_trimming && advice == MADV_DONTNEED)
+		page_loss_end(&loss, pages_between(address, address + length));
+	return result;
+}
+
+static void divert_madvise(void)
+{
+	divert(first_instruction(c_library_function("madvise")), serve_madvise);
+}
+
+int pages_trim_heaps(size_t spare)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int result;
+
+	if (backing_any())
+		pthread_once(&once, divert_madvise);
+	is_trimming = true;
+	result = NEXT(malloc_trim)(spare);
+	is_trimming = false;
+	return result;
 }
 
 bool pages_divert_c_library(void)

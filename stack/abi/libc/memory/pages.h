@@ -48,6 +48,8 @@ void pages_expect_userfaultfd(void);
 /* Makes the C library's own functions come here, unless they do. False if they cannot be changed.
  */
 bool pages_divert_c_library(void);
+/* malloc_trim(), which also discards free pages in the middle of a heap. Regions lose those. */
+int pages_trim_heaps(size_t spare);
 /* As syscall(), by an instruction of our own, which nobody diverts. */
 long bare_syscall(long number, ...);
 
