@@ -218,16 +218,10 @@ static void take_last_mark(struct detour *detour, uint8_t mark)
 	enter(detour, INPUT_SKIPPING);
 }
 
-/* Whether TCP will go on from the next unread byte, however little more the writer hears. */
-static bool writer_knows_place(struct stream *stream)
-{
-	return stream_reported(stream, stream->in_flight) == stream->consumed;
-}
-
 /* A writer that has not heard of a read repeats those bytes, which a closed socket would reset. */
 static bool may_close(struct detour *detour)
 {
-	return stream_unread(&detour->stream) || writer_knows_place(&detour->stream) ||
+	return stream_unread(&detour->stream) || stream_has_reported_all(&detour->stream) ||
 	       detour->leaving > REPEAT_SWEEPS;
 }
 
@@ -268,7 +262,7 @@ static void await_last_mark(struct detour *detour)
 		detour->halted = true;
 		detour_give_up(detour, "it was read past the C library");
 		if (detour_is_unanswered(detour))
-			writer_knows_place(stream) ? enter(detour, INPUT_DONE) : cut(detour);
+			stream_has_reported_all(stream) ? enter(detour, INPUT_DONE) : cut(detour);
 	} else if (finding == FOUND_OTHER && needs_no_mark(detour)) {
 		leave_to_tcp(detour);
 	} else if (finding == FOUND_OTHER && !detour->linked) {
@@ -276,7 +270,7 @@ static void await_last_mark(struct detour *detour)
 		enter(detour, INPUT_LEFTOVER);
 	} else if (detour->departure && detour_is_unanswered(detour) &&
 		   (closes ? may_close(detour)
-			   : finding == FOUND_NOTHING && writer_knows_place(stream))) {
+			   : finding == FOUND_NOTHING && stream_has_reported_all(stream))) {
 		detour->has_left = true;
 		(closes && stream_unread(stream)) ? cut(detour) : enter(detour, INPUT_DONE);
 	}

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The direction that this end writes: how it leaves TCP, and how it goes back. */
+#include <netinet/tcp.h>
+
 #include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 #include "stack/base/random.h"
@@ -268,12 +270,14 @@ static void say_last(struct detour *detour, enum notice_kind kind)
 
 /*
  * A mark for a silent host would suspend keepalive, and time out where TCP would sit idle. So it is
- * put off if the peer can still ask for it, by a last mark of its own.
+ * put off if the program has chosen such a timer, or the peer can still ask by a mark of its own.
  */
 static bool stays_linked(const struct detour *detour)
 {
-	return detour->linked && detour->input == INPUT_SDP && !detour->halted &&
-	       !stream_heard(&detour->stream, NOTICE_RETURN) && can_wait(detour);
+	return detour->linked && !detour->halted && !stream_heard(&detour->stream, NOTICE_RETURN) &&
+	       can_wait(detour) &&
+	       (detour->input == INPUT_SDP || tcp_option(detour->fd, SOL_SOCKET, SO_KEEPALIVE) ||
+		tcp_option(detour->fd, IPPROTO_TCP, TCP_USER_TIMEOUT));
 }
 
 static void return_far(struct detour *detour)

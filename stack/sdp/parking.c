@@ -4,9 +4,11 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
+#include "stack/base/log.h"
 #include "stack/base/next.h"
 #include "stack/base/reactor.h"
 #include "stack/sdp/tcp.h"
@@ -20,7 +22,10 @@ struct parked {
 	int fd;
 	size_t expected;
 	uint64_t until_ns;
+	bool holds_exit;
 };
+
+static atomic_uint holding_exit;
 
 static bool is_worth_keeping(int fd)
 {
@@ -38,10 +43,11 @@ static void look(struct task *task)
 		return;
 	}
 	descriptor_close(parked->fd);
+	holding_exit -= parked->holds_exit;
 	free(parked);
 }
 
-void park(int fd, size_t expected)
+void park(int fd, size_t expected, bool repeat_is_due)
 {
 	struct parked *parked = is_worth_keeping(fd) ? malloc(sizeof(*parked)) : NULL;
 
@@ -51,5 +57,24 @@ void park(int fd, size_t expected)
 				  .fd = descriptor_keep(NEXT(fcntl)(fd, F_DUPFD_CLOEXEC, 0)),
 				  .expected = expected + 1, /* a read of none steps over no mark */
 				  .until_ns = clock_now_ns() + PARKED_MAX};
+	/* One byte is our mark. A peer whose kernel answers has had our DREQ, and repeats nothing.
+	 */
+	parked->holds_exit = repeat_is_due && tcp_unacknowledged(fd) > 1 && tcp_is_unanswered(fd);
+	holding_exit += parked->holds_exit;
 	reactor_schedule(&parked->look, clock_now_ns() + LOOK_PERIOD);
+}
+
+void parking_await(void)
+{
+	if (holding_exit)
+		log_error(
+			"SDP: waiting up to %u s to deliver the last bytes of a stream whose peer is cut off. Restore the network, or kill this process to give them up.",
+			(unsigned int)(PARKED_MAX / SECOND));
+	while (holding_exit)
+		usleep(LOOK_PERIOD / MICROSECOND);
+}
+
+void parking_forget(void)
+{
+	holding_exit = 0;
 }

@@ -5,7 +5,12 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Keeps the socket until that is delivered, and discards up to so many bytes meanwhile. */
-void park(int fd, size_t expected);
+void park(int fd, size_t expected, bool repeat_is_due);
+/* Before an exit or an exec, without the hub's lock: waits for those that are sure to be reset. */
+void parking_await(void);
+/* In a forked child. */
+void parking_forget(void);

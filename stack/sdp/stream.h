@@ -109,6 +109,12 @@ static inline uint64_t stream_reported(struct stream *stream, uint32_t missed)
 	       (uint32_t)(stream->consumed - be32toh(stream_header(stream, missed)->consumed));
 }
 
+/* Whether TCP will go on from the next unread byte, however little more the peer hears. */
+static inline bool stream_has_reported_all(struct stream *stream)
+{
+	return stream_reported(stream, stream->in_flight) == stream->consumed;
+}
+
 /* The peer has consumed all but that many of the last messages. */
 void stream_release_all_but(struct stream *stream, uint32_t missed);
 

@@ -131,6 +131,8 @@ static void look_at(struct detour *detour)
 	watch(&detour->writing, stream->released + detour->output + detour->state,
 	      unconsumed || detour->output == OUTPUT_PROVING);
 	watch(&detour->sending, stream->messages_out - stream->in_flight, stream->in_flight);
+	if (!idle && detour->state == DETOUR_OPEN && detour->taken && !detour->near)
+		tcp_restart_keepalive(detour->fd);
 	if (detour->sifts)
 		vouching_sweep(detour);
 	detour->leaving = leaves ? detour->leaving + 1 : 0;

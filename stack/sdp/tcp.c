@@ -266,6 +266,14 @@ size_t tcp_unacknowledged(int fd)
 	return ask(fd, SIOCOUTQ);
 }
 
+bool tcp_is_unanswered(int fd)
+{
+	struct tcp_info info;
+
+	return read_info(fd, &info) &&
+	       (info.tcpi_unacked || (info.tcpi_notsent_bytes && info.tcpi_probes > 1));
+}
+
 uint64_t tcp_acknowledged(int fd)
 {
 	struct tcp_info info;
@@ -480,6 +488,14 @@ bool tcp_push(int fd, const void *bytes, size_t length)
 		push_past_limits(fd, next, &length);
 	tcp_flush(fd);
 	return !length;
+}
+
+void tcp_restart_keepalive(int fd)
+{
+	if (!tcp_option(fd, SOL_SOCKET, SO_KEEPALIVE))
+		return;
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, false);
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
 }
 
 void tcp_repeat_edges(int fd)

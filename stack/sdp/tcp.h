@@ -113,6 +113,8 @@ bool tcp_written(int fd, enum tcp_role role, uint64_t *written);
 uint64_t tcp_consumed(int fd);
 size_t tcp_unread(int fd);
 size_t tcp_unacknowledged(int fd);
+/* Whether a packet, or more than one probe, awaits its ACK. */
+bool tcp_is_unanswered(int fd);
 
 /* How many bytes tcp_push() is sure to place in an empty send buffer. */
 size_t tcp_capacity(int fd, size_t most);
@@ -125,6 +127,8 @@ void tcp_hurry(int from, int to);
 void tcp_flush(int fd);
 /* Writes all of it, whatever limits the program has set. It waits only if memory is short. */
 bool tcp_push(int fd, const void *bytes, size_t length);
+/* Counts the idle time before keepalive probes from now. */
+void tcp_restart_keepalive(int fd);
 /* Makes each edge-triggered epoll item report again whatever is true. */
 void tcp_repeat_edges(int fd);
 /* Ends the connection so that both ends get an error. */

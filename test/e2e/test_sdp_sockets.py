@@ -136,10 +136,11 @@ def test_stopped_reader_sends_no_mark_to_a_writer_that_closed_later(lab: Lab) ->
     assert reader.wait().output == "warm\n2000\n"
 
 
-def test_reply_and_close_outlast_an_outage(lab: Lab) -> None:
+@pytest.mark.parametrize("ending", ["answer", "answer-exit"])
+def test_reply_and_close_outlast_an_outage(lab: Lab, ending: str) -> None:
     """The client repeats its request, since it never heard that it was read."""
     pair = lab.pair("udp").with_options("--sdp")
-    server = pair.server.start(python("peers", "writer", PORT, "answer", 500)).wait_for_port(PORT)
+    server = pair.server.start(python("peers", "writer", PORT, ending, 500)).wait_for_port(PORT)
     client = pair.client.start(python("peers", "asker", pair.server.address, PORT))
     client.wait_for_output("asked")
     for host in pair.server, pair.client:
@@ -150,6 +151,8 @@ def test_reply_and_close_outlast_an_outage(lab: Lab) -> None:
     time.sleep(0.8)
     replace(pair.client, unprivileged=False).run_plain("nft flush ruleset")
     assert client.wait().output == "asked\n500\n"
+    if ending == "answer-exit":
+        assert "waiting up to" in server.wait().errors
 
 
 def test_bytes_that_had_arrived_outlast_a_reset_that_overtakes_their_repeat(lab: Lab) -> None:
@@ -184,6 +187,18 @@ def test_idle_stream_sends_nothing_to_a_silent_host(lab: Lab) -> None:
     time.sleep(18)
     firewall = replace(pair.server, unprivileged=False)
     assert "packets 0" in firewall.run_plain("nft list ruleset").output
+
+
+@pytest.mark.full
+def test_keepalive_finds_a_host_that_died_after_its_download(lab: Lab) -> None:
+    pair = lab.pair("udp").with_options("--sdp")
+    writer = pair.server.start(python("peers", "giver", PORT, "probe")).wait_for_port(PORT)
+    pair.client.start(f"socat -u TCP:{pair.server.address}:{PORT} /dev/null")
+    writer.wait_for_output("sent")
+    for host in pair.server, pair.client:
+        add_rules(host, "input", "drop")
+    assert writer.wait(30).output == "sent\nETIMEDOUT\n"
+    assert writer.counters["sdp_bytes_sent"] > 0
 
 
 @pytest.mark.parametrize("seconds", [1, pytest.param(45, marks=pytest.mark.full)])

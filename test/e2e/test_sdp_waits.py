@@ -23,6 +23,7 @@ DUETS = (
     "slow_reader_sends_nothing_that_a_closed_peer_would_reset",
 )
 LONG_DUETS = (
+    "busy_stream_sends_no_keepalive_probe",
     "crowd_exits",
     "edge_outlasts_a_stopped_worker",
     "idle_worker_lets_its_parent_write",

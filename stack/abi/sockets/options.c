@@ -85,10 +85,11 @@ static bool upsets_output(const struct detour *detour, int level, int name)
 			: output_is_ours(detour) && (name == SO_SNDBUF || name == SO_SNDBUFFORCE));
 }
 
-/* Whichever end writes bytes back changes these for a moment. */
+/* Whichever end writes bytes back changes these for a moment, as the sweep does the last. */
 static bool is_changed_on_return(int level, int name)
 {
-	return level == IPPROTO_TCP && (name == TCP_NODELAY || name == TCP_NOTSENT_LOWAT);
+	return (level == IPPROTO_TCP && (name == TCP_NODELAY || name == TCP_NOTSENT_LOWAT)) ||
+	       (level == SOL_SOCKET && name == SO_KEEPALIVE);
 }
 
 /* It means that no call waits, but the kernel reports it as no limit. */

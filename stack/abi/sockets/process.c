@@ -16,6 +16,7 @@
 #include "stack/base/fork.h"
 #include "stack/base/next.h"
 #include "stack/base/settings.h"
+#include "stack/sdp/parking.h"
 #include "stack/sdp/tenure.h"
 #include "stack/sdp/unseen.h"
 
@@ -197,6 +198,7 @@ void sockets_pause(bool executes)
 		exit_limit_ns = clock_now_ns() + EXIT_PATIENCE;
 		streams_each(await_end);
 		call_end();
+		parking_await();
 	}
 }
 
@@ -366,6 +368,7 @@ static void in_child(void)
 	*live = true;
 	hub_forget();
 	detours_forget();
+	parking_forget();
 	call_forget_others();
 	watching_forget();
 	moving_forget();

@@ -309,6 +309,23 @@ def deferred_accept() -> None:
     warm(sock)
 
 
+def busy_stream_sends_no_keepalive_probe() -> None:
+    def segments() -> int:
+        return int(struct.unpack_from("I", sock.getsockopt(6, socket.TCP_INFO, 140), 136)[0])
+
+    sock = meet_warm()
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for number in range(160):
+        if number == 30:
+            before = segments(), sent_by_tcp(sock)
+        if number == 150:
+            assert segments() == before[0] or sent_by_tcp(sock) > before[1]
+        sock.send(b"a")
+        assert sock.recv(1) and sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        time.sleep(0.01)
+
+
 def child_uploads_at_once() -> None:
     for _ in range(30):
         with meet() as sock:

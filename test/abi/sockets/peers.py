@@ -156,6 +156,21 @@ def watch_end(sock: socket.socket) -> None:
     print(sock.recv(1), sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
 
+def await_keepalive(sock: socket.socket) -> None:
+    """The first probe comes after an idle stream has started back to TCP."""
+    for name, value in (
+        (socket.TCP_KEEPIDLE, 15),
+        (socket.TCP_KEEPINTVL, 1),
+        (socket.TCP_KEEPCNT, 2),
+    ):
+        sock.setsockopt(socket.IPPROTO_TCP, name, value)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    time.sleep(0.2)
+    print("sent", flush=True)
+    select.select([sock], [], [])
+    print(errno.errorcode[sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)])
+
+
 def giver(port: str, ending: str = "stop") -> None:
     """Serves a download, and stops itself or pauses before the last of it is read."""
     with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
@@ -165,6 +180,9 @@ def giver(port: str, ending: str = "stop") -> None:
         sock.sendall(bytes(1000))
         if ending == "pause":
             signal.pause()
+        if ending == "probe":
+            await_keepalive(sock)
+            return
         time.sleep(0.01)
         signal.raise_signal(signal.SIGSTOP)
         watch_end(sock)
@@ -187,7 +205,7 @@ def writer(port: str, ending: str, count: str = "100") -> None:
         sock.send(word)
     sock.send(word)
     await_file("write")
-    if ending == "answer":
+    if ending.startswith("answer"):
         sock.recv(1)
     ring = Ring(UNWRAPPED) if "ring" in ending else None
     for line in range(int(count)):
@@ -204,7 +222,7 @@ def writer(port: str, ending: str, count: str = "100") -> None:
         time.sleep(0.9 if ending == "dally" else 0.15)
     if ending == "abort":
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    if ending in ("answer", "abort"):
+    if ending in ("answer", "answer-exit", "abort"):
         sock.close()
         print("closed", flush=True)
     if ending == "shut":
