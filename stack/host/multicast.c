@@ -128,40 +128,30 @@ bool multicast_has_room(struct host *host, const struct path *path)
 	return true;
 }
 
-/* Returns the member's peer, or NULL if it got no copy. */
-static struct peer *copy_to(struct host *host, const struct frame *frame, uint32_t member)
-{
-	struct peer *peer = peers_find(host, member & QPN_MASK);
-
-	if (peer && peer_forward(peer, frame, FRAME_STEERED))
-		return peer;
-	host_count(host, COUNTER_FORWARD_FULL);
-	return NULL;
-}
-
-void multicast_send(struct host *host, const struct frame *frame, const union ibv_gid *gid)
+/* Returns how many there are. An engine that `sends` the frame flushes it, and gets a copy too. */
+static unsigned int copy_to_members(struct host *host, const struct frame *frame,
+				    const union ibv_gid *gid, bool sends)
 {
 	uint32_t members[GROUP_MEMBERS_MAX];
 	unsigned int count = group_members(gid, members);
 
 	for (unsigned int i = 0; i < count; i++) {
-		struct peer *peer = copy_to(host, frame, members[i]);
+		struct peer *peer;
 
-		if (peer)
+		if (!sends && members[i] == host->leases.home_qpn)
+			continue;
+		peer = peers_find(host, members[i] & QPN_MASK);
+		if (!peer || !peer_forward(peer, frame, FRAME_STEERED))
+			host_count(host, COUNTER_FORWARD_FULL);
+		else if (sends)
 			peer_flush(peer);
 	}
+	return count;
 }
 
-static void copy_to_others(struct host *host, const struct frame *frame, const union ibv_gid *gid)
+void multicast_send(struct host *host, const struct frame *frame, const union ibv_gid *gid)
 {
-	uint32_t members[GROUP_MEMBERS_MAX];
-	unsigned int count = group_members(gid, members);
-
-	for (unsigned int i = 0; i < count; i++)
-		if (members[i] != host->leases.home_qpn)
-			copy_to(host, frame, members[i]);
-	if (!count)
-		host_count(host, COUNTER_BAD_DESTINATION);
+	copy_to_members(host, frame, gid, true);
 }
 
 void multicast_receive(struct host *host, const struct frame *frame,
@@ -175,8 +165,9 @@ void multicast_receive(struct host *host, const struct frame *frame,
 		host_count(host, COUNTER_BAD_DESTINATION);
 		return;
 	}
-	if (!(frame->flags & FRAME_STEERED))
-		copy_to_others(host, frame, &addressing.destination);
+	if (!(frame->flags & FRAME_STEERED) &&
+	    !copy_to_members(host, frame, &addressing.destination, false))
+		host_count(host, COUNTER_BAD_DESTINATION);
 	group = find_group(&addressing.destination);
 	for (unsigned int i = 0; group && i < group->count; i++)
 		if (group->qps[i]->transport == host->transport)

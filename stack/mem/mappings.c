@@ -19,6 +19,7 @@
 #define QUERY_MAPPING 0xc0686611
 #define QUERY_READABLE 0x01
 #define QUERY_WRITABLE 0x02
+#define QUERY_EXECUTABLE 0x04
 #define QUERY_SHARED 0x08
 #define QUERY_THIS_OR_NEXT 0x10
 
@@ -87,6 +88,7 @@ static bool walk_by_query(struct mapping_walk *walk)
 			.span = {query.start, query.end},
 			.readable = query.access & QUERY_READABLE,
 			.writable = query.access & QUERY_WRITABLE,
+			.executable = query.access & QUERY_EXECUTABLE,
 			.shared = query.access & QUERY_SHARED,
 			.offset = query.offset,
 			.inode = query.inode,
@@ -99,9 +101,8 @@ static bool walk_by_query(struct mapping_walk *walk)
 }
 
 /* A line starts like "7f00-7f80 rw-p 00001000 08:01 1234". Returns whether to go on. */
-static bool visit_line(const char *line, void *context)
+static bool visit_line(const char *line, struct mapping_walk *walk)
 {
-	struct mapping_walk *walk = context;
 	struct mapping_entry mapping;
 	char *rest;
 
@@ -112,13 +113,15 @@ static bool visit_line(const char *line, void *context)
 	walk->from = mapping.span.end;
 	mapping.readable = rest[1] == 'r';
 	mapping.writable = rest[2] == 'w';
+	mapping.executable = rest[3] == 'x';
 	mapping.shared = rest[4] == 's';
 	mapping.offset = strtoull(rest + 5, &rest, 16);
-	mapping.inode = strtoull(strchrnul(rest + 1, ' '), NULL, 10);
+	mapping.inode = strtoull(strchrnul(rest + 1, ' '), &rest, 10);
+	mapping.name = rest + strspn(rest, " ");
 	return walk->visit(&mapping, walk->context);
 }
 
-static bool read_text(bool (*visit)(const char *line, void *context), void *context)
+static bool walk_by_text(struct mapping_walk *walk)
 {
 	static char text[4096];
 	char line[128] = "";
@@ -135,38 +138,37 @@ static bool read_text(bool (*visit)(const char *line, void *context), void *cont
 			}
 			line[filled] = '\0';
 			filled = 0;
-			if (!visit(line, context))
+			if (!visit_line(line, walk))
 				return true;
 		}
 	}
 	return !length;
 }
 
-bool mappings_visit(uintptr_t from,
-		    bool (*visit)(const struct mapping_entry *mapping, void *context),
-		    void *context)
+static bool walk_list(struct mapping_walk walk, bool wants_names)
 {
-	struct mapping_walk walk = {from, visit, context};
 	int error = errno;
 	bool listed;
 
 	if (!inner_lock(&lock, &inside))
 		return false;
-	listed = list_fd >= 0 && (walk_by_query(&walk) || read_text(visit_line, &walk));
+	listed = list_fd >= 0 && ((!wants_names && walk_by_query(&walk)) || walk_by_text(&walk));
 	inner_unlock(&lock, &inside);
 	errno = error;
 	return listed;
 }
 
-bool mappings_read(bool (*visit)(const char *line, void *context), void *context)
+bool mappings_visit(uintptr_t from,
+		    bool (*visit)(const struct mapping_entry *mapping, void *context),
+		    void *context)
 {
-	bool listed;
+	return walk_list((struct mapping_walk){from, visit, context}, false);
+}
 
-	if (!inner_lock(&lock, &inside))
-		return false;
-	listed = read_text(visit, context);
-	inner_unlock(&lock, &inside);
-	return listed;
+bool mappings_visit_named(bool (*visit)(const struct mapping_entry *mapping, void *context),
+			  void *context)
+{
+	return walk_list((struct mapping_walk){0, visit, context}, true);
 }
 
 static int by_start(const void *left, const void *right)

@@ -11,9 +11,11 @@ struct mapping_entry {
 	struct span span;
 	bool readable;
 	bool writable;
+	bool executable;
 	bool shared;
 	uint64_t offset; /* in its file */
 	uint64_t inode;
+	const char *name; /* its start; only for mappings_visit_named() */
 };
 
 /* The C library's record of the program break. */
@@ -36,8 +38,8 @@ void mappings_reopen(void);
 bool mappings_visit(uintptr_t from,
 		    bool (*visit)(const struct mapping_entry *mapping, void *context),
 		    void *context);
-/* The same for the start of each of its lines. */
-bool mappings_read(bool (*visit)(const char *line, void *context), void *context);
+bool mappings_visit_named(bool (*visit)(const struct mapping_entry *mapping, void *context),
+			  void *context);
 
 /*
  * Makes every later check fault its pages in. A program that uses userfaultfd may count on that:

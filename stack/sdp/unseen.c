@@ -75,20 +75,16 @@ static void search_made_code(struct span mapping)
 	guarded_call(search_pages, &run);
 }
 
-/* A line starts like "7f00-7f80 rwxp". Valgrind's own code is listed, but is not the program's. */
-static bool search_mapping(const char *line, void *lines)
+/* Valgrind's own code is listed, but is not the program's. */
+static bool search_mapping(const struct mapping_entry *mapping, void *lines)
 {
 	struct dl_find_object library;
-	struct span span;
-	char *rest;
 
-	span.start = strtoull(line, &rest, 16);
-	span.end = strtoull(rest + 1, &rest, 16);
-	if (strstr(line, "anon_inode:[io_uring]"))
+	if (strstr(mapping->name, "anon_inode:[io_uring]"))
 		known_means = UNSEEN_RING;
-	else if (rest[1] == 'r' && rest[3] == 'x' && !runs_under_valgrind() &&
-		 (rest[2] == 'w' || _dl_find_object((void *)span.start, &library)))
-		search_made_code(span);
+	else if (mapping->readable && mapping->executable && !runs_under_valgrind() &&
+		 (mapping->writable || _dl_find_object((void *)mapping->span.start, &library)))
+		search_made_code(mapping->span);
 	++*(size_t *)lines;
 	return !known_means;
 }
@@ -100,9 +96,9 @@ void unseen_search_mappings(void)
 
 	if (known_means || start_ns < next_look_ns)
 		return;
-	if (!mappings_read(search_mapping, &lines) || !lines) {
+	if (!mappings_visit_named(search_mapping, &lines) || !lines) {
 		mappings_reopen();
-		mappings_read(search_mapping, &lines);
+		mappings_visit_named(search_mapping, &lines);
 	}
 	next_look_ns = start_ns + PAUSE_PER_COST * (clock_now_ns() - start_ns);
 }

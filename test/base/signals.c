@@ -16,11 +16,14 @@ TestSuite(signals, .timeout = TEST_SECONDS);
 
 static volatile int handled;
 static volatile int values[8];
+static sigset_t mask_in_context;
 
 static void enter(int number, siginfo_t *info, void *context)
 {
-	if (!signals_postpone(enter, number, info, context, PATIENCE))
-		values[handled++] = info->si_value.sival_int;
+	if (signals_postpone(enter, number, info, context, PATIENCE))
+		return;
+	values[handled++] = info->si_value.sival_int;
+	mask_in_context = ((ucontext_t *)context)->uc_sigmask;
 }
 
 static void handle(int number, unsigned int flags)
@@ -61,6 +64,20 @@ Test(signals, real_time_ones_come_in_order_at_the_outermost_release) {
 	signals_release();
 	cr_assert(handled == 3 && values[0] == 0 && values[1] == 1 && values[2] == 2);
 	cr_assert(!is_blocked(SIGRTMIN) && !is_blocked(SIGRTMAX));
+}
+
+Test(signals, a_late_handlers_context_has_the_mask_that_it_interrupted) {
+	sigset_t just;
+
+	handle(SIGRTMIN, 0);
+	sigemptyset(&just);
+	sigaddset(&just, SIGUSR2);
+	cr_assert(!pthread_sigmask(SIG_BLOCK, &just, NULL));
+	signals_hold();
+	send_value(SIGRTMIN, 7);
+	signals_release();
+	cr_assert(handled && sigismember(&mask_in_context, SIGUSR2));
+	cr_assert(!sigismember(&mask_in_context, SIGRTMIN));
 }
 
 static void fork_with_one_postponed(int number)

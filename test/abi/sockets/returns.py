@@ -25,6 +25,7 @@ from abi.sockets.cases import case, run_cases
 from abi.sockets.scenarios import (
     BULK,
     LIBC,
+    ON_SDP,
     connected,
     dial,
     fails,
@@ -33,11 +34,13 @@ from abi.sockets.scenarios import (
     join,
     listen,
     read_all,
+    received_by_tcp,
     warm,
     with_peer,
 )
 
 REPLY = BULK[:240_000]
+SIOCOUTQNSD = 0x894B
 
 
 def count(sock: socket.socket, request: int) -> int:
@@ -94,6 +97,21 @@ def send_buffer_that_cannot_grow_is_full() -> None:
             sent += writer.send(bytes(60_000), socket.MSG_DONTWAIT)
     writer.close()
     assert len(read_all(reader)) == sent - 1000
+
+
+@case
+def bytes_that_wait_for_more_leave_as_the_stream_moves() -> None:
+    def given_to_tcp() -> int:
+        return received_by_tcp(reader) + count(writer, SIOCOUTQNSD)
+
+    with listen() as listener:
+        writer, reader = dial(listener.getsockname()), listener.accept()[0]
+    before = -1
+    while ON_SDP and before != (before := given_to_tcp()):
+        writer.send(bytes(5000), socket.MSG_MORE)
+        with suppress(BlockingIOError):
+            reader.recv(1 << 20, socket.MSG_DONTWAIT)
+    assert count(writer, SIOCOUTQNSD) == 0
 
 
 @case
