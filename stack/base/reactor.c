@@ -15,6 +15,7 @@
 
 #define PAUSE_PATIENCE_NS (100 * MILLISECOND)
 #define VACANCY_NS (20 * MILLISECOND)
+#define CARELESS_NS (10 * SECOND)
 #define VACANCY_LOOK_NS (100 * MICROSECOND)
 
 static void run_next_task(struct watch *watch);
@@ -104,20 +105,25 @@ static bool is_vacancy_kept(void)
 	return false;
 }
 
-/* A program that runs without one of them may close that number all the time. */
-static void take_turn(void)
+/* A program that runs without one of them closes that number all the time, and wants none back. */
+static void await_refill(void)
 {
+	static uint64_t long_wait_ns;
 	static uint64_t careless_until_ns;
+	uint64_t start_ns = clock_now_ns();
+	uint64_t now_ns = start_ns;
 
-	pthread_mutex_lock(&callback_lock);
-	for (unsigned int looks = 0; is_vacancy_kept() && clock_now_ns() > careless_until_ns;
-	     looks++) {
-		if (looks == VACANCY_NS / VACANCY_LOOK_NS)
-			careless_until_ns = clock_now_ns() + SECOND;
+	while (now_ns > careless_until_ns && now_ns < start_ns + VACANCY_NS && is_vacancy_kept()) {
 		pthread_mutex_unlock(&callback_lock);
 		usleep(VACANCY_LOOK_NS / MICROSECOND);
 		pthread_mutex_lock(&callback_lock);
+		now_ns = clock_now_ns();
 	}
+	if (now_ns < start_ns + VACANCY_NS / 2)
+		return;
+	if (now_ns < long_wait_ns + CARELESS_NS)
+		careless_until_ns = now_ns + CARELESS_NS;
+	long_wait_ns = now_ns;
 }
 
 static void await_callback(void)
@@ -153,7 +159,9 @@ static void dispatch(void *argument UNUSED)
 			struct watch *watch = event.data.ptr;
 
 			(void)load_acquire(&watches_added);
-			take_turn();
+			pthread_mutex_lock(&callback_lock);
+			if (unlikely(is_vacancy_kept()))
+				await_refill();
 			watch->ready(watch);
 			pthread_mutex_unlock(&callback_lock);
 		}

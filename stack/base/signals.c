@@ -13,7 +13,6 @@
 #define INFO_SIZE 48
 /* Patience is counted in ticks, of which a thread that is stopped or starved gets only one. */
 #define PATIENCE_TICKS 20
-#define REPEATS_MAX 64
 
 typedef void signal_handler(int number, siginfo_t *info, void *context);
 
@@ -34,12 +33,13 @@ struct postponed {
 		bool needs_own_stack;
 		char info[INFO_SIZE];
 	} kept;
-	/* And one from another thread, which stays unblocked so that a timer can send it too. */
+	/* Those of pthread_kill() stay unblocked, so that a timer can borrow the first's number. */
 	struct {
 		int timer;
-		uint8_t number; /* 0 if there is none */
-		uint8_t count;
+		uint8_t ticks_as; /* 0 if there is no timer */
 		uint8_t ticks;
+		bool is_stuck;
+		uint8_t counts[NSIG - 1];
 	} timed;
 };
 
@@ -83,11 +83,16 @@ static bool queue_again(const siginfo_t *info)
 	return !NEXT(syscall)(SYS_rt_tgsigqueueinfo, getpid(), gettid(), info->si_signo, info);
 }
 
+static bool is_from_pthread_kill(const siginfo_t *info)
+{
+	return info->si_code == SI_TKILL && info->si_pid == getpid();
+}
+
 /* A fault would only happen again, and abort() ends the program if the handler returns. */
 static bool can_wait(int number, const siginfo_t *info)
 {
-	if (number == SIGABRT)
-		return info->si_code != SI_TKILL || info->si_pid != getpid();
+	if (number == SIGABRT || (postponed.timed.is_stuck && info->si_code == SI_TKILL))
+		return !is_from_pthread_kill(info);
 	return !(FAULT_SIGNALS & SIGNAL_BIT(number)) || info->si_code <= 0;
 }
 
@@ -103,51 +108,57 @@ static bool start_timer(int number, uint64_t patience_ns)
 		return false;
 	NEXT(syscall)
 	(SYS_timer_settime, postponed.timed.timer, 0, &(struct itimerspec){tick, tick}, NULL);
-	postponed.timed.number = (uint8_t)number;
+	postponed.timed.ticks_as = (uint8_t)number;
 	postponed.timed.ticks = 0;
 	return true;
 }
 
-static void end_timer(struct postponed *state)
+static bool is_tick(const siginfo_t *info)
 {
-	if (state->timed.number && state->process == getpid()) {
-		NEXT(syscall)(SYS_timer_delete, state->timed.timer);
-		while (state->timed.count--)
-			NEXT(syscall)(SYS_tgkill, getpid(), gettid(), state->timed.number);
-	}
-	state->timed.number = state->timed.count = 0;
+	return info->si_code == SI_TIMER && info->si_value.sival_ptr == &postponed;
 }
 
-/* What pthread_kill() sends has no details, so a count is all that need be kept. */
+/* With signals blocked. A tick that is still pending would swallow a real one of its number. */
+static void send_timed_again(struct postponed *state)
+{
+	int number = state->timed.ticks_as;
+	siginfo_t info;
+
+	state->timed.ticks_as = 0;
+	if (!number || state->process != getpid())
+		return;
+	NEXT(syscall)(SYS_timer_delete, state->timed.timer);
+	if (number < SIGRTMIN &&
+	    NEXT(syscall)(SYS_rt_sigtimedwait, &(uint64_t){SIGNAL_BIT(number)}, &info,
+			  &(struct timespec){0}, sizeof(uint64_t)) == number &&
+	    !is_tick(&info))
+		queue_again(&info);
+	for (number = 1; number < NSIG; number++)
+		for (uint8_t *count = &state->timed.counts[number - 1]; *count; --*count)
+			NEXT(syscall)(SYS_tgkill, getpid(), gettid(), number);
+}
+
+/* Such a signal has no details, so a count is all that need be kept. */
 static bool postpone_for_a_time(const siginfo_t *info, int flags, uint64_t patience_ns)
 {
 	int number = info->si_signo;
+	uint8_t *count = &postponed.timed.counts[number - 1];
 
-	if (info->si_code != SI_TKILL || info->si_pid != getpid() || flags & (int)SA_RESETHAND ||
-	    SIGNAL_BIT(number) & FAULT_SIGNALS || postponed.timed.count == REPEATS_MAX ||
-	    (postponed.timed.number ? postponed.timed.number != number
-				    : !start_timer(number, patience_ns)))
+	if (!is_from_pthread_kill(info) || flags & (int)SA_RESETHAND ||
+	    SIGNAL_BIT(number) & FAULT_SIGNALS || *count == UINT8_MAX ||
+	    (!postponed.timed.ticks_as && !start_timer(number, patience_ns)))
 		return false;
-	postponed.timed.count = number < SIGRTMIN ? 1 : postponed.timed.count + 1;
+	*count = number < SIGRTMIN ? 1 : *count + 1;
 	return true;
 }
 
-/* Returns whether patience has run out. `info` is then the signal that the tick stands for. */
-static bool take_tick(siginfo_t *info)
+static void take_tick(void)
 {
-	int number = info->si_signo;
-
-	if (postponed.timed.number != number || wake_fd_plus_one ||
+	if (!postponed.timed.ticks_as || wake_fd_plus_one ||
 	    ++postponed.timed.ticks < PATIENCE_TICKS)
-		return false;
-	postponed.timed.count--;
-	postponed.timed.ticks = 0;
-	if (!postponed.timed.count)
-		end_timer(&postponed);
-	*info = (siginfo_t){.si_signo = number, .si_code = SI_TKILL};
-	info->si_pid = getpid();
-	info->si_uid = getuid();
-	return true;
+		return;
+	postponed.timed.is_stuck = true;
+	send_timed_again(&postponed);
 }
 
 /*
@@ -198,17 +209,21 @@ bool signals_postpone(signal_handler *entry, int number, siginfo_t *info, void *
 {
 	int error = errno;
 
-	if (info->si_code == SI_TIMER && info->si_value.sival_ptr == &postponed)
-		return !take_tick(info);
-	if ((!signal_holds.depth && !signal_holds.unsettled) || !can_wait(number, info))
+	if (!is_tick(info) &&
+	    ((!signal_holds.depth && !signal_holds.unsettled) || !can_wait(number, info)))
 		return false;
 	/* Until the kernel's handler returns. The wrapper would disturb a guarded access. */
 	NEXT(syscall)
 	(SYS_rt_sigprocmask, SIG_BLOCK, &(uint64_t){UINT64_MAX}, NULL, sizeof(uint64_t));
-	postpone(entry, number, info, context, patience_ns);
-	signal_holds.unsettled = true;
-	if (wake_fd_plus_one)
-		NEXT(syscall)(SYS_write, wake_fd_plus_one - 1, &(uint64_t){1}, sizeof(uint64_t));
+	if (is_tick(info)) {
+		take_tick();
+	} else {
+		postpone(entry, number, info, context, patience_ns);
+		signal_holds.unsettled = true;
+		if (wake_fd_plus_one)
+			NEXT(syscall)
+			(SYS_write, wake_fd_plus_one - 1, &(uint64_t){1}, sizeof(uint64_t));
+	}
 	errno = error;
 	return true;
 }
@@ -260,7 +275,7 @@ void signals_settle(void)
 	mask = due.masked && !due.interrupted ? due.mask_before : mask & ~due.blocked;
 	for (uint64_t left = due.unsent; left && due.process == getpid(); left &= left - 1)
 		NEXT(syscall)(SYS_tgkill, getpid(), gettid(), __builtin_ctzll(left) + 1);
-	end_timer(&due);
+	send_timed_again(&due);
 	if (due.kept.entry)
 		deliver_kept(&due, mask);
 	set_mask(mask);

@@ -175,8 +175,9 @@ Test(signals, those_of_pthread_kill_wait_and_are_counted_as_the_kernel_would) {
 
 Test(signals, one_of_pthread_kill_reaches_a_thread_that_is_stuck_but_not_one_that_waits) {
 	handle(SIGUSR1, 0);
+	handle(SIGUSR2, 0);
 	signals_hold();
-	cr_assert(!pthread_kill(pthread_self(), SIGUSR1));
+	cr_assert(!pthread_kill(pthread_self(), SIGUSR1) && !pthread_kill(pthread_self(), SIGUSR2));
 	for (int tick = 0; tick < 30; tick++) {
 		signals_wake_through(-1);
 		pause();
@@ -184,6 +185,24 @@ Test(signals, one_of_pthread_kill_reaches_a_thread_that_is_stuck_but_not_one_tha
 	cr_assert(!handled);
 	while (!handled)
 		usleep(1000);
+	cr_assert(handled == 2 && !has_timer());
 	signals_release();
-	cr_assert(handled == 1 && !has_timer());
+	cr_assert(handled == 2);
+}
+
+/* As when the thread loses its core during the release. */
+Test(signals, a_tick_that_is_pending_does_not_swallow_the_signal) {
+	sigset_t just;
+	sigset_t pending;
+
+	handle(SIGUSR1, 0);
+	sigemptyset(&just);
+	sigaddset(&just, SIGUSR1);
+	signals_hold();
+	cr_assert(!pthread_kill(pthread_self(), SIGUSR1) &&
+		  !pthread_sigmask(SIG_BLOCK, &just, NULL));
+	while (!sigpending(&pending) && !sigismember(&pending, SIGUSR1))
+		usleep(1000);
+	signals_release();
+	cr_assert(!pthread_sigmask(SIG_UNBLOCK, &just, NULL) && handled == 1);
 }

@@ -16,6 +16,7 @@
 #include "stack/base/fork.h"
 #include "stack/base/next.h"
 #include "stack/base/settings.h"
+#include "stack/base/signals.h"
 #include "stack/sdp/parking.h"
 #include "stack/sdp/tenure.h"
 #include "stack/sdp/unseen.h"
@@ -183,7 +184,7 @@ static void linger_for_end(struct socket *socket)
 		socket_linger(socket);
 }
 
-void sockets_pause(bool executes)
+static void pause_streams(bool executes)
 {
 	if (!sockets_memory_is_borrowed() && call_begin()) {
 		moving_paused++;
@@ -198,8 +199,14 @@ void sockets_pause(bool executes)
 		exit_limit_ns = clock_now_ns() + EXIT_PATIENCE;
 		streams_each(await_end);
 		call_end();
-		parking_await();
 	}
+}
+
+void sockets_pause(bool executes)
+{
+	pause_streams(executes);
+	if (sockets_are_live() && !sockets_memory_is_borrowed() && !signals_are_held())
+		parking_await();
 }
 
 void sockets_resume(void)
@@ -257,7 +264,7 @@ void sockets_stop(void)
 {
 	if (!sockets_are_live() || sockets_memory_is_borrowed())
 		return;
-	sockets_pause(true);
+	pause_streams(true);
 	sockets_before_spawn(true);
 	*live = false;
 	sockets_highest = -1;

@@ -271,7 +271,7 @@ static void stop_for_collector(int number)
 	int before = handled;
 
 	for (stopped++; number == SIGUSR1 && handled == before;)
-		sched_yield();
+		poll(NULL, 0, 1);
 }
 
 /* fork() waits for the lock of the list of files, which fflush() keeps while it writes. */

@@ -30,10 +30,18 @@ static atomic_bool info_is_ours[NSIG];
 /* Those for which siginterrupt() has told signal() not to restart calls. */
 static atomic_bool interrupts[NSIG];
 
+/* A collector might use it, and its details cannot be kept for a limited time as a count can. */
+static bool is_from_pthread_sigqueue(const siginfo_t *info)
+{
+	return signals_are_held() && !sockets_in_use() && info->si_code == SI_QUEUE &&
+	       info->si_pid == getpid();
+}
+
 /* A handler runs with another signal mask, which a guarded access in it must find out. */
 static UNINSTRUMENTED void enter_handler(int number, siginfo_t *info, void *context)
 {
-	if (signals_postpone(enter_handler, number, info, context,
+	if (!is_from_pthread_sigqueue(info) &&
+	    signals_postpone(enter_handler, number, info, context,
 			     sockets_in_use() ? SOCKET_CALL_PATIENCE : ENGINE_PATIENCE))
 		return;
 	signals_handled |= SIGNAL_BIT(number);
