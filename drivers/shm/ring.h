@@ -51,7 +51,7 @@ struct ring {
 	_Atomic uint64_t token;				     /* see fetcher.c */
 	_Alignas(2 * CACHE_LINE) uint8_t bytes[RING_BYTES + RING_SLACK];
 	/* Last, since only the pages that are used should cost memory. */
-	_Alignas(2 * CACHE_LINE) _Atomic uint64_t shown_acks[LINK_SHOWN_ACKS];
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t shown_acks[LINK_SHOWN_WORDS];
 };
 
 static inline _Atomic uint32_t *ring_header(struct ring *ring, uint32_t position)

@@ -17,6 +17,8 @@
 #define LINK_REFER_MAX (256U * 1024)
 /* A ring's words for transport/shown_ack.h: one for each QPN that it leads to. */
 #define LINK_SHOWN_ACKS 4096
+/* And as many again, for its promises. */
+#define LINK_SHOWN_WORDS (2 * LINK_SHOWN_ACKS)
 
 /* Only the shm link carries a sender's flags. Without them, a frame is whole Ethernet, less FCS. */
 enum frame_flags {

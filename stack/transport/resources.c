@@ -14,6 +14,7 @@
 #include "stack/transport/responder.h"
 #include "stack/transport/scheduler.h"
 #include "stack/transport/selective.h"
+#include "stack/transport/shown_ack.h"
 #include "stack/transport/single_copy.h"
 
 bool responder_owes_responses(const struct qp *qp)
@@ -65,6 +66,7 @@ void resources_add(struct qp *qp, const struct packet *request, uint32_t length,
 	responder->resources_unsent |= 1U << place;
 	responder->expected_psn = psn_add(request->psn, responder->resources[place].packets);
 	responder->syndrome = 0; /* the response acknowledges all before it */
+	shown_promise_write(qp);
 	responder_schedule(qp);
 }
 
@@ -137,6 +139,7 @@ void resources_replay(struct qp *qp, const struct packet *request)
 		resource->asked_ns = qp->transport->now_ns;
 		responder->resources_pending |= bit;
 	}
+	shown_promise_write(qp);
 	responder_schedule(qp);
 }
 

@@ -41,6 +41,17 @@ bool shown_ack_take(struct qp *qp)
 	return qp->requester.unacked_psn != unacked_psn;
 }
 
+bool shown_promise_take(struct qp *qp)
+{
+	_Atomic uint64_t *place = find_word(qp) ? find_word(qp) + LINK_SHOWN_ACKS : NULL;
+	uint64_t word = place && qp->requester.reads_count ? load_relaxed(place) : 0;
+
+	if (shown_ack_requester(word) != qp->qpn || is_stale(qp, word))
+		return false;
+	atomic_compare_exchange_strong(place, &word, 0);
+	return true;
+}
+
 void shown_ack_sweep(struct qp *qp)
 {
 	uint64_t word = read_word(qp);

@@ -6,6 +6,9 @@
  *
  * A ring leads to one block of QPNs, so every responder has a word of its own. It must outlast that
  * responder, and so it is the requester that clears it, before its PSN can mean another packet.
+ *
+ * A response to a READ or an atomic cannot be shown, and may wait long for its turn or in the ring.
+ * So a second word promises it. The requester takes that, and its next probe has it given again.
  */
 #pragma once
 
@@ -25,21 +28,33 @@ static inline uint32_t shown_ack_requester(uint64_t word)
 	return word >> 32 & QPN_MASK;
 }
 
-/* Shows all that the responder has executed. False if its link has no place for that. */
-static ALWAYS_INLINE bool shown_ack_write(struct qp *qp)
+static ALWAYS_INLINE bool show_executed(struct qp *qp, size_t first_word)
 {
 	_Atomic uint64_t *words = qp->transport->shown_acks;
 
 	if (!words || !qp->path.local || unlikely(qp->egress->link->injects_faults))
 		return false;
 	/* Pairs with the acquire in read_word(). */
-	store_release(&words[qp->qpn % LINK_SHOWN_ACKS],
+	store_release(&words[first_word + qp->qpn % LINK_SHOWN_ACKS],
 		      shown_ack_word(qp->attributes.dest_qp_num, qp->responder.expected_psn - 1));
 	return true;
 }
 
+/* Shows all that the responder has executed. False if its link has no place for that. */
+static ALWAYS_INLINE bool shown_ack_write(struct qp *qp)
+{
+	return show_executed(qp, 0);
+}
+
+static inline void shown_promise_write(struct qp *qp)
+{
+	show_executed(qp, LINK_SHOWN_ACKS);
+}
+
 /* The rest are the requester's. Returns whether the word brought progress. */
 bool shown_ack_take(struct qp *qp);
+/* Returns whether a response that is awaited has been promised since the last call. */
+bool shown_promise_take(struct qp *qp);
 /* Clears the word, unless it is surely for a packet in flight. */
 COLD void shown_ack_sweep(struct qp *qp);
 /* Copies the word out of the link. */

@@ -25,6 +25,8 @@
 #define PROBE_MIN_PER_TIMER_NS (2 * MICROSECOND)
 /* A few times as long as a packet takes to become overdue. */
 #define RETRY_PLACE_NS (6 * MILLISECOND)
+/* A promise is believed for this long after the destination last answered anybody. */
+#define PROMISE_NS (4 * SECOND)
 
 /* A timeout of 0 means for ever. */
 static uint64_t timeout_ns(const struct qp *qp)
@@ -90,7 +92,7 @@ void silence_start_watching(struct qp *qp)
 	list_append(&transport->unchecked, &requester->unchecked);
 }
 
-void silence_make_first_checks(struct transport *transport)
+void silence_make_first_checks(struct transport *transport, unsigned int most)
 {
 	transport->first_check_ns = NEVER;
 	list_for_each(node, &transport->unchecked) {
@@ -98,6 +100,10 @@ void silence_make_first_checks(struct transport *transport)
 
 		if (qp->requester.first_check_ns > transport->now_ns) {
 			transport->first_check_ns = qp->requester.first_check_ns;
+			break;
+		}
+		if (!most--) {
+			transport->first_check_ns = 0;
 			break;
 		}
 		list_remove(node);
@@ -292,6 +298,20 @@ static uint64_t retry_slot_ns(struct qp *qp)
 	return slot_ns;
 }
 
+/* The responder is there, so the time starts again, and only a later probe can find it gone. */
+static void heed_promise(struct qp *qp)
+{
+	struct requester *requester = &qp->requester;
+	uint64_t now_ns = qp->transport->now_ns;
+
+	if (now_ns > MAX(requester->quiet_since_ns, qp->destination->answered_ns) + PROMISE_NS ||
+	    !shown_promise_take(qp))
+		return;
+	restart_timeout(qp);
+	requester->silence = SILENCE_AWAITS_PROBE_TIME;
+	requester->probe_at_ns = now_ns + MAX(probe_delay_ns(qp), next_probe_delay_ns(qp));
+}
+
 /* Returns when the timer should fire next, or NEVER. */
 static uint64_t review_silence(struct qp *qp)
 {
@@ -307,6 +327,8 @@ static uint64_t review_silence(struct qp *qp)
 		next_ns = MAX(probe_delay_ns(qp), (now_ns - requester->quiet_since_ns) / 8);
 		return now_ns + MIN(next_ns, CHECK_MAX_NS);
 	}
+	if (now_ns >= MIN(requester->probe_at_ns, requester->timeout_at_ns))
+		heed_promise(qp);
 	next_ns = check_overdue(qp);
 	if (now_ns >= requester->timeout_at_ns) {
 		bool late = answer_is_late(qp);

@@ -5,6 +5,7 @@
  *
  *  - the queue pair has nothing in flight, and only waits for its turn;
  *  - its packets lie unread in the ring of a live process on this host;
+ *  - such a process has promised its response: see shown_ack.h;
  *  - the destination is still answering the packets that were ahead of them; or
  *  - the destination answers nobody, but for less than twice a stall that it lately came back from.
  *
@@ -19,7 +20,7 @@
 /* Has the timer fire soon, since it notices progress and silence only when it does. */
 void silence_check_soon(struct qp *qp);
 void silence_start_watching(struct qp *qp);
-void silence_make_first_checks(struct transport *transport);
+void silence_make_first_checks(struct transport *transport, unsigned int most);
 void silence_timer_fired(struct qp *qp);
 COLD void silence_judge_probe(struct qp *qp);
 

@@ -8,6 +8,9 @@
 #include "stack/transport/scheduler.h"
 #include "stack/transport/silence.h"
 
+/* A crowd's timers come due together, and must not keep the engine from its links. */
+#define TIMERS_PER_ROUND 512
+
 void transport_init(struct transport *transport, unsigned int index)
 {
 	transport->index = index;
@@ -51,14 +54,20 @@ void transport_show_deferred(struct transport *transport)
 
 void transport_expire(struct transport *transport)
 {
+	unsigned int left = TIMERS_PER_ROUND;
 	struct timer *timer;
 
 	if (!list_empty(&transport->held_acks) && transport->held_until_ns <= transport->now_ns)
 		transport_release_acks(transport);
 	if (unlikely(transport->first_check_ns <= transport->now_ns))
-		silence_make_first_checks(transport);
-	while (unlikely(timer = timers_pop(&transport->timers, transport->now_ns)))
+		silence_make_first_checks(transport, TIMERS_PER_ROUND);
+	while (unlikely(timer = timers_pop(&transport->timers, transport->now_ns))) {
 		wake(container_of(timer, struct qp, requester.timer));
+		if (!--left) {
+			transport->first_check_ns = 0;
+			return;
+		}
+	}
 }
 
 uint64_t transport_deadline(const struct transport *transport)

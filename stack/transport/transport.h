@@ -62,7 +62,7 @@ struct transport {
 	struct list held_acks;
 	uint64_t held_until_ns;
 	struct list unchecked;	 /* see silence_start_watching() */
-	uint64_t first_check_ns; /* no later than that of the first of them */
+	uint64_t first_check_ns; /* no later than the first's; or 0, if any timer is left over */
 	struct timers timers;
 	struct counters counters;
 	struct reorder_pool pool;
@@ -111,7 +111,7 @@ static inline void transport_publish(struct transport *transport)
 		transport_show_deferred(transport);
 }
 
-/* Acts on the deadlines that have passed. */
+/* Acts on a bounded number of the deadlines that have passed. */
 void transport_expire(struct transport *transport);
 
 /* Something on this host waited this long for a core. If that is long, timeouts stretch for a

@@ -24,7 +24,7 @@ struct crowd_queue {
 	struct link_tx link;
 	struct link_reader reader;
 	struct crowd_host *to;
-	_Atomic uint64_t shown_acks[LINK_SHOWN_ACKS];
+	_Atomic uint64_t shown_acks[LINK_SHOWN_WORDS];
 	uint32_t written;
 	uint32_t read;
 	struct queued_frame leaving; /* a port's newest frame, which is being filled */

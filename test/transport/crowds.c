@@ -125,6 +125,43 @@ Test(crowds, waiting_for_a_turn_spends_no_retry, .timeout = TEST_SECONDS) {
 	}
 }
 
+/* The responder has read every request long before it has answered the last. */
+Test(crowds, nor_does_waiting_for_a_local_responders_turn, .timeout = TEST_SECONDS) {
+	for (int destroys = 0; destroys < 2; destroys++) {
+		struct crowd *crowd = crowd_open((struct crowd_options){CROWD_RINGS, .hosts = 2});
+		struct flow *last;
+
+		crowd->hosts[0].speed = 1;
+		start_many(crowd, 1, 1000, IBV_WR_RDMA_READ, PACKETS(64), 1);
+		last = &crowd->flows[crowd->flow_count - 1];
+		crowd_run_for(crowd, 2 * CROWD_TIMEOUT_NS);
+		cr_assert(last->ends[1]->responder.resources_pending);
+		if (destroys)
+			flow_reset_end(last, 1);
+		crowd_finish(crowd, NULL, 10 * SECOND);
+		cr_assert_eq(count_failures(crowd), destroys);
+		cr_assert_eq(last->status, destroys ? IBV_WC_RETRY_EXC_ERR : IBV_WC_SUCCESS);
+		crowd_close(crowd);
+	}
+}
+
+Test(crowds, timers_that_come_due_together_take_several_rounds) {
+	struct crowd *crowd = open_on(CROWD_RINGS, 2);
+	struct transport *transport = &crowd->hosts[0].transport;
+	unsigned int rounds = 0;
+
+	crowd->hosts[1].dead = true;
+	start_many(crowd, 1, 4000, IBV_WR_RDMA_WRITE, 8, 1);
+	crowd_run_for(crowd, 10 * MILLISECOND);
+	for (transport->now_ns += CROWD_TIMEOUT_NS / 4;
+	     timers_next_ns(&transport->timers) <= transport->now_ns; rounds++) {
+		cr_assert(!rounds || !transport_deadline(transport));
+		transport_expire(transport);
+	}
+	cr_assert_gt(rounds, 4);
+	crowd_close(crowd);
+}
+
 Test(crowds, long_messages_in_a_crowd_do_not_all_end_together, .timeout = TEST_SECONDS) {
 	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
 		struct crowd *crowd = open_on(links[i], 2);
