@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -23,6 +24,7 @@
 #define ROOM_PATIENCE_MS 10
 
 enum log_level log_threshold = LOG_LEVEL_ERROR;
+bool log_spares_streams;
 
 static THREAD_LOCAL FILE *gathered;
 /* Whether the last wait for room was in vain. */
@@ -55,6 +57,15 @@ static bool print_what_fits(const char *text, size_t length)
 	return true;
 }
 
+static bool stderr_is_stream(void)
+{
+	int protocol;
+
+	return !NEXT(getsockopt)(STDERR_FILENO, SOL_SOCKET, SO_PROTOCOL, &protocol,
+				 &(socklen_t){sizeof(protocol)}) &&
+	       protocol == IPPROTO_TCP;
+}
+
 /*
  * A peer can cause a line, so a stderr that nobody reads must neither end the program nor stall the
  * adapter. A thread that holds signals has an engine, or another lock that the adapter needs.
@@ -65,6 +76,8 @@ static void print_text(const char *text, size_t length)
 	sigset_t broken_pipe;
 	sigset_t before;
 
+	if (log_spares_streams && stderr_is_stream())
+		return;
 	sigemptyset(&broken_pipe);
 	sigaddset(&broken_pipe, SIGPIPE);
 	pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);

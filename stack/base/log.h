@@ -14,6 +14,8 @@ enum log_level {
 };
 
 extern enum log_level log_threshold;
+/* Drops lines while stderr is a TCP socket, as under inetd, since its peer would get them. */
+extern bool log_spares_streams;
 
 /* Adds "uroce: " and the newline. Control characters are shown as '?'. */
 void log_write(enum log_level level, const char *format, ...) PRINTF(2, 3) COLD;

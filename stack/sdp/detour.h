@@ -274,6 +274,7 @@ static inline bool output_is_ours(const struct detour *detour)
 bool output_prepare(struct detour *detour);
 void output_advance(struct detour *detour);
 bool output_is_writable(struct detour *detour);
+bool output_answers_last_bytes(const struct detour *detour);
 /* Whether something has written to the socket past us. */
 bool output_is_overtaken(const struct detour *detour);
 

@@ -14,6 +14,8 @@
 #define REPORTS_PER_WINDOW 4
 /* More than an exit takes, from giving up its streams to closing them. */
 #define CLOSING_SWEEPS 60
+/* An answer to fewer than these fits the window. */
+#define LAST_BYTES_MIN (16U << 10)
 
 bool output_prepare(struct detour *detour)
 {
@@ -52,6 +54,16 @@ static void unguard(struct detour *detour)
 	detour->guarded = false;
 }
 
+/*
+ * TCP's larger buffer would take the answer to a peer's last bytes without a wait. A proxy that has
+ * to wait with those unread can mistake the FIN for their end, as haproxy 2.6 does.
+ */
+bool output_answers_last_bytes(const struct detour *detour)
+{
+	return detour->view.phase == PHASE_CLOSE_WAIT && !detour->haste &&
+	       tcp_unread(detour->fd) > LAST_BYTES_MIN;
+}
+
 /* The window is what the kernel would take at once, so that going back never has to wait. */
 static void leave_tcp(struct detour *detour)
 {
@@ -60,7 +72,8 @@ static void leave_tcp(struct detour *detour)
 	if (!detour->owner->may_move(detour->owner, DIRECTION_OUT) ||
 	    !tcp_look(detour->fd, &detour->view) ||
 	    (detour->view.phase != PHASE_ESTABLISHED && detour->view.phase != PHASE_CLOSE_WAIT) ||
-	    !(tcp_events(detour->fd, POLLOUT) & POLLOUT) || !detour_take(detour))
+	    output_answers_last_bytes(detour) || !(tcp_events(detour->fd, POLLOUT) & POLLOUT) ||
+	    !detour_take(detour))
 		return;
 	input_advance(detour, true);
 	if (!output_prepare(detour) || !tcp_written(detour->fd, detour->role, &start)) {

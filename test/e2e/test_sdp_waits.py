@@ -29,7 +29,7 @@ LONG_DUETS = (
     "idle_worker_lets_its_parent_write",
     "reset_right_behind_bytes_is_no_clean_end",
 )
-DUETS_FOR_ONLY = "child_uploads_at_once", "deferred_accept"
+DUETS_FOR_ONLY = "bare_child_gets_the_first_bytes", "child_uploads_at_once", "deferred_accept"
 CHAT = (
     sys.executable,
     "-c",
@@ -136,3 +136,20 @@ def test_a_read_that_is_made_at_run_time_ends_the_detour(host: Host, when: str) 
 def test_a_low_limit_on_file_size_is_explained_once(host: Host) -> None:
     command = ["prlimit", "--fsize=200000", *CHAT]
     assert host.run(command, "--sdp").errors.count("ulimit -f") == 1
+
+
+@pytest.mark.parametrize("when", ["before", "within"])
+def test_a_low_limit_on_address_space_is_left_to_the_program(host: Host, when: str) -> None:
+    limit = f"from resource import *; setrlimit(RLIMIT_AS, ({200 << 20}, {200 << 20}))\n"
+    script = f"{limit * (when == 'within')}{CHAT[2]}\nbytes({130 << 20})"
+    command = [*["prlimit", f"--as={200 << 20}"] * (when == "before"), *CHAT[:2], script]
+    assert "Raise `ulimit -v`" in host.run(command, "--sdp=only").errors
+
+
+def test_no_line_of_ours_goes_into_a_stream_that_is_stderr(host: Host) -> None:
+    script = (
+        f"{CHAT[2]}\nimport os, resource\nos.dup2(a.fileno(), 2)\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))\n"
+        "a.send(b'b'); assert b.recv(999) == b'b'"
+    )
+    host.run([*CHAT[:2], script], "--sdp --log debug")

@@ -202,11 +202,15 @@ EXPORT int dup3(int from, int to, int flags)
 EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,
 		   struct rlimit *before)
 {
-	rlim_t count;
+	rlim_t most;
 
-	if (sockets_in_use() && resource == RLIMIT_NOFILE && (!process || process == getpid()) &&
-	    limit && guarded_copy(&count, &limit->rlim_cur, sizeof(count)))
-		sockets_limit_descriptors(count);
+	if (limit &&
+	    (resource == RLIMIT_NOFILE ? sockets_in_use()
+				       : resource == RLIMIT_AS && sockets_enabled()) &&
+	    (!process || process == getpid()) &&
+	    guarded_copy(&most, &limit->rlim_cur, sizeof(most)))
+		(resource == RLIMIT_AS ? sockets_limit_address_space
+				       : sockets_limit_descriptors)(most);
 	return NEXT(prlimit)(process, resource, limit, before);
 }
 

@@ -189,7 +189,7 @@ long process_forked_bare(long result)
 /* The next two run no handlers of pthread_atfork(). */
 EXPORT pid_t _Fork(void)
 {
-	sockets_before_spawn(true);
+	sockets_before_going_unseen();
 	return (pid_t)process_forked_bare(NEXT(_Fork)());
 }
 
@@ -218,7 +218,7 @@ EXPORT int clone(int (*run)(void *argument), void *stack, int flags, void *argum
 	va_end(rest);
 	if (!run || flags & (CLONE_VM | CLONE_FILES))
 		return NEXT(clone)(run, stack, flags, argument, words[0], words[1], words[2]);
-	sockets_before_spawn(true);
+	sockets_before_going_unseen();
 	return NEXT(clone)(enter_clone, stack, flags, &(struct clone_start){run, argument},
 			   words[0], words[1], words[2]);
 }

@@ -240,7 +240,7 @@ long program_syscall(long number, const long words[6])
 	if (executes)
 		process_before_exec();
 	if (splits)
-		sockets_before_spawn(true);
+		sockets_before_going_unseen();
 	result = NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 	if (splits)
 		return process_forked_bare(result);

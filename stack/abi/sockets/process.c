@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
@@ -14,6 +15,7 @@
 #include "stack/abi/sockets/watching.h"
 #include "stack/base/clock.h"
 #include "stack/base/fork.h"
+#include "stack/base/log.h"
 #include "stack/base/next.h"
 #include "stack/base/settings.h"
 #include "stack/base/signals.h"
@@ -26,6 +28,8 @@
 #define FORK_PATIENCE SECOND
 /* How long it keeps an owned port open for a peer that takes none of TCP's last bytes. */
 #define PORT_PATIENCE (10 * SECOND)
+/* The adapter reserves about a tenth of this, mostly as the allocator's arenas for its threads. */
+#define ADDRESS_SPACE_MIN (UINT64_C(2) << 30)
 #define HANDED_OVER "another process was given it"
 
 static pid_t owner_of_memory;
@@ -155,6 +159,21 @@ void sockets_before_spawn(bool copies_all)
 	errno = error;
 }
 
+static void decline_if_unused(struct socket *socket)
+{
+	if (!socket->used && socket->file.fd >= 0)
+		socket_decline(socket, HANDED_OVER);
+}
+
+void sockets_before_going_unseen(void)
+{
+	if (!sockets_memory_is_borrowed() && call_begin()) {
+		streams_each(decline_if_unused);
+		call_end();
+	}
+	sockets_before_spawn(true);
+}
+
 static void evict_for_exec(struct socket *socket)
 {
 	socket_evict(socket, DEPARTURE_HANDS_OVER, "the program was about to end");
@@ -265,7 +284,7 @@ void sockets_stop(void)
 	if (!sockets_are_live() || sockets_memory_is_borrowed())
 		return;
 	pause_streams(true);
-	sockets_before_spawn(true);
+	sockets_before_going_unseen();
 	*live = false;
 	sockets_highest = -1;
 }
@@ -291,6 +310,18 @@ void sockets_limit_descriptors(uint64_t limit)
 {
 	if (limit <= WAIT_FDS_ADDED + 1)
 		settle_all("descriptors are short");
+}
+
+void sockets_limit_address_space(uint64_t limit)
+{
+	if (limit >= ADDRESS_SPACE_MIN || !sockets_are_live())
+		return;
+	log_write(
+		settings_get() && settings_get()->sdp == SDP_ONLY ? LOG_LEVEL_ERROR
+								  : LOG_LEVEL_DEBUG,
+		"SDP: streams stay on TCP, since address space is limited to %ju MiB. Raise `ulimit -v` to %ju.",
+		(uintmax_t)limit >> 20, (uintmax_t)ADDRESS_SPACE_MIN >> 10);
+	sockets_stop();
 }
 
 void sockets_expect_io_uring(void)
@@ -400,12 +431,14 @@ static void adopt_inherited(void)
 CONSTRUCTOR(RANK_SDP) static void start(void)
 {
 	int error = errno;
+	struct rlimit limit;
 	void *page;
 
 	owner_of_memory = getpid();
 	pthread_atfork(before_fork, in_parent, in_child);
 	if (!sockets_enabled())
 		return;
+	log_spares_streams = true;
 	page = mmap(NULL, sizeof(*live), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
 		    0);
 	if (page != MAP_FAILED && !madvise(page, sizeof(*live), MADV_WIPEONFORK)) {
@@ -413,6 +446,8 @@ CONSTRUCTOR(RANK_SDP) static void start(void)
 		*live = true;
 		unseen_search_libraries();
 		adopt_inherited();
+		if (!getrlimit(RLIMIT_AS, &limit))
+			sockets_limit_address_space(limit.rlim_cur);
 	}
 	errno = error;
 }

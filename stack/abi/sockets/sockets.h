@@ -120,6 +120,8 @@ int sockets_epoll_wait(int epoll_fd, struct epoll_event *events, int capacity, u
 /* The process. */
 /* Hands over the streams that a new program would inherit; or all, for a copy of this one. */
 void sockets_before_spawn(bool copies_all);
+/* The same, where their next user will move none, so that no client holds its bytes back for it. */
+void sockets_before_going_unseen(void);
 /* Brings every stream back to TCP. None moves until sockets_resume(), should the program go on. */
 void sockets_pause(bool executes);
 void sockets_resume(void);
@@ -129,6 +131,8 @@ void sockets_exit(bool flush_stdio);
 void sockets_stop(void);
 /* Before the limit on open files is set, under which we may be unable to wait. */
 void sockets_limit_descriptors(uint64_t limit);
+/* The same for address space. A program with little needs it all, so sockets_stop() follows. */
+void sockets_limit_address_space(uint64_t limit);
 /* Keeps every stream on TCP, since the program can now read and write them unseen. */
 void sockets_expect_io_uring(void);
 /* The same if code that it loads, or has looked up, can read them unseen. */

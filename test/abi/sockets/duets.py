@@ -20,6 +20,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[2]))
 from abi.sockets.scenarios import (
     BULK,
+    LIBC,
     ON_SDP,
     UNWRAPPED,
     die,
@@ -324,6 +325,18 @@ def busy_stream_sends_no_keepalive_probe() -> None:
         sock.send(b"a")
         assert sock.recv(1) and sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         time.sleep(0.01)
+
+
+def bare_child_gets_the_first_bytes() -> None:
+    """A client that held them back for it would give up only after 10 s."""
+    sock = meet()
+    if SERVER:
+        sock.send(b"a")
+        assert sock.recv(1) == b"b"
+    elif child := LIBC._Fork():
+        join(child)
+    else:
+        os._exit(not (select.select([sock], [], [], 8)[0] and sock.recv(1) and sock.send(b"b")))
 
 
 def child_uploads_at_once() -> None:

@@ -9,6 +9,7 @@ import errno
 import fcntl
 import os
 import platform
+import select
 import signal
 import socket
 import struct
@@ -112,6 +113,16 @@ def bytes_that_wait_for_more_leave_as_the_stream_moves() -> None:
         with suppress(BlockingIOError):
             reader.recv(1 << 20, socket.MSG_DONTWAIT)
     assert count(writer, SIOCOUTQNSD) == 0
+
+
+@case
+def answer_to_a_peers_last_bytes_does_not_wait() -> None:
+    ours, theirs = connected()
+    theirs.sendall(REPLY[:50_000])
+    theirs.shutdown(socket.SHUT_WR)
+    until = select.poll()
+    until.register(ours, select.POLLRDHUP)
+    assert until.poll() and ours.send(BULK[:400_000], socket.MSG_DONTWAIT) == 400_000
 
 
 @case
