@@ -138,7 +138,7 @@ static void finish(struct detour *detour)
 	else if (detour->has_left && detour->departure == DEPARTURE_CLOSES)
 		park(detour->fd,
 		     detour->stream.consumed - stream_reported(&detour->stream, STREAM_SLOTS),
-		     !stream_has_reported_all(&detour->stream));
+		     detour->role != TCP_ROLE_CLIENT && !stream_has_reported_all(&detour->stream));
 	if (detour->has_left)
 		tenure_expect_stray(detour->fd, detour->position);
 	if (detour->discredited)

@@ -8,7 +8,6 @@
 
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
-#include "stack/base/log.h"
 #include "stack/base/next.h"
 #include "stack/base/reactor.h"
 #include "stack/sdp/tcp.h"
@@ -16,6 +15,7 @@
 #define LOOK_PERIOD (100 * MILLISECOND)
 /* About as long as TCP keeps a closed socket for a silent peer. */
 #define PARKED_MAX (120 * SECOND)
+#define EXIT_HELD_MAX (10 * SECOND)
 
 struct parked {
 	struct task look;
@@ -47,7 +47,7 @@ static void look(struct task *task)
 	free(parked);
 }
 
-void park(int fd, size_t expected, bool repeat_is_due)
+void park(int fd, size_t expected, bool is_reply)
 {
 	struct parked *parked = is_worth_keeping(fd) ? malloc(sizeof(*parked)) : NULL;
 
@@ -59,18 +59,15 @@ void park(int fd, size_t expected, bool repeat_is_due)
 				  .until_ns = clock_now_ns() + PARKED_MAX};
 	/* One byte is our mark. A peer whose kernel answers has had our DREQ, and repeats nothing.
 	 */
-	parked->holds_exit = repeat_is_due && tcp_unacknowledged(fd) > 1 && tcp_is_unanswered(fd);
+	parked->holds_exit = is_reply && tcp_unacknowledged(fd) > 1 && tcp_is_unanswered(fd);
 	holding_exit += parked->holds_exit;
 	reactor_schedule(&parked->look, clock_now_ns() + LOOK_PERIOD);
 }
 
 void parking_await(void)
 {
-	if (holding_exit)
-		log_error(
-			"SDP: waiting up to %u s to deliver the last bytes of a stream whose peer is cut off. Restore the network, or kill this process to give them up.",
-			(unsigned int)(PARKED_MAX / SECOND));
-	while (holding_exit)
+	for (uint64_t until_ns = clock_now_ns() + EXIT_HELD_MAX;
+	     holding_exit && clock_now_ns() < until_ns;)
 		usleep(LOOK_PERIOD / MICROSECOND);
 }
 

@@ -8,9 +8,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Keeps the socket until that is delivered, and discards up to so many bytes meanwhile. */
-void park(int fd, size_t expected, bool repeat_is_due);
-/* Before an exit or an exec, without the hub's lock: waits for those that are sure to be reset. */
+/*
+ * Keeps the socket until that is delivered, and discards up to so many bytes meanwhile. `is_reply`
+ * says that it is a server's, which has read bytes that its client will repeat. A client that ends
+ * in an outage has more likely given up, and must not be kept.
+ */
+void park(int fd, size_t expected, bool is_reply);
+/* Before an exit or an exec, without the hub's lock: gives such replies some seconds. */
 void parking_await(void);
 /* In a forked child. */
 void parking_forget(void);

@@ -24,6 +24,7 @@
 #define NARROW_WINDOW (16U << 10)
 #define RECORD_BYTES 2048U
 #define PUSH_PATIENCE_MS 1000
+#define SILENCE_MS 500
 #define SEND_BUFFER_LOCKED 1
 /* Hosts start from 64, 128 or 255, and no path is long enough to bring one here, or to a flag. */
 #define VOUCHING_HOP_LIMIT 230
@@ -270,8 +271,8 @@ bool tcp_is_unanswered(int fd)
 {
 	struct tcp_info info;
 
-	return read_info(fd, &info) &&
-	       (info.tcpi_unacked || (info.tcpi_notsent_bytes && info.tcpi_probes > 1));
+	return read_info(fd, &info) && (info.tcpi_unacked || info.tcpi_probes) &&
+	       info.tcpi_last_ack_recv >= SILENCE_MS;
 }
 
 uint64_t tcp_acknowledged(int fd)
@@ -490,9 +491,11 @@ bool tcp_push(int fd, const void *bytes, size_t length)
 	return !length;
 }
 
+/* TCP_USER_TIMEOUT counts from the last packet that came, so there the probes must go on. */
 void tcp_restart_keepalive(int fd)
 {
-	if (!tcp_option(fd, SOL_SOCKET, SO_KEEPALIVE))
+	if (!tcp_option(fd, SOL_SOCKET, SO_KEEPALIVE) ||
+	    tcp_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT))
 		return;
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, false);
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);

@@ -113,7 +113,7 @@ bool tcp_written(int fd, enum tcp_role role, uint64_t *written);
 uint64_t tcp_consumed(int fd);
 size_t tcp_unread(int fd);
 size_t tcp_unacknowledged(int fd);
-/* Whether a packet, or more than one probe, awaits its ACK. */
+/* Whether it awaits an ACK, and has had none for half a second. */
 bool tcp_is_unanswered(int fd);
 
 /* How many bytes tcp_push() is sure to place in an empty send buffer. */

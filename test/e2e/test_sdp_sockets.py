@@ -152,7 +152,7 @@ def test_reply_and_close_outlast_an_outage(lab: Lab, ending: str) -> None:
     replace(pair.client, unprivileged=False).run_plain("nft flush ruleset")
     assert client.wait().output == "asked\n500\n"
     if ending == "answer-exit":
-        assert "waiting up to" in server.wait().errors
+        server.wait()
 
 
 def test_bytes_that_had_arrived_outlast_a_reset_that_overtakes_their_repeat(lab: Lab) -> None:

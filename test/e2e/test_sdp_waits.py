@@ -28,6 +28,7 @@ LONG_DUETS = (
     "edge_outlasts_a_stopped_worker",
     "idle_worker_lets_its_parent_write",
     "reset_right_behind_bytes_is_no_clean_end",
+    "user_timeout_counts_from_a_recent_packet",
 )
 DUETS_FOR_ONLY = "bare_child_gets_the_first_bytes", "child_uploads_at_once", "deferred_accept"
 CHAT = (

@@ -327,6 +327,21 @@ def busy_stream_sends_no_keepalive_probe() -> None:
         time.sleep(0.01)
 
 
+def user_timeout_counts_from_a_recent_packet() -> None:
+    """Or one lost probe would end the connection."""
+    sock = meet_warm()
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 5000)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for number in range(300):
+        if number == 290:
+            [last_ack_ms] = struct.unpack_from("I", sock.getsockopt(6, socket.TCP_INFO, 60), 56)
+            assert last_ack_ms < 2500
+        sock.send(b"a")
+        assert sock.recv(1)
+        time.sleep(0.01)
+
+
 def bare_child_gets_the_first_bytes() -> None:
     """A client that held them back for it would give up only after 10 s."""
     sock = meet()
