@@ -3,6 +3,9 @@
 
 #define LIMIT_MIN_PACKETS 4
 #define OVERLOAD_MEMORY_NS SECOND
+/* Proofs may never cease, and a peer that is gone must fail all the same. */
+#define SILENCE_EXCUSED_NS (4 * SECOND)
+#define EXCUSES_MAX 240
 
 /*
  * Only a silence that began after the last cut says that the cut was not enough. A peer that had
@@ -14,6 +17,7 @@ void overload_note_proof(struct qp *qp)
 	uint64_t since_ns = qp->requester.quiet_since_ns;
 	uint64_t now_ns = qp->transport->now_ns;
 
+	qp->requester.overload_excuses = 0;
 	if (qp->path.local)
 		return;
 	egress->excused_until_ns = now_ns + OVERLOAD_MEMORY_NS;
@@ -23,6 +27,19 @@ void overload_note_proof(struct qp *qp)
 		egress->overloaded_until_ns = now_ns + OVERLOAD_MEMORY_NS;
 	egress->limit = MAX(MIN(egress->limit, egress->link->window) / 2, LIMIT_MIN_PACKETS);
 	egress->limit_cut_ns = now_ns;
+}
+
+bool overload_excuses_timeout(struct qp *qp)
+{
+	uint64_t silent_since_ns = qp->destination->silent_since_ns;
+	uint64_t now_ns = qp->transport->now_ns;
+
+	if (now_ns >= qp->egress->excused_until_ns ||
+	    qp->requester.overload_excuses == EXCUSES_MAX ||
+	    (silent_since_ns && now_ns > silent_since_ns + SILENCE_EXCUSED_NS))
+		return false;
+	qp->requester.overload_excuses++;
+	return true;
 }
 
 void overload_raise_limit(struct egress *egress, uint32_t packets)

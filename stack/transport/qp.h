@@ -61,6 +61,7 @@ struct requester {
 	uint8_t retries; /* used since the last progress, like the next */
 	uint8_t rnr_retries;
 	uint8_t excuses; /* see lateness.h */
+	uint8_t overload_excuses;
 	enum lane lane : 8;
 	uint8_t lone_to_ignore; /* short messages that still count as part of its own bulk */
 	/* Its packets are taken to have left the network, so they hold no room in the window. */

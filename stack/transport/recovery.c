@@ -130,6 +130,6 @@ void recovery_time_out(struct qp *qp)
 
 	qp_count(qp, COUNTER_ACK_TIMEOUT);
 	if (lateness_excuses_timeout(qp) || silence_ns < qp->created.patience_ns ||
-	    egress_excuses_timeouts(qp->egress, qp->transport->now_ns) || use_retry(qp))
+	    overload_excuses_timeout(qp) || use_retry(qp))
 		go_back_after_loss(qp);
 }

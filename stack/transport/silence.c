@@ -309,7 +309,8 @@ static void heed_promise(struct qp *qp)
 		return;
 	restart_timeout(qp);
 	requester->silence = SILENCE_AWAITS_PROBE_TIME;
-	requester->probe_at_ns = now_ns + MAX(probe_delay_ns(qp), next_probe_delay_ns(qp));
+	requester->probe_at_ns =
+		now_ns + MAX(probe_delay_ns(qp), MIN(next_probe_delay_ns(qp), PROMISE_NS / 4));
 }
 
 /* Returns when the timer should fire next, or NEVER. */

@@ -145,6 +145,21 @@ Test(crowds, nor_does_waiting_for_a_local_responders_turn, .timeout = TEST_SECON
 	}
 }
 
+Test(crowds, a_promise_that_follows_a_long_stop_soon_runs_out) {
+	struct crowd *crowd = open_on(CROWD_RINGS, 2);
+	struct flow *last;
+
+	crowd->hosts[0].speed = 1;
+	crowd->hosts[1].stalled_until_ns = crowd->now_ns + 60 * SECOND;
+	start_many(crowd, 1, 100, IBV_WR_RDMA_READ, PACKETS(64), 1);
+	last = &crowd->flows[crowd->flow_count - 1];
+	crowd_run_for(crowd, 60 * SECOND + 5 * MILLISECOND);
+	cr_assert(last->ends[1]->responder.resources_pending);
+	flow_reset_end(last, 1);
+	crowd_finish(crowd, last, 2 * SECOND + ALL_RETRIES_NS);
+	crowd_close(crowd);
+}
+
 Test(crowds, timers_that_come_due_together_take_several_rounds) {
 	struct crowd *crowd = open_on(CROWD_RINGS, 2);
 	struct transport *transport = &crowd->hosts[0].transport;
@@ -217,6 +232,29 @@ static void starve(struct crowd *crowd, uint64_t stall_ns, unsigned int spells)
 }
 
 /* A round of its answers takes longer than all retries, so some senders hear nothing else. */
+/* Host 3 keeps answering only after a timeout, as one does that connects its end late. */
+Test(crowds, what_is_gone_fails_while_others_keep_timing_out, .timeout = TEST_SECONDS) {
+	struct crowd *crowd = open_on(CROWD_PORTS, 4);
+	struct flow *dead = crowd_connect(crowd, 0, 1, 0);
+	struct flow *gone = crowd_connect(crowd, 0, 2, 0);
+	struct flow *neighbour = crowd_connect(crowd, 0, 2, 0);
+	uint64_t start_ns = crowd->now_ns;
+
+	crowd->hosts[1].dead = true;
+	flow_reset_end(gone, 1);
+	flow_start(crowd, dead, IBV_WR_RDMA_WRITE, 8, 1);
+	flow_start(crowd, gone, IBV_WR_RDMA_WRITE, 8, 1);
+	for (unsigned int round = 0; round < 200; round++) {
+		crowd->hosts[3].stalled_until_ns = crowd->now_ns + 2 * CROWD_TIMEOUT_NS;
+		flow_start(crowd, crowd_connect(crowd, 0, 3, round), IBV_WR_RDMA_WRITE, 8, 1);
+		flow_start(crowd, neighbour, IBV_WR_RDMA_WRITE, 8, 1);
+		crowd_run_for(crowd, 3 * CROWD_TIMEOUT_NS);
+	}
+	cr_assert(dead->status && gone->status && count_failures(crowd) == 2);
+	cr_assert(dead->ended_ns > start_ns + 2 * SECOND && dead->ended_ns < start_ns + 5 * SECOND);
+	crowd_close(crowd);
+}
+
 Test(crowds, a_peer_that_has_fallen_behind_fails_only_what_is_gone, .timeout = TEST_SECONDS) {
 	for (int run = 0; run < 3; run++) {
 		struct crowd *crowd = open_on(CROWD_PORTS, CROWD_HOSTS_MAX);
