@@ -203,6 +203,12 @@ static void postpone(signal_handler *entry, int number, siginfo_t *info, ucontex
 	memcpy(&context->uc_sigmask, &mask, sizeof(mask));
 }
 
+static void wake_thread(void)
+{
+	if (wake_fd_plus_one)
+		NEXT(syscall)(SYS_write, wake_fd_plus_one - 1, &(uint64_t){1}, sizeof(uint64_t));
+}
+
 /* A hold lasts until it is settled, since a handler that broke in might never return to do that. */
 bool signals_postpone(signal_handler *entry, int number, siginfo_t *info, void *context,
 		      uint64_t patience_ns)
@@ -220,9 +226,7 @@ bool signals_postpone(signal_handler *entry, int number, siginfo_t *info, void *
 	} else {
 		postpone(entry, number, info, context, patience_ns);
 		signal_holds.unsettled = true;
-		if (wake_fd_plus_one)
-			NEXT(syscall)
-			(SYS_write, wake_fd_plus_one - 1, &(uint64_t){1}, sizeof(uint64_t));
+		wake_thread();
 	}
 	errno = error;
 	return true;

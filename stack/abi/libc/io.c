@@ -142,7 +142,8 @@ EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKAD
 		return sockets_passed(&passage, NEXT(recvfrom)(fd, buffer, length, flags, address,
 							       address_length));
 	if (result >= 0 && address.__sockaddr__ &&
-	    !guarded_copy(address_length, &(socklen_t){0}, sizeof(*address_length)))
+	    (!address_length ||
+	     !guarded_copy(address_length, &(socklen_t){0}, sizeof(*address_length))))
 		result = -EFAULT;
 	return result_of(result);
 }

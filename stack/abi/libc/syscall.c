@@ -28,7 +28,7 @@ static void pin_polled(const struct pollfd *entries, long count)
 {
 	int fd;
 
-	for (long i = 0; i < count && guarded_copy(&fd, &entries[i].fd, sizeof(fd)); i++)
+	for (long i = 0; entries && i < count && guarded_copy(&fd, &entries[i].fd, sizeof(fd)); i++)
 		pin(fd);
 }
 

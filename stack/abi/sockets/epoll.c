@@ -545,8 +545,9 @@ int poller_collect(struct poller *poller, struct epoll_event *events, int capaci
 		unsigned int happened = events_of(item);
 
 		if (happened &&
-		    !guarded_copy(&events[count], &(struct epoll_event){happened, item->event.data},
-				  sizeof(*events)))
+		    (!events || !guarded_copy(&events[count],
+					      &(struct epoll_event){happened, item->event.data},
+					      sizeof(*events))))
 			return count ?: -EFAULT;
 		more = &item->in_ready != last;
 		list_remove(&item->in_ready);

@@ -100,8 +100,8 @@ static bool is_negative_timeout(int level, int name, const void *value, socklen_
 	return level == SOL_SOCKET &&
 	       (name == SO_RCVTIMEO || name == SO_SNDTIMEO || name == SO_RCVTIMEO_NEW ||
 		name == SO_SNDTIMEO_NEW) &&
-	       length >= sizeof(timeout) && guarded_copy(&timeout, value, sizeof(timeout)) &&
-	       timeout.tv_sec < 0;
+	       value && length >= sizeof(timeout) &&
+	       guarded_copy(&timeout, value, sizeof(timeout)) && timeout.tv_sec < 0;
 }
 
 void sockets_expect_option(int fd, int level, int name, const void *value, socklen_t length)
