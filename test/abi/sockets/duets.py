@@ -347,8 +347,12 @@ def bare_child_gets_the_first_bytes() -> None:
     sock = meet()
     if SERVER:
         sock.send(b"a")
+        Path("held").touch()
         assert sock.recv(1) == b"b"
-    elif child := LIBC._Fork():
+        return
+    while not Path("held").exists():
+        time.sleep(0.005)
+    if child := LIBC._Fork():
         join(child)
     else:
         os._exit(not (select.select([sock], [], [], 8)[0] and sock.recv(1) and sock.send(b"b")))
