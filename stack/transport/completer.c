@@ -329,6 +329,13 @@ static ALWAYS_INLINE bool locate(struct qp *qp, const struct packet *packet, uin
 	return false;
 }
 
+/* A long READ is asked for in parts. Once one is refused, those before it are not repeated. */
+static COLD bool refuses_oldest(const struct qp *qp, const struct packet *nak, uint32_t psn)
+{
+	return nak->syndrome == SYNDROME_NAK_ACCESS &&
+	       psn - oldest(qp)->first_psn < oldest(qp)->packets;
+}
+
 /* Every response acknowledges all that came before its PSN, and an ACK its own too. */
 void completer_receive(struct qp *qp, const struct packet *packet)
 {
@@ -346,7 +353,7 @@ void completer_receive(struct qp *qp, const struct packet *packet)
 	if (likely(in_order) && has_data)
 		status = take_response(qp, packet);
 	settle(qp, was_unacked);
-	if (unlikely(!in_order))
+	if (unlikely(!in_order) && !(nak && refuses_oldest(qp, packet, end)))
 		note_gap(qp, end, has_data ? packet : NULL);
 	else if (unlikely(status != IBV_WC_SUCCESS))
 		completer_fail(qp, status);

@@ -108,6 +108,8 @@ struct responder_resource {
 	bool atomic;
 	bool started;
 	bool replayed;
+	uint8_t refusals; /* see is_surely_awaited() */
+	uint32_t refused_at;
 };
 
 struct responder {
@@ -192,6 +194,7 @@ struct qp {
 	atomic_bool doorbell_rung;
 	struct qp *next_doorbell;
 	atomic_uint groups;
+	uint32_t flush_end; /* one past the last post that engine_flush() waits for */
 
 	struct last_drop last_drop;
 };

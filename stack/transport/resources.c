@@ -17,6 +17,10 @@
 #include "stack/transport/shown_ack.h"
 #include "stack/transport/single_copy.h"
 
+/* The gap is about half of the shortest timeout. */
+#define REFUSAL_GAP_MS 16
+#define REFUSALS_MAX 3
+
 bool responder_owes_responses(const struct qp *qp)
 {
 	return qp->responder.resources_pending ||
@@ -155,6 +159,19 @@ static ALWAYS_INLINE bool read_memory(struct qp *qp, const struct responder_reso
 	       cursor_transfer(&cursor, emit_transfer(qp, resource->packets), payload, length);
 }
 
+/* A requester that has its response stops asking. Duplicates that lay in one queue count once. */
+static bool is_surely_awaited(const struct transport *transport,
+			      struct responder_resource *resource)
+{
+	uint32_t now = (uint32_t)(transport->now_ns / MILLISECOND);
+
+	if (resource->refusals &&
+	    (transport->input_waits || now - resource->refused_at < REFUSAL_GAP_MS))
+		return false;
+	resource->refused_at = now;
+	return ++resource->refusals >= REFUSALS_MAX;
+}
+
 /*
  * The key was good when the READ arrived, but it or the memory has gone since. That is no error if
  * the response has left once already: the duplicate may be a needless probe, or the network's, and
@@ -163,7 +180,7 @@ static ALWAYS_INLINE bool read_memory(struct qp *qp, const struct responder_reso
 static COLD void abandon_read(struct qp *qp, struct responder_resource *resource, bool answered)
 {
 	emit_cancel(qp);
-	if (answered) {
+	if (answered && !is_surely_awaited(qp->transport, resource)) {
 		resource->remaining = 0;
 		return;
 	}
@@ -266,7 +283,7 @@ static NOINLINE bool send_response(struct qp *qp, struct responder_resource *res
 /* Sends the one response that a request in `rereads` asks for again. False if the link is full. */
 static NOINLINE bool send_reread(struct qp *qp, const struct packet *request)
 {
-	const struct responder_resource *whole = find_resource(qp, request);
+	struct responder_resource *whole = find_resource(qp, request);
 
 	if (whole) {
 		struct responder_resource part = *whole;
@@ -274,6 +291,8 @@ static NOINLINE bool send_reread(struct qp *qp, const struct packet *request)
 		rewind_resource(&part, request);
 		if (!send_response(qp, &part, true))
 			return false;
+		whole->refusals = part.refusals;
+		whole->refused_at = part.refused_at;
 	}
 	reorder_take(&qp->selective->rereads, request->psn);
 	return true;

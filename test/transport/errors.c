@@ -317,6 +317,32 @@ Test(errors, a_late_duplicate_of_a_read_whose_region_has_gone_fails_nothing) {
 	}
 }
 
+static bool lose_first_response(struct sim_node *node, const struct packet *packet UNUSED)
+{
+	return node->filter_state++;
+}
+
+/* With several parts, the refusal of a later one comes first. */
+Test(errors, a_read_whose_region_goes_before_a_lost_response_is_repeated_is_refused) {
+	for (unsigned int kind = 0; kind < 4; kind++) {
+		struct region *region;
+
+		open_with((struct sim_options){.mtu = IBV_MTU_1024, .go_back_n = kind & 1});
+		sge.length = kind & 2 ? SIM_MEMORY : 8;
+		region = sim_register(&sim->b, (struct region_layout){.address = sim->b.memory,
+								      .length = sge.length,
+								      .access = SIM_ALL_ACCESS});
+		sim->a.filter = lose_first_response;
+		sim_post(&sim->a, remote_request(1, (uintptr_t)sim->b.memory, region->key));
+		while (!sim->a.filter_state)
+			sim_step(sim);
+		sim_deregister(region);
+		sim_run(sim);
+		sim_expect(sim->a.send_cq, IBV_WC_REM_ACCESS_ERR);
+		sim_close(sim);
+	}
+}
+
 Test(errors, an_overrun_fails_the_queue_and_its_queue_pair) {
 	struct ibv_wc completions[4];
 
