@@ -11,13 +11,7 @@
 /* Several intervals, since the sender of notices is short of CPU, and they can be lost. */
 #define NOTICE_MEMORY_NS (500 * MILLISECOND)
 #define MEMBERS_TRIED 16
-/*
- * For how long a process may be silent after its own notice; or while its neighbours speak for it,
- * and our packets get through to them.
- */
-#define SILENCE_EXCUSED_NS (4 * SECOND)
-/* How many timeouts a queue pair is excused, and how many one counts for during that while. */
-#define EXCUSES_MAX 240
+/* How many excuses one timeout takes while our packets get through to the process's neighbours. */
 #define EXCUSES_IF_REACHED 8
 /* A duplicate that comes this long after the answer is believed, even if input has never ceased. */
 #define DUPLICATE_DOUBTED_NS SECOND

@@ -10,6 +10,13 @@
 
 #include "stack/transport/qp.h"
 
+/*
+ * A peer that is gone must fail, whatever speaks for it: its last notice, its neighbours or an
+ * overload. So it may be silent only for this long, and a queue pair is excused this many timeouts.
+ */
+#define SILENCE_EXCUSED_NS (4 * SECOND)
+#define EXCUSES_MAX 240
+
 /* An engine is behind once its work has waited this long. */
 #define LATE_NS (32 * MILLISECOND)
 

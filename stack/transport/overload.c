@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/transport/overload.h"
 
+#include "stack/transport/lateness.h"
+
 #define LIMIT_MIN_PACKETS 4
 #define OVERLOAD_MEMORY_NS SECOND
-/* Proofs may never cease, and a peer that is gone must fail all the same. */
-#define SILENCE_EXCUSED_NS (4 * SECOND)
-#define EXCUSES_MAX 240
 
 /*
  * Only a silence that began after the last cut says that the cut was not enough. A peer that had

@@ -43,12 +43,12 @@ bool shown_ack_take(struct qp *qp)
 
 bool shown_promise_take(struct qp *qp)
 {
-	_Atomic uint64_t *place = find_word(qp) ? find_word(qp) + LINK_SHOWN_ACKS : NULL;
-	uint64_t word = place && qp->requester.reads_count ? load_relaxed(place) : 0;
+	_Atomic uint64_t *ack = find_word(qp);
+	uint64_t word = ack && qp->requester.reads_count ? load_relaxed(&ack[LINK_SHOWN_ACKS]) : 0;
 
 	if (shown_ack_requester(word) != qp->qpn || is_stale(qp, word))
 		return false;
-	atomic_compare_exchange_strong(place, &word, 0);
+	atomic_compare_exchange_strong(&ack[LINK_SHOWN_ACKS], &word, 0);
 	return true;
 }
 

@@ -67,7 +67,8 @@ static int serve_entries(struct pollfd *entries, nfds_t count, uint64_t *timeout
 	int result;
 
 	if ((!sockets_in_use() && !has_channels) || count > SOCKETS_MAX ||
-	    !is_writable(entries, count * sizeof(*entries)) || !is_sound_mask(signals))
+	    (by_program &&
+	     (!is_writable(entries, count * sizeof(*entries)) || !is_sound_mask(signals))))
 		return SOCKETS_PASS;
 	result = sockets_in_use() ? sockets_poll(entries, count, *timeout_ns, signals)
 				  : SOCKETS_PASS;
