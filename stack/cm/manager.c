@@ -383,6 +383,8 @@ DESTRUCTOR(RANK_CM) static void say_farewell(void)
 
 	if (!adapter_runs_here())
 		return;
+	/* A peer that hears the DREQ ends its queue pair. */
+	adapter_flush();
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline = timespec_from_ns((uint64_t)deadline.tv_sec * SECOND +
 				    (uint64_t)deadline.tv_nsec + EXIT_WAIT_NS);

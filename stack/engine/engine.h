@@ -13,6 +13,7 @@
 #include "stack/base/thread.h"
 #include "stack/engine/background.h"
 #include "stack/engine/custody.h"
+#include "stack/engine/flush.h"
 #include "stack/engine/inline.h"
 #include "stack/engine/lcore.h"
 #include "stack/engine/links.h"
@@ -45,6 +46,7 @@ struct engine {
 	struct transport transport;
 	struct host host;
 
+	struct standstill standstill;
 	const struct outbound_policy *outbound_policy;
 	uint8_t scratch[FRAME_MAX];
 };

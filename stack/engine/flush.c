@@ -4,60 +4,123 @@
 #include "stack/engine/engine.h"
 #include "stack/transport/single_copy.h"
 
-/*
- * A peer that opens no window for this long is taken to be stopped or dead. By then its ring has
- * let go of the datagrams behind its own.
- */
-#define STANDSTILL_NS (250 * MILLISECOND)
-#define FLUSH_MAX_NS (2 * SECOND)
+/* How long posts may stand still for a peer that lives and has no room, and for a silent one. */
+#define ROOM_PATIENCE_NS (2 * SECOND)
+#define SILENCE_PATIENCE_NS (250 * MILLISECOND)
 /* A busy peer must not keep the process from ending, once nothing of its own is left. */
 #define ANSWERING_MAX_NS (20 * MILLISECOND)
+#define SURVEY_NS (20 * MILLISECOND)
 /* Enough to fill a port's window. */
 #define TRANSMISSIONS_MAX 32
 
-static bool has_unsent_posts(const struct qp *qp)
+/* The first at or after `*qpn`, which is moved past it; or NULL. */
+static struct qp *next_qp(const struct engine *engine, uint32_t *qpn)
 {
-	return qp && qp->attributes.qp_state == IBV_QPS_RTS &&
-	       qp->requester.state != REQUESTER_AWAITS_RNR_TIMER && !qp->requester.timed_out &&
-	       qp->requester.next != load_acquire(&qp->send_queue.posted);
+	struct qp *qp = NULL;
+
+	while (!qp && *qpn <= QPN_MASK) {
+		if (engine_may_own(engine, *qpn))
+			qp = engine_find_qp(engine, (*qpn)++);
+		else
+			*qpn += QPN_BLOCK_SIZE;
+	}
+	return qp;
 }
 
-static bool any_unsent_posts(const struct engine *engine)
+/* Other threads may go on posting for ever. */
+static void mark_last_posts(const struct engine *engine)
 {
-	for (uint32_t first = 0; first <= QPN_MASK; first += QPN_BLOCK_SIZE)
-		for (uint32_t i = 0; i < QPN_BLOCK_SIZE && engine_may_own(engine, first); i++)
-			if (has_unsent_posts(engine_find_qp(engine, first + i)))
-				return true;
+	struct qp *qp;
+
+	for (uint32_t qpn = 0; (qp = next_qp(engine, &qpn));)
+		qp->flush_end = load_acquire(&qp->send_queue.posted);
+}
+
+/* A packet that has left may yet be lost or refused, so only a completion ends the wait. */
+static bool is_pending(const struct qp *qp)
+{
+	return qp->attributes.qp_state == IBV_QPS_RTS &&
+	       (int32_t)(qp->flush_end - qp->requester.done) > 0;
+}
+
+static bool any_is_pending(const struct engine *engine)
+{
+	const struct qp *qp;
+
+	for (uint32_t qpn = 0; (qp = next_qp(engine, &qpn));)
+		if (is_pending(qp))
+			return true;
 	return false;
 }
 
-/* Whole rounds, since posts may wait for the peer's ACKs. */
-static void run_until_sent(struct engine *engine)
+static bool waits_for_room(const struct qp *qp)
+{
+	const struct requester *requester = &qp->requester;
+
+	return !qp->send_queue.datagram && !requester->timed_out &&
+	       (requester->rnr_retries || (int32_t)(qp->flush_end - requester->next) > 0) &&
+	       peer_is_connected(container_of(qp->egress, struct peer, egress));
+}
+
+/* The count goes on from the last flush, since a search of PATH makes one for each folder. */
+static bool has_stood_still(struct engine *engine)
+{
+	struct standstill *standstill = &engine->standstill;
+	uint64_t patience_ns = SILENCE_PATIENCE_NS;
+	uint64_t progress = 1;
+	const struct qp *qp;
+
+	for (uint32_t qpn = 0; (qp = next_qp(engine, &qpn));) {
+		if (!is_pending(qp))
+			continue;
+		progress += (uint64_t)qp->requester.unacked_psn + qp->qpn;
+		if (waits_for_room(qp))
+			patience_ns = ROOM_PATIENCE_NS;
+	}
+	if (progress != standstill->progress)
+		*standstill = (struct standstill){progress, engine->transport.now_ns};
+	return engine->transport.now_ns > standstill->since_ns + patience_ns;
+}
+
+/* The control thread may be bringing the link on which the answers come. */
+static bool let_others_in(struct engine *engine)
+{
+	engine_unlock(engine);
+	let_any_thread_run();
+	return engine_lock_unless_stuck(engine);
+}
+
+/* Whole rounds, since posts may wait for the peer's ACKs. Returns whether it still has the engine.
+ */
+static bool run_until_done(struct engine *engine)
 {
 	struct transport *transport = &engine->transport;
 	uint64_t start_ns = clock_now_ns();
-	uint64_t moved_ns = start_ns;
+	uint64_t surveyed_ns = start_ns;
 
 	for (unsigned int idle_rounds = 0;;) {
 		bool busy;
 
 		engine_read_clock(engine);
 		busy = engine_round(engine);
-		if (busy)
-			moved_ns = transport->now_ns;
-		if (transport->now_ns > MIN(start_ns + FLUSH_MAX_NS, moved_ns + STANDSTILL_NS))
-			return;
 		if (((!busy && transport_deadline(transport)) ||
 		     transport->now_ns > start_ns + ANSWERING_MAX_NS) &&
-		    !single_copy_is_pending(transport) && !any_unsent_posts(engine))
-			return;
+		    !single_copy_is_pending(transport) && !any_is_pending(engine))
+			break;
+		if (transport->now_ns > surveyed_ns + SURVEY_NS) {
+			surveyed_ns = transport->now_ns;
+			if (has_stood_still(engine))
+				return true;
+		}
 		idle_rounds = busy ? 0 : idle_rounds + 1;
-		if (idle_rounds > 1)
-			let_any_thread_run();
+		if ((idle_rounds > 1 || engine->waiters) && !let_others_in(engine))
+			return false;
 	}
+	engine->standstill.progress = 0;
+	return true;
 }
 
-void engine_flush(struct engine *engine)
+static void flush(struct engine *engine)
 {
 	if (!engine_lock_unless_stuck(engine))
 		return;
@@ -65,11 +128,20 @@ void engine_flush(struct engine *engine)
 	receivers_activate_all(&engine->receivers);
 	transport_release_acks(&engine->transport);
 	engine->transport.in_last_flush = true;
-	run_until_sent(engine);
+	mark_last_posts(engine);
+	if (!run_until_done(engine))
+		return;
 	engine->transport.in_last_flush = false;
 	transport_release_acks(&engine->transport);
 	transport_transmit(&engine->transport);
 	engine_unlock(engine);
+}
+
+void engine_flush(struct engine *engine)
+{
+	signals_hold();
+	flush(engine);
+	signals_release();
 }
 
 void engine_send_waiting_posts(struct engine *engine)

@@ -3,10 +3,16 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct engine;
 
-/* Takes the engine itself, and is safe in a signal handler. It waits only while packets leave. */
+struct standstill {
+	uint64_t progress; /* a sum that changes whenever any post gets further; or 0 */
+	uint64_t since_ns;
+};
+
+/* Takes the engine itself, and is safe in a signal handler. It waits only while posts get on. */
 void engine_flush(struct engine *engine);
 /* With the engine held, sends the posts that only wait for a burst or for an lcore. */
 void engine_send_waiting_posts(struct engine *engine);

@@ -110,8 +110,9 @@ void recovery_note_not_ready(struct qp *qp, unsigned int timer_code)
 	qp_count(qp, COUNTER_RNR_NAK);
 	if (requester->state == REQUESTER_AWAITS_RNR_TIMER)
 		return;
-	if (qp->attributes.rnr_retry != RNR_RETRY_FOREVER &&
-	    requester->rnr_retries++ >= qp->attributes.rnr_retry) {
+	if (qp->attributes.rnr_retry == RNR_RETRY_FOREVER) {
+		requester->rnr_retries = 1;
+	} else if (requester->rnr_retries++ >= qp->attributes.rnr_retry) {
 		qp_count(qp, COUNTER_RNR_RETRY_EXCEEDED);
 		completer_fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;

@@ -85,6 +85,14 @@ def test_a_client_that_ends_as_it_connects_is_disconnected(
         server.wait_for_output(f"^disconnected {count}$")
 
 
+@pytest.mark.parametrize("link", ["shm", "udp"])
+def test_an_exit_disconnects_behind_the_last_post(peer: Path, pair: Pair) -> None:
+    server = listen(peer, pair.server, after="accept receive-late")
+    pair.client.start(f"{peer} open connect={pair.server.address} send end=exit")
+    server.wait_for_output("^disconnected 1$")
+    assert "received: success" in server.output
+
+
 @pytest.mark.sanitized
 @pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=FULL)])
 def test_a_server_that_is_interrupted_disconnects_each_client(peer: Path, pair: Pair) -> None:

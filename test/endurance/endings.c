@@ -28,6 +28,8 @@
 /* Enough to end a lap of the ring early; and then more than that lap, and than a window. */
 #define WARM_POSTS 2100
 #define BACKLOG_POSTS QUEUE_DEPTH
+#define SLOW_POSTS 6
+#define SLOW_PAUSE_US 400000
 
 static int (*unwrapped_kill)(pid_t process, int number);
 static void (*own_exit)(void);
@@ -81,7 +83,7 @@ static void end(const char *how)
 	signal_itself(how);
 	if (own_exit)
 		own_exit();
-	if (!strcmp(how, "_exit") || tears_down(how))
+	if (!strcmp(how, "_exit") || !strcmp(how, "slow") || tears_down(how))
 		_exit(0);
 	if (!strcmp(how, "quick_exit"))
 		quick_exit(0);
@@ -167,6 +169,20 @@ static void leave_backlog(struct side *side, const char *how)
 	pass_short_messages(side, how, BACKLOG_POSTS);
 }
 
+/* Each is refused for longer than a silent peer is awaited, and all take longer than any one may.
+ */
+static void pass_to_slow_receiver(struct side *side)
+{
+	side_meet(side);
+	for (int i = 0; i < SLOW_POSTS; i++) {
+		if (side->child) {
+			usleep(SLOW_PAUSE_US);
+			side_post_receives(side, 1);
+		}
+		pass_short_messages(side, "a slow receiver's peer ended", 1);
+	}
+}
+
 /* As Go's runtime does. "late" is long enough after the loading for the library to be searched. */
 static void load_own_exit(const char *how)
 {
@@ -197,6 +213,7 @@ enum last_act {
 	POSTS_MANY,
 	POSTS_LONG,
 	LEAVES_BACKLOG,
+	POSTS_EARLY,
 };
 
 static void try_ending(const char *host, const char *how, enum last_act act)
@@ -214,6 +231,8 @@ static void try_ending(const char *host, const char *how, enum last_act act)
 		pass_long_message(&side, how);
 	} else if (act == LEAVES_BACKLOG) {
 		leave_backlog(&side, how);
+	} else if (act == POSTS_EARLY) {
+		pass_to_slow_receiver(&side);
 	} else {
 		side_post_receives(&side, POSTS);
 		side_meet(&side);
@@ -234,6 +253,8 @@ static enum last_act last_act_for(const char *how)
 {
 	if (cannot_wait(how))
 		return POSTS_MANY;
+	if (!strcmp(how, "slow"))
+		return POSTS_EARLY;
 	return strcmp(how, "outside-kill") != 0 ? POSTS_LONG : LEAVES_BACKLOG;
 }
 
@@ -243,7 +264,9 @@ int main(int count, char **arguments)
 	unwrapped_kill = dlsym(dlopen("libc.so.6", RTLD_LAZY), "kill");
 	insist(count > 2 && unwrapped_kill);
 	for (int i = 2; i < count; i++) {
-		for (enum last_act act = TAKES; act <= last_act_for(arguments[i]); act++) {
+		enum last_act last = last_act_for(arguments[i]);
+
+		for (enum last_act act = last == POSTS_EARLY ? last : TAKES; act <= last; act++) {
 			int status;
 
 			if (!fork()) {

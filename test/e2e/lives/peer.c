@@ -79,7 +79,7 @@ static void offer(struct rdma_cm_id *id, int (*call)(struct rdma_cm_id *, struct
 	check(rdma_create_qp(id, pd, &attributes), "rdma_create_qp");
 	if (thrifty)
 		use_every_descriptor(NULL);
-	while (call(id, &(struct rdma_conn_param){.retry_count = 7})) {
+	while (call(id, &(struct rdma_conn_param){.retry_count = 7, .rnr_retry_count = 7})) {
 		if (rejects_in_need && errno == EMFILE && !rdma_reject(id, NULL, 0))
 			return;
 		check(!thrifty || !free_a_descriptor(),
@@ -160,6 +160,27 @@ static void write_once(const char *unused)
 	if (completion.status)
 		errx(EXIT_FAILURE, "%s", ibv_wc_status_str(completion.status));
 	printf("written %d\n", ++written);
+}
+
+static void send_once(const char *unused)
+{
+	check(ibv_post_send(latest->qp, &(struct ibv_send_wr){.opcode = IBV_WR_SEND},
+			    &(struct ibv_send_wr *){NULL}),
+	      "ibv_post_send");
+}
+
+/* Unless an event comes first. */
+static void receive_late(const char *unused)
+{
+	struct ibv_wc completion;
+
+	if (poll(&(struct pollfd){channel->fd, POLLIN}, 1, 300))
+		return;
+	check(ibv_post_recv(latest->qp, &(struct ibv_recv_wr){0}, &(struct ibv_recv_wr *){NULL}),
+	      "ibv_post_recv");
+	while (!ibv_poll_cq(cq, 1, &completion))
+		usleep(1000);
+	printf("received: %s\n", ibv_wc_status_str(completion.status));
 }
 
 static void keep_writing(const char *unused)
@@ -279,6 +300,8 @@ static void end(const char *how)
 		execlp("sleep", "sleep", "600", NULL);
 	if (!strcmp(how, "kill"))
 		raise(SIGKILL);
+	if (!strcmp(how, "exit"))
+		exit(EXIT_SUCCESS);
 	_exit(EXIT_SUCCESS);
 }
 
@@ -291,6 +314,8 @@ static const struct {
 	{"accept", accept_one},
 	{"connect", connect_to},
 	{"write", write_once},
+	{"send", send_once},
+	{"receive-late", receive_late},
 	{"stream", keep_writing},
 	{"wait", await_signal},
 	{"setuid", become_nobody},
