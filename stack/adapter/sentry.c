@@ -41,7 +41,7 @@ static _Atomic pid_t watched_process;
 static bool enabled;
 static bool calls_wrapped;
 static bool frees_wrapped;
-static bool (*divert_c_library)(void);
+static bool (*divert_c_library)(bool in_place_of_kernel);
 static atomic_bool has_second_c_library;
 
 /* A child that was made with no atfork handlers has a descriptor that acts on its parent. */
@@ -233,7 +233,7 @@ static const char *make_do_with_wrappers(void)
 	pthread_mutex_lock(&lock);
 	if (has_second_c_library || program_has_own_remapping())
 		reason = "the program maps memory past the C library, as Go's runtime does";
-	else if (!divert_c_library())
+	else if (!divert_c_library(true))
 		reason = "the C library's inner calls cannot be watched";
 	pthread_mutex_unlock(&lock);
 	return reason;
@@ -278,7 +278,7 @@ static int prepare(void)
 			crowded = count == MAPPINGS_MAX;
 		await_earlier_unmaps();
 	}
-	return sentry_is_awake() ? 0 : prepare_wrappers();
+	return sentry_is_awake() && divert_c_library(false) ? 0 : prepare_wrappers();
 }
 
 void sentry_expect_second_c_library(void)
@@ -286,7 +286,7 @@ void sentry_expect_second_c_library(void)
 	has_second_c_library = true;
 }
 
-void sentry_enable(bool wrapped, bool heap_wrapped, bool (*divert)(void))
+void sentry_enable(bool wrapped, bool heap_wrapped, bool (*divert)(bool in_place_of_kernel))
 {
 	static const struct mapping_watcher watcher = {prepare, watch};
 

@@ -11,10 +11,10 @@
 
 /*
  * Starts it with the next registration. `wrapped` says that the program's calls to unmap come to
- * our wrappers, and `heap_wrapped` that its calls to free() do too. Where the kernel cannot help,
- * `divert` must bring the C library's inner calls there, or registration is refused.
+ * our wrappers, and `heap_wrapped` that its calls to free() do too. `divert` brings the C library's
+ * inner calls there. If that fails where the kernel cannot help, registration is refused.
  */
-void sentry_enable(bool wrapped, bool heap_wrapped, bool (*divert)(void));
+void sentry_enable(bool wrapped, bool heap_wrapped, bool (*divert)(bool in_place_of_kernel));
 /* So it is, once the program has one whose calls nothing brings there. */
 void sentry_expect_second_c_library(void);
 

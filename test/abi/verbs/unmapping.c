@@ -18,10 +18,19 @@
 
 PROBE_SUITE(unmapping);
 
-/* The C library's own function, which no wrapper sees. */
-static void *unseen(const char *name)
+/* The C library's own function, as Python's ctypes finds it. */
+static void *looked_up(const char *name)
 {
 	return made(dlsym(made(dlopen("libc.so.6", RTLD_LAZY)), name));
+}
+
+/* The same by that library's own dlsym(), so that no wrapper sees either the look-up or the call.
+ */
+static void *unseen(const char *name)
+{
+	__typeof__(&dlsym) find = looked_up("dlsym");
+
+	return made(find(made(dlopen("libc.so.6", RTLD_LAZY)), name));
 }
 
 /* So that a test rests on the call that took the pages away, and on no later one. */
@@ -95,6 +104,11 @@ static void by_discarding(uint8_t *address)
 	succeeds(madvise(address, page, MADV_DONTNEED));
 }
 
+static void by_discarding_after_a_look_up(uint8_t *address)
+{
+	succeeds(((__typeof__(&madvise))looked_up("madvise"))(address, page, MADV_DONTNEED));
+}
+
 static uint8_t *attach(void *address, size_t length, int flags)
 {
 	int id = shmget(IPC_PRIVATE, length, 0600);
@@ -121,6 +135,7 @@ Test(unmapping, a_region_loses_just_the_page_that_went) {
 		by_moving_onto,
 		by_shrinking,
 		by_discarding,
+		by_discarding_after_a_look_up,
 		by_attaching,
 	};
 
@@ -155,6 +170,23 @@ Test(unmapping, a_detached_segment_goes_whole) {
 	misses(bytes, key);
 	misses(bytes + 3 * page - 8, key);
 	reaches(bytes + 3 * page, key);
+}
+
+/* The kernel tells of neither. The first look-up comes before any registration. */
+Test(unmapping, so_does_one_that_goes_by_a_call_that_was_looked_up) {
+	__typeof__(&shmdt) detach = looked_up("shmdt");
+
+	for (int by_number = 0; by_number < 2; by_number++) {
+		uint8_t *bytes = attach(map_bytes(page), page, SHM_REMAP);
+		uint32_t key = region_over(bytes, page)->rkey;
+
+		succeeds(by_number ? ((__typeof__(&syscall))looked_up("syscall"))(SYS_shmdt, bytes)
+				   : detach(bytes));
+		cr_assert_eq(((__typeof__(&mmap))unseen("mmap"))(bytes, page, READ_WRITE,
+								 ANONYMOUS | MAP_FIXED, -1, 0),
+			     bytes);
+		misses(bytes, key);
+	}
 }
 
 Test(unmapping, also_behind_a_hole) {
@@ -192,7 +224,8 @@ Test(unmapping, newer_ways_to_discard_are_seen) {
 }
 
 Test(unmapping, what_lay_above_a_lowered_break_goes) {
-	for (int by_brk = 0; by_brk < 2; by_brk++) {
+	for (int way = 0; way < 3; way++) {
+		__typeof__(&brk) set_break = way == 2 ? looked_up("brk") : brk;
 		uint8_t *old = sbrk((intptr_t)(3 * page));
 		uint8_t *bytes = old + (-(uintptr_t)old & (page - 1));
 		uint8_t *end = sbrk(0);
@@ -201,11 +234,11 @@ Test(unmapping, what_lay_above_a_lowered_break_goes) {
 		cr_assert_eq(sbrk(0), end);
 		succeeds(brk(NULL));
 		reaches(bytes + page, key);
-		if (by_brk)
-			succeeds(brk(bytes + 8));
+		if (way)
+			succeeds(set_break(bytes + 8));
 		else
 			sbrk(bytes + 8 - end);
-		succeeds(brk(end));
+		succeeds(set_break(end));
 		reaches(bytes + page - 8, key);
 		misses(bytes + page, key);
 	}

@@ -445,6 +445,8 @@ static void own_userfaultfd(void)
 
 int main(int count, char **words)
 {
+	void *c_library = dlopen("libc.so.6", RTLD_LAZY);
+	__typeof__(&dlsym) find;
 	static const struct {
 		const char *name;
 		void (*run)(void);
@@ -467,7 +469,9 @@ int main(int count, char **words)
 		       {"own_userfaultfd", own_userfaultfd}};
 	struct ibv_context *context = need(ibv_open_device(*ibv_get_device_list(NULL)), "open");
 
-	bare = need(dlsym(dlopen("libc.so.6", RTLD_LAZY), "syscall"), "syscall");
+	/* A look-up that was seen would have the function diverted. */
+	find = need(dlsym(c_library, "dlsym"), "dlsym");
+	bare = need(find(c_library, "syscall"), "syscall");
 	pd = need(ibv_alloc_pd(context), "domain");
 	open_queue_pair();
 	landing = registered_block(8);

@@ -2,14 +2,15 @@
 /*
  * A look-up can pass over our wrappers: through a library's handle, as Python's ctypes and Java's
  * JNA do, or by RTLD_NEXT. It is left as it is, but a program that finds a way to read thus keeps
- * its streams on TCP, and one that finds a way to set a signal's action has our fault handler
- * checked.
+ * its streams on TCP, one that finds a way to set a signal's action has our fault handler checked,
+ * and one that finds a way to give pages back has that function diverted.
  */
 #include <dlfcn.h>
 #include <link.h>
 
 #include "stack/abi/libc/frameless.h"
 #include "stack/abi/libc/loader/c_library.h"
+#include "stack/abi/libc/memory/pages.h"
 #include "stack/abi/sockets/sockets.h"
 #include "stack/adapter/foresight.h"
 #include "stack/mem/fault_mask.h"
@@ -100,9 +101,21 @@ static UNINSTRUMENTED void watch(void *handle, const char *name, bool by_version
 		sockets_expect_code(can_read);
 }
 
+/* Most of these have wrappers that no look-up finds: see memory/pages.c. */
+static UNINSTRUMENTED void watch_unmapping(const char *name, const void *caller)
+{
+	unsigned int entrance = pages_entrance_named(name);
+	const struct link_map *object = entrance ? object_at(caller) : NULL;
+
+	if (entrance && object != object_at(reads) &&
+	    (!object || object != object_at(__sanitizer_set_death_callback)))
+		pages_expect_use_of(entrance);
+}
+
 __attribute__((used)) UNINSTRUMENTED struct onward_call
 before_dlsym(void *handle, const char *name, const void *unused UNUSED, const void *caller)
 {
+	watch_unmapping(name, caller);
 	if (handle != RTLD_DEFAULT)
 		watch(handle, name, false, caller);
 	return (struct onward_call){handle, (void *)next_dlsym()};
@@ -111,6 +124,7 @@ before_dlsym(void *handle, const char *name, const void *unused UNUSED, const vo
 __attribute__((used)) UNINSTRUMENTED struct onward_call
 before_dlvsym(void *handle, const char *name, const char *version UNUSED, const void *caller)
 {
+	watch_unmapping(name, caller);
 	watch(handle, name, true, caller);
 	return (struct onward_call){handle, find(RTLD_NEXT, "dlvsym")};
 }

@@ -16,10 +16,12 @@
 
 #include "stack/abi/libc/loader/c_library.h"
 #include "stack/abi/libc/memory/pages.h"
+#include "stack/base/fork.h"
 #include "stack/mem/fault_mask.h"
 
 #define ERRNO_MAX 4095
 
+static pthread_mutex_t patching = PTHREAD_MUTEX_INITIALIZER;
 static THREAD_LOCAL volatile bool is_trimming;
 
 #if defined(__x86_64__)
@@ -157,64 +159,116 @@ static bool divert(uint8_t *code, const void *target)
 
 	if (is_patched(code))
 		return true;
-	if (labs(distance) > JUMP_REACH - getpagesize() ||
-	    mprotect(page, getpagesize(), PROT_READ | PROT_WRITE | PROT_EXEC))
-		return false;
-	write_jump(code, distance);
-	mprotect(page, getpagesize(), PROT_READ | PROT_EXEC);
-	return true;
+	pthread_mutex_lock(&patching);
+	if (labs(distance) <= JUMP_REACH - getpagesize() &&
+	    !mprotect(page, getpagesize(), PROT_READ | PROT_WRITE | PROT_EXEC)) {
+		write_jump(code, distance);
+		mprotect(page, getpagesize(), PROT_READ | PROT_EXEC);
+	}
+	pthread_mutex_unlock(&patching);
+	return is_patched(code);
 }
 
 static long serve_madvise(uintptr_t address, size_t length, int advice)
 {
 	struct page_loss loss = page_loss_unforeseen();
-	long result = bare_syscall(SYS_madvise, address, length, advice);
+	long result;
 
+	if (!is_trimming)
+		return serve(SYS_madvise, (long)address, (long)length, advice, 0, 0, 0);
+	result = bare_syscall(SYS_madvise, address, length, advice);
 	/* It was free for reuse already, and the allocator's lock is held, so no copy is waited
 	 * for. */
-	if (is_trimming && advice == MADV_DONTNEED)
+	if (advice == MADV_DONTNEED)
 		page_loss_end(&loss, pages_between(address, address + length));
 	return result;
 }
 
-static void divert_madvise(void)
+static long serve_brk(uintptr_t address)
 {
-	divert(first_instruction(c_library_function("madvise")), serve_madvise);
+	__curbrk = (void *)serve(SYS_brk, (long)address, 0, 0, 0, 0, 0);
+	return program_break() < address ? result_of(-ENOMEM) : 0;
+}
+
+enum entrance {
+	ENTRANCE_MMAP,
+	ENTRANCE_MUNMAP,
+	ENTRANCE_MREMAP,
+	ENTRANCE_SHMAT,
+	ENTRANCE_SHMDT,
+	ENTRANCE_SYSCALL,
+	ENTRANCE_MADVISE,
+	ENTRANCE_BRK,
+	ENTRANCES,
+};
+
+#define ONLY(entrance) (1U << (entrance))
+/* These stand in for userfaultfd. It tells nothing of the last four, as it is used here. */
+#define UNMAPPERS (ONLY(ENTRANCE_MADVISE) - 1)
+#define FIRST_UNTOLD ENTRANCE_SHMDT
+
+static struct {
+	const char *name;
+	const void *target;
+	uint8_t *_Atomic code;
+} entrances[ENTRANCES] = {
+	[ENTRANCE_MMAP] = {.name = "mmap", .target = serve_mmap},
+	[ENTRANCE_MUNMAP] = {.name = "munmap", .target = serve_munmap},
+	[ENTRANCE_MREMAP] = {.name = "mremap", .target = serve_mremap},
+	[ENTRANCE_SHMAT] = {.name = "shmat", .target = serve_shmat},
+	[ENTRANCE_SHMDT] = {.name = "shmdt", .target = serve_shmdt},
+	[ENTRANCE_SYSCALL] = {.name = "syscall", .target = serve},
+	[ENTRANCE_MADVISE] = {.name = "madvise", .target = serve_madvise},
+	[ENTRANCE_BRK] = {.name = "brk", .target = serve_brk},
+};
+
+static atomic_uint looked_up;
+
+/* Another library may have taken its own jump away since the last time. */
+static bool divert_each(unsigned int wanted)
+{
+	bool all = true;
+
+	for (enum entrance each = 0; each < ENTRANCES; each++) {
+		if (!(wanted & ONLY(each)))
+			continue;
+		if (!entrances[each].code)
+			entrances[each].code = c_library_function(entrances[each].name);
+		all &= divert(first_instruction(entrances[each].code), entrances[each].target);
+	}
+	return all;
+}
+
+UNINSTRUMENTED unsigned int pages_entrance_named(const char *name)
+{
+	for (enum entrance each = FIRST_UNTOLD; each < ENTRANCES; each++)
+		if (names_are_equal(entrances[each].name, name))
+			return ONLY(each);
+	return names_are_equal("sbrk", name) ? ONLY(ENTRANCE_BRK) : 0;
+}
+
+void pages_expect_use_of(unsigned int entrance)
+{
+	looked_up |= entrance;
+	if (backing_any())
+		divert_each(entrance);
 }
 
 int pages_trim_heaps(size_t spare)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int result;
 
-	if (backing_any())
-		pthread_once(&once, divert_madvise);
+	pages_expect_use_of(backing_any() ? ONLY(ENTRANCE_MADVISE) : 0);
 	is_trimming = true;
 	result = NEXT(malloc_trim)(spare);
 	is_trimming = false;
 	return result;
 }
 
-bool pages_divert_c_library(void)
+bool pages_divert_c_library(bool in_place_of_kernel)
 {
-	static struct {
-		const char *name;
-		const void *target;
-		uint8_t *code;
-	} functions[] = {
-		{.name = "mmap", .target = serve_mmap},
-		{.name = "munmap", .target = serve_munmap},
-		{.name = "mremap", .target = serve_mremap},
-		{.name = "shmat", .target = serve_shmat},
-		{.name = "shmdt", .target = serve_shmdt},
-		{.name = "syscall", .target = serve},
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(functions); i++) {
-		if (!functions[i].code)
-			functions[i].code = c_library_function(functions[i].name);
-		if (!divert(first_instruction(functions[i].code), functions[i].target))
-			return false;
-	}
-	return true;
+	divert_each(looked_up);
+	return !in_place_of_kernel || divert_each(UNMAPPERS);
 }
+
+HOLD_OVER_FORK(RANK_MEMORY - 1, &patching, )

@@ -45,9 +45,11 @@ static ALWAYS_INLINE void pages_check_break(void)
 /* The program is making a userfaultfd of its own. */
 void pages_expect_userfaultfd(void);
 
-/* Makes the C library's own functions come here, unless they do. False if they cannot be changed.
- */
-bool pages_divert_c_library(void);
+/* For sentry_enable(). Makes the C library's own functions come here, unless they do. */
+bool pages_divert_c_library(bool in_place_of_kernel);
+/* One of them that only a diversion shows, or 0; and that the program has looked it up. */
+unsigned int pages_entrance_named(const char *name);
+void pages_expect_use_of(unsigned int entrance);
 /* malloc_trim(), which also discards free pages in the middle of a heap. Regions lose those. */
 int pages_trim_heaps(size_t spare);
 /* As syscall(), by an instruction of our own, which nobody diverts. */
