@@ -19,6 +19,8 @@
 
 /* Less than it takes to kill a process and to learn of it. */
 #define PEER_CHECK_NS (100 * MICROSECOND)
+/* A client that was still in connect() has missed our call, and makes its own within this. */
+#define DECLINING_NS SECOND
 
 static struct detour *detour_of(struct member *member)
 {
@@ -210,6 +212,12 @@ void detour_return_output(struct detour *detour)
 	detour_advance(detour);
 }
 
+void detour_decline(struct detour *detour, const char *reason)
+{
+	detour->declines_until_ns = clock_now_ns() + DECLINING_NS;
+	detour_return(detour, reason);
+}
+
 void detour_depart(struct detour *detour, enum departure departure, const char *reason)
 {
 	detour->departure = MAX(detour->departure, departure);
@@ -329,6 +337,11 @@ static void dispose(struct task *task)
 
 	if (detour->id)
 		cm_destroy(detour->id);
+	detour->id = NULL;
+	if (clock_now_ns() < detour->declines_until_ns) {
+		reactor_schedule(task, detour->declines_until_ns);
+		return;
+	}
 	if (detour->listener)
 		cm_destroy(detour->listener);
 	/* The call that closed it may still be looking at it. */

@@ -159,6 +159,7 @@ struct detour {
 	uint32_t peer_qpn;
 	unsigned int calls;
 	uint64_t next_call_ns;
+	uint64_t declines_until_ns; /* or 0 */
 	bool is_caller;
 	bool owes_parting;
 	bool has_met;
@@ -239,6 +240,8 @@ size_t detour_unconsumed(struct detour *detour);
 /* These start the way back to TCP. On one host they finish it too, but for stranded bytes. */
 void detour_return(struct detour *detour, const char *reason);
 void detour_return_output(struct detour *detour);
+/* The same for one that was only opened to say so. It refuses calls for a while after its close. */
+void detour_decline(struct detour *detour, const char *reason);
 /* The same. Bytes that TCP cannot repeat then reset the connection. */
 void detour_depart(struct detour *detour, enum departure departure, const char *reason);
 

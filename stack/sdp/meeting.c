@@ -235,7 +235,11 @@ static void hear_request(struct detour *detour, struct cm_id *id,
 {
 	struct greeting hello;
 
-	if (detour->state != DETOUR_SEEKING || (detour->id && has_right_of_way(&detour->ends))) {
+	if (detour->declines_until_ns) {
+		cm_reject(id, CM_REASON_CONSUMER, NULL, 0);
+		cm_destroy(id);
+	} else if (detour->state != DETOUR_SEEKING ||
+		   (detour->id && has_right_of_way(&detour->ends))) {
 		/* Our own call may have come too early, and must then be made again at once. */
 		detour->next_call_ns = 0;
 		cm_reject(id, CM_REASON_NO_RESOURCES, NULL, 0);

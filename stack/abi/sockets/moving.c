@@ -232,7 +232,7 @@ static void hang_up_on_client(struct socket *socket, const char *reason)
 	if (detour_open(socket->file.fd, socket->role, HASTE_NONE, &socket->owner, &socket->detour))
 		return;
 	socket->file.references++;
-	detour_return(socket->detour, reason);
+	detour_decline(socket->detour, reason);
 }
 
 void socket_seek(struct socket *socket, enum detour_haste haste)
