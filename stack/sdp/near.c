@@ -6,9 +6,11 @@
  */
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "stack/base/descriptor.h"
+#include "stack/base/next.h"
 #include "stack/base/random.h"
 #include "stack/ipc/socket.h"
 #include "stack/sdp/detour.h"
@@ -104,13 +106,36 @@ static bool give(struct detour *detour)
 	       !host_send(detour->doorway, &named, sizeof(named), detour->fd);
 }
 
+/* A peer has locked its socket by now: see tenure.h. The list is slow to read. */
+static bool peer_has_lock(const struct detour *detour, uint64_t identity)
+{
+	FILE *locks = fopen("/proc/locks", "re");
+	struct stat status = {0};
+	bool found = false;
+	char wanted[64];
+	char line[160];
+
+	fstat(detour->fd, &status);
+	snprintf(wanted, sizeof(wanted), " WRITE %d %02x:%02x:%ju ", detour->credentials.pid,
+		 major(status.st_dev), minor(status.st_dev), (uintmax_t)identity);
+	while (locks && !found && fgets(line, sizeof(line), locks))
+		found = strstr(line, ": POSIX ") && strstr(line, wanted);
+	if (locks)
+		NEXT(fclose)(locks);
+	return found;
+}
+
+/* The descriptors of a process that has changed its user are hidden. The caller has the last word.
+ */
 static bool peer_holds(const struct detour *detour, uint64_t identity)
 {
 	struct stat status;
 	char path[64];
 
 	snprintf(path, sizeof(path), "/proc/%d/fd/%u", detour->credentials.pid, detour->peer.fd);
-	return !stat(path, &status) && S_ISSOCK(status.st_mode) && status.st_ino == identity;
+	if (stat(path, &status))
+		return errno == EACCES && detour->is_caller && peer_has_lock(detour, identity);
+	return S_ISSOCK(status.st_mode) && status.st_ino == identity;
 }
 
 bool near_exchange(struct detour *detour)

@@ -126,6 +126,19 @@ def answer_to_a_peers_last_bytes_does_not_wait() -> None:
 
 
 @case
+def ends_that_have_changed_their_user_meet() -> None:
+    """Neither can see the other's descriptors in /proc."""
+
+    def as_nobody() -> None:
+        os.setuid(65534)
+        sock, child = with_peer(read_all)
+        sock.close()
+        join(child)
+
+    join(fork(as_nobody))
+
+
+@case
 def record_locks_meet_only_the_programs_own() -> None:
     def conflict() -> None:
         whole = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
