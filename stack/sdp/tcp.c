@@ -541,12 +541,24 @@ const char *tcp_obstacle(int fd)
 	return NULL;
 }
 
-bool tcp_option_can_be_obstacle(int level, int name)
+static const struct obstacle *find_obstacle(int level, int name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(obstacles); i++)
 		if (obstacles[i].level == level && obstacles[i].name == name)
-			return true;
-	return level == SOL_SOCKET && name == SO_LINGER;
+			return &obstacles[i];
+	return NULL;
+}
+
+bool tcp_option_can_be_obstacle(int level, int name)
+{
+	return find_obstacle(level, name) || (level == SOL_SOCKET && name == SO_LINGER);
+}
+
+const char *tcp_obstacle_of_option(int level, int name, int value)
+{
+	const struct obstacle *obstacle = find_obstacle(level, name);
+
+	return obstacle && value != obstacle->harmless ? obstacle->reason : NULL;
 }
 
 bool tcp_gives_control_messages(int fd)

@@ -138,6 +138,7 @@ bool tcp_close_resets(int fd);
 /* Why only the kernel can carry this socket's bytes; or NULL. */
 const char *tcp_obstacle(int fd);
 bool tcp_option_can_be_obstacle(int level, int name);
+const char *tcp_obstacle_of_option(int level, int name, int value);
 /* These options are no obstacle until the program asks recvmsg() for what they give. */
 bool tcp_gives_control_messages(int fd);
 uint8_t tcp_tos(int fd, const struct tcp_ends *ends);

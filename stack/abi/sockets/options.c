@@ -86,7 +86,7 @@ static bool upsets_output(const struct detour *detour, int level, int name)
 }
 
 /* Whichever end writes bytes back changes these for a moment, as the sweep does the last. */
-static bool is_changed_on_return(int level, int name)
+static bool is_borrowed_option(int level, int name)
 {
 	return (level == IPPROTO_TCP && (name == TCP_NODELAY || name == TCP_NOTSENT_LOWAT)) ||
 	       (level == SOL_SOCKET && name == SO_KEEPALIVE);
@@ -119,7 +119,7 @@ static bool begin_between_returns(int fd, int level, int name)
 {
 	struct file *file = file_at(fd);
 
-	if (!is_changed_on_return(level, name) || !file || !(file->needs & NEED_SERVICE) ||
+	if (!is_borrowed_option(level, name) || !file || !(file->needs & NEED_SERVICE) ||
 	    !call_begin())
 		return false;
 	tenure_lock_writing(fd);
@@ -137,8 +137,9 @@ static int end_between_returns(int fd, int failed)
 
 int sockets_set_option(int fd, int level, int name, const void *value, socklen_t length)
 {
-	const char *reason = NULL;
 	struct socket *socket;
+	const char *reason;
+	int word = 0;
 	uint8_t tos;
 	int result;
 
@@ -156,17 +157,18 @@ int sockets_set_option(int fd, int level, int name, const void *value, socklen_t
 		give_back_hop_limits(socket);
 	if (tcp_option_can_be_obstacle(level, name) && name != SO_LINGER)
 		socket->is_special = true;
-	/* It would make data of a mark. */
-	if (socket->detour && level == SOL_SOCKET && name == SO_OOBINLINE)
-		socket_settle(socket, "it has SO_OOBINLINE");
+	/* It must apply to every unread byte, and to no mark or byte that is written back. */
+	if (socket->detour && length && value &&
+	    guarded_copy(&word, value, MIN(length, sizeof(word))) &&
+	    (reason = tcp_obstacle_of_option(level, name, word)))
+		socket_settle(socket, reason);
 	if (socket->detour && upsets_output(socket->detour, level, name)) {
 		socket_evict(socket, DEPARTURE_NONE, "an option changed");
 		return_output(socket);
 	}
 	tos = socket->detour ? tcp_tos(fd, &socket->detour->ends) : 0;
 	result = NEXT(setsockopt)(fd, level, name, value, length) ? -errno : 0;
-	if (socket->detour)
-		reason = tcp_obstacle(fd);
+	reason = socket->detour ? tcp_obstacle(fd) : NULL;
 	if (socket->detour && socket->detour->state != DETOUR_SEEKING &&
 	    tos != tcp_tos(fd, &socket->detour->ends))
 		reason = "its type of service changed";

@@ -512,10 +512,12 @@ ssize_t sockets_sendfile(int fd, int source, off_t *offset, size_t length, struc
 	    (!is_long(socket_of(file), DIRECTION_OUT, length, 0) &&
 	     passes(file, DIRECTION_OUT, passage)))
 		return SOCKETS_PASS;
-	if (fstat(source, &status) || !S_ISREG(status.st_mode) || length > SSIZE_MAX ||
+	/* A file of no size may be one of /proc. A call for no bytes gets most of the refusals. */
+	if (fstat(source, &status) || !S_ISREG(status.st_mode) || !status.st_size ||
+	    length > SSIZE_MAX ||
 	    (offset ? !guarded_copy(&position, offset, sizeof(position))
 		    : (position = lseek(source, 0, SEEK_CUR)) < 0) ||
-	    NEXT(fcntl)(source, F_GETFL) & O_DIRECT) {
+	    NEXT(fcntl)(source, F_GETFL) & O_DIRECT || NEXT(sendfile)(fd, source, &position, 0)) {
 		sockets_bypass(fd, DIRECTION_OUT, "sendfile() had no plain file", passage);
 		return SOCKETS_PASS;
 	}

@@ -6,6 +6,7 @@ As with scenarios.py, each holds on the kernel's TCP too.
 
 import ctypes
 import errno
+import fcntl
 import mmap
 import os
 import select
@@ -87,6 +88,18 @@ def results_that_cannot_be_stored_come_after_the_bytes_have_moved() -> None:
     os.write(file := os.memfd_create("file"), b"text")
     refused(LIBC.sendfile(fd, file, pointer(bytes(8), mmap.PROT_READ), 4))
     assert (ours.recv(9), theirs.recv(9)) == (b"d", b"text")
+
+
+@case
+def sendfile_is_refused_where_the_kernel_refuses() -> None:
+    os.write(file := os.memfd_create("file"), b"text")
+    ours, _theirs = connected()
+    fcntl.fcntl(ours, fcntl.F_SETFL, os.O_APPEND)
+    with fails(errno.EINVAL):
+        os.sendfile(ours.fileno(), file, 0, 4)
+    ours, _theirs = connected()
+    with open("/proc/self/cmdline", "rb") as listing, fails(errno.EINVAL):
+        os.sendfile(ours.fileno(), listing.fileno(), 0, 4)
 
 
 @case

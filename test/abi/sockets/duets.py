@@ -342,20 +342,34 @@ def user_timeout_counts_from_a_recent_packet() -> None:
         time.sleep(0.01)
 
 
+def options_apply_to_bytes_that_have_come() -> None:
+    with meet_warm() as sock:
+        if SERVER:
+            sock.send(b"abcdef")
+            assert sock.recv(1) == b"!"
+            return
+        select.select([sock], [], [])
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 10)
+        assert not select.select([sock], [], [], 0)[0]
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+        sock.send(b"!")
+        assert sock.recv(9) == b"abcdef"
+
+
 def bare_child_gets_the_first_bytes() -> None:
-    """A client that held them back for it would give up only after 10 s."""
-    sock = meet()
-    if SERVER:
-        sock.send(b"a")
-        Path("held").touch()
-        assert sock.recv(1) == b"b"
-        return
-    while not Path("held").exists():
-        time.sleep(0.005)
-    if child := LIBC._Fork():
-        join(child)
-    else:
-        os._exit(not (select.select([sock], [], [], 8)[0] and sock.recv(1) and sock.send(b"b")))
+    """A client that held them back would give up only after 10 s. It may still be in connect()."""
+    for attempt in range(40):
+        with meet() as sock:
+            if SERVER:
+                sock.send(b"a")
+                assert sock.recv(1) == b"b"
+                continue
+            time.sleep(0 if attempt else 0.1)
+            if child := LIBC._Fork():
+                join(child)
+            else:
+                came = select.select([sock], [], [], 8)[0] and sock.recv(1)
+                os._exit(not (came and sock.send(b"b")))
 
 
 def child_uploads_at_once() -> None:
