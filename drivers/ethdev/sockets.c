@@ -7,7 +7,6 @@
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <netinet/in.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -178,15 +177,4 @@ uint64_t sockets_take_missed(void)
 		missed += statistics.tp_drops;
 	}
 	return missed;
-}
-
-static void in_child(void)
-{
-	while (found_count > foreign_count)
-		close(found[--found_count]);
-}
-
-__attribute__((constructor)) static void follow_forks(void)
-{
-	pthread_atfork(NULL, NULL, in_child);
 }

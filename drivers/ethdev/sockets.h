@@ -14,7 +14,7 @@ int sockets_next(int family, int after);
 /* Notes the application's own sockets of this family, before the driver makes any. */
 void sockets_begin(int family);
 
-/* Takes the new ones, in order, as the next queues'. Neither exec nor fork passes them on. */
+/* Takes the new ones, in order, as the next queues'. No exec passes them on. */
 void sockets_collect(void);
 
 /* The driver has closed them. */

@@ -5,7 +5,6 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <net/if.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,7 +12,6 @@
 #include "drivers/ethdev/failure.h"
 #include "stack/wire/envelope.h"
 
-static int link_fd = -1;
 static int addresses_fd = -1;
 
 int xdp_program_file(void)
@@ -72,8 +70,10 @@ int xdp_adopt(const char *interface)
 	program_fd = bpf_prog_get_fd_by_id(program_id);
 	addresses_fd = program_fd < 0 ? program_fd : open_addresses(program_fd);
 	error = addresses_fd < 0 ? addresses_fd : bpf_xdp_detach(ifindex, 0, NULL);
+	/* The link's descriptor stays open for as long as the process lasts. */
 	if (!error) {
-		link_fd = bpf_link_create(program_fd, ifindex, BPF_XDP, NULL);
+		int link_fd = bpf_link_create(program_fd, ifindex, BPF_XDP, NULL);
+
 		error = MIN(link_fd, 0);
 	}
 	if (program_fd >= 0)
@@ -115,16 +115,4 @@ void xdp_set_addresses(const union ibv_gid *addresses, unsigned int count)
 	}
 	for (unsigned int i = 0; i < count; i++)
 		bpf_map_update_elem(addresses_fd, &addresses[i], &(uint8_t){0}, BPF_NOEXIST);
-}
-
-static void in_child(void)
-{
-	if (link_fd >= 0)
-		close(link_fd);
-	link_fd = -1;
-}
-
-__attribute__((constructor)) static void follow_forks(void)
-{
-	pthread_atfork(NULL, NULL, in_child);
 }

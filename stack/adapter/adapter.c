@@ -16,6 +16,7 @@
 #include "stack/observe/monitor.h"
 #include "stack/observe/observer.h"
 #include "stack/observe/report.h"
+#include "stack/uplink/holder.h"
 #include "stack/uplink/uplink.h"
 
 /* For the links and lifelines that come unannounced while the program has no descriptor left. */
@@ -27,6 +28,8 @@
 /* Guards starting, which may take long, and is held around whatever holds all the engines. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool running;
+static atomic_bool has_verbs_users;
+static bool is_suspended;
 static pid_t started_in;
 static int start_error;
 static bool lcores_taken; /* by this process or one that it was forked from */
@@ -131,6 +134,19 @@ static int start(void)
 	return start_error;
 }
 
+static int resume(void)
+{
+	int error = reactor_start() ?: background_resume(engines_at(0));
+
+	if (error)
+		return error;
+	observer_start();
+	report_counters_at_exit(settings_get()->counters);
+	is_suspended = false;
+	running = true;
+	return 0;
+}
+
 int adapter_start(void)
 {
 	int error;
@@ -138,9 +154,45 @@ int adapter_start(void)
 	if (likely(load_acquire(&running)))
 		return 0;
 	pthread_mutex_lock(&lock);
-	error = running || start_error ? start_error : start();
+	if (running || start_error)
+		error = start_error;
+	else
+		error = is_suspended ? resume() : start();
 	pthread_mutex_unlock(&lock);
 	return error;
+}
+
+int adapter_start_for_verbs(void)
+{
+	pthread_mutex_lock(&lock);
+	has_verbs_users = true;
+	pthread_mutex_unlock(&lock);
+	return adapter_start();
+}
+
+bool adapter_can_be_suspended(void)
+{
+	return !has_verbs_users && !start_error &&
+	       (!running || (inline_engine && !holder_is_open()));
+}
+
+/* The control thread's callbacks take the lock, so it is not held while that thread ends. */
+void adapter_suspend(void)
+{
+	if (!adapter_can_be_suspended())
+		return;
+	adapter_flush_and_go_on();
+	reactor_stop();
+	pthread_mutex_lock(&lock);
+	if (has_verbs_users) {
+		reactor_start();
+	} else if (atomic_exchange(&running, false)) {
+		background_stop(engines_at(0));
+		is_suspended = true;
+	}
+	pthread_mutex_unlock(&lock);
+	if (!has_verbs_users)
+		observer_conclude();
 }
 
 bool adapter_is_running(void)
@@ -255,7 +307,7 @@ bool adapter_mad_owner_is_stopped(const void *mad)
 
 static void unlock_in_child(void)
 {
-	running = false;
+	running = is_suspended = false;
 	start_error = 0;
 	unlock_adapter();
 }

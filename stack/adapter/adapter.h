@@ -21,6 +21,14 @@
 
 /* Starts the engines and links unless they run already. A failure is explained on stderr. */
 int adapter_start(void);
+/* The same for a program that uses verbs or rdma_cm itself. */
+int adapter_start_for_verbs(void);
+/*
+ * Ends our threads until the next start, if only streams have needed them, and neither lcores nor a
+ * DPDK port do. To other processes, this one is then stopped. For one caller at a time.
+ */
+bool adapter_can_be_suspended(void);
+void adapter_suspend(void);
 bool adapter_is_running(void);
 /* The same, but false in a child that has run no fork handlers, as after vfork(). */
 bool adapter_runs_here(void);

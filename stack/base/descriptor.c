@@ -60,6 +60,12 @@ static void release(int fd)
 	syscall(SYS_close, fd);
 }
 
+static void mark(int fd)
+{
+	atomic_fetch_or(&private_bits[fd / 64], UINT64_C(1) << fd % 64);
+	highest = MAX(highest, fd);
+}
+
 static int make_private(int fd)
 {
 	fd = move_up(fd);
@@ -67,9 +73,16 @@ static int make_private(int fd)
 		syscall(SYS_close, fd);
 		return parted ? -EBADF : -EMFILE;
 	}
-	atomic_fetch_or(&private_bits[fd / 64], UINT64_C(1) << fd % 64);
-	highest = MAX(highest, fd);
+	mark(fd);
 	return fd;
+}
+
+void descriptor_adopt(int fd)
+{
+	pthread_mutex_lock(&lock);
+	if (fd < DESCRIPTOR_LIMIT && !syscall(SYS_fcntl, fd, F_SETFD, FD_CLOEXEC))
+		mark(fd);
+	pthread_mutex_unlock(&lock);
 }
 
 void descriptors_note_parting(void)

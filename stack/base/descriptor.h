@@ -13,6 +13,9 @@
  */
 int descriptor_keep(int fd);
 
+/* The same for one whose number a library has kept, so that it stays where it is. */
+void descriptor_adopt(int fd);
+
 /* Does nothing when `fd` is negative. */
 void descriptor_close(int fd);
 

@@ -2,6 +2,7 @@
 #include "stack/base/last_thread.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -66,6 +67,14 @@ static void open_status(void)
 		descriptor_close(fd);
 }
 
+/* The C library keeps its own count for debuggers. It misses a bare clone() and a bare exit. */
+static unsigned long count_without_proc(void)
+{
+	const atomic_uint *count = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
+
+	return count ? *count : ULONG_MAX;
+}
+
 /* A main thread that has ended stays as a zombie, and is left out. The name may hold anything. */
 static unsigned long count_threads(void)
 {
@@ -78,7 +87,7 @@ static unsigned long count_threads(void)
 	zombie = field && !strncmp(field, ") Z", 3);
 	for (unsigned int i = 0; field && i < FIELDS_FROM_NAME_TO_THREADS; i++)
 		field = strchr(field + 1, ' ');
-	return field ? strtoul(field, NULL, 10) - zombie : ULONG_MAX;
+	return field ? strtoul(field, NULL, 10) - zombie : count_without_proc();
 }
 
 /* Ours are counted only while they surely run. */

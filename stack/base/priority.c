@@ -14,10 +14,10 @@
 
 #define THREADS_MAX 8
 #define PRIORITY_MAX 99
+#define FLAG_RESET_ON_FORK 1U
 
 static cpu_set_t first_cpus;
 static _Atomic pid_t threads[THREADS_MAX];
-static atomic_uint thread_count;
 static atomic_int highest_priority; /* of the program's real-time threads; 0 for none */
 
 /* A thread that may not stand above the program must find a CPU that the program leaves free. */
@@ -51,16 +51,26 @@ void priority_wake_promptly(bool prompt)
 	syscall(SYS_sched_setattr, 0, &scheduling, 0);
 }
 
+static void replace_thread(pid_t old, pid_t new)
+{
+	for (size_t i = 0; i < THREADS_MAX; i++)
+		if (atomic_compare_exchange_strong(&threads[i], &(pid_t){old}, new))
+			return;
+}
+
+void priority_withdraw(void)
+{
+	replace_thread(gettid(), 0);
+}
+
 void priority_enrol(void)
 {
-	unsigned int place = thread_count++;
 	int priority;
 
 	sched_setaffinity(0, sizeof(first_cpus), &first_cpus);
 	prctl(PR_SET_TIMERSLACK, MICROSECOND);
 	priority_wake_promptly(true);
-	if (place < THREADS_MAX)
-		threads[place] = gettid();
+	replace_thread(0, gettid());
 	priority = highest_priority;
 	if (priority)
 		raise_above(0, priority);
@@ -91,11 +101,33 @@ void threads_outrank_caller(void)
 	errno = saved_errno;
 }
 
+static bool set_reset_on_fork(bool resets)
+{
+	struct scheduling scheduling = {0};
+
+	if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) ||
+	    scheduling.policy != SCHED_DEADLINE ||
+	    (scheduling.flags & FLAG_RESET_ON_FORK) == resets)
+		return false;
+	scheduling.flags ^= FLAG_RESET_ON_FORK;
+	return !syscall(SYS_sched_setattr, 0, &scheduling, 0);
+}
+
+bool priority_allow_threads(void)
+{
+	return set_reset_on_fork(true);
+}
+
+void priority_restore(bool lifted)
+{
+	if (lifted)
+		set_reset_on_fork(false);
+}
+
 static void in_child(void)
 {
 	for (size_t i = 0; i < THREADS_MAX; i++)
 		threads[i] = 0;
-	thread_count = 0;
 	highest_priority = 0;
 }
 

@@ -21,8 +21,9 @@ struct scheduling {
 	uint64_t period_ns;
 };
 
-/* For a new thread of ours that mostly sleeps. */
+/* As a thread of ours that mostly sleeps begins and ends. */
 void priority_enrol(void);
+void priority_withdraw(void);
 /*
  * Such a thread has a short time slice. A yield gives up only one slice, so to take turns with a
  * thread of the program's it needs the usual one.
@@ -31,3 +32,7 @@ void priority_wake_promptly(bool prompt);
 /* A thread of the program has this real-time priority, or is about to. From any thread. */
 void threads_outrank(int priority);
 void threads_outrank_caller(void);
+
+/* Around making a thread, which the kernel refuses a caller that has SCHED_DEADLINE. */
+bool priority_allow_threads(void);
+void priority_restore(bool lifted);

@@ -11,6 +11,7 @@
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
+#include "stack/base/spinlock.h"
 #include "stack/base/thread.h"
 
 #define PAUSE_PATIENCE_NS (100 * MILLISECOND)
@@ -25,6 +26,8 @@ static pthread_mutex_t callback_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list tasks = LIST_INITIALIZER(tasks); /* soonest first */
 static struct watch alarm_clock = {.fd = -1, .ready = run_next_task};
 static int epoll_fd = -1;
+static atomic_bool has_thread;
+static _Atomic pid_t ending_thread;
 /* States the order that epoll gives a watch and its callback, which TSan cannot see. */
 static atomic_uint watches_added;
 
@@ -154,7 +157,8 @@ static void dispatch(void *argument UNUSED)
 	struct epoll_event event;
 	int ready;
 
-	while ((ready = epoll_wait(epoll_fd, &event, 1, -1)) >= 0 || errno == EINTR) {
+	while (!ending_thread &&
+	       ((ready = epoll_wait(epoll_fd, &event, 1, -1)) >= 0 || errno == EINTR)) {
 		if (ready == 1) {
 			struct watch *watch = event.data.ptr;
 
@@ -168,7 +172,7 @@ static void dispatch(void *argument UNUSED)
 	}
 }
 
-static int start(void)
+static int open_descriptors(void)
 {
 	int error;
 
@@ -177,8 +181,6 @@ static int start(void)
 	error = MIN(epoll_fd, alarm_clock.fd);
 	if (error >= 0)
 		error = reactor_watch(&alarm_clock);
-	if (!error)
-		error = thread_start("uroce-control", THREAD_SLEEPS, dispatch, NULL);
 	if (error) {
 		descriptor_close(epoll_fd);
 		descriptor_close(alarm_clock.fd);
@@ -195,9 +197,31 @@ int reactor_start(void)
 
 	pthread_mutex_lock(&lock);
 	if (epoll_fd < 0)
-		error = start();
+		error = open_descriptors();
+	if (!error && !has_thread)
+		error = thread_start("uroce-control", THREAD_SLEEPS, dispatch, NULL);
+	has_thread = !error;
 	pthread_mutex_unlock(&lock);
 	return error;
+}
+
+static void end_thread(struct task *task UNUSED)
+{
+	ending_thread = gettid();
+}
+
+void reactor_stop(void)
+{
+	static struct task ending = {.run = end_thread};
+
+	if (!has_thread)
+		return;
+	reactor_schedule(&ending, clock_now_ns());
+	for (unsigned int steps = 0; !ending_thread; steps++)
+		wait_a_moment(steps);
+	thread_await_end(ending_thread);
+	ending_thread = 0;
+	has_thread = false;
 }
 
 int reactor_watch(struct watch *watch)
@@ -242,6 +266,8 @@ static void in_child(void)
 	list_for_each(node, &tasks)
 		list_remove(node);
 	epoll_fd = alarm_clock.fd = -1;
+	ending_thread = 0;
+	has_thread = false;
 }
 
 HOLD_OVER_FORK(RANK_REACTOR, &lock, in_child())

@@ -22,6 +22,8 @@ struct task {
 
 /* Starts the thread unless it runs already. The other calls need it. Returns 0 or -errno. */
 int reactor_start(void);
+/* Ends it after the tasks that are due. Watches and later tasks wait for the next start. */
+void reactor_stop(void);
 
 /* Keeps the thread between callbacks. False if one takes too long, and it goes on. */
 bool reactor_pause(void);

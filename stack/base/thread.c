@@ -15,6 +15,7 @@
 #include "stack/base/allocation.h"
 #include "stack/base/fork.h"
 #include "stack/base/last_thread.h"
+#include "stack/base/next.h"
 #include "stack/base/priority.h"
 #include "stack/base/spinlock.h"
 
@@ -57,6 +58,7 @@ static void *enter(void *argument)
 	/* Pairs with the acquire in create(). */
 	store_release(launch.entered, true);
 	launch.run(launch.argument);
+	priority_withdraw();
 	last_thread_note_end();
 	return NULL;
 }
@@ -68,6 +70,7 @@ static int create(pthread_t *thread, const char *name, enum thread_kind kind,
 	struct launch launch = {name, kind, run, argument, &entered};
 	sigset_t blocked;
 	sigset_t callers;
+	bool lifted;
 	int error;
 
 	if (!ours)
@@ -77,7 +80,9 @@ static int create(pthread_t *thread, const char *name, enum thread_kind kind,
 	sigdelset(&blocked, SIGSEGV);
 	sigdelset(&blocked, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &blocked, &callers);
+	lifted = priority_allow_threads();
 	error = pthread_create(thread, NULL, enter, &launch);
+	priority_restore(lifted);
 	pthread_sigmask(SIG_SETMASK, &callers, NULL);
 	if (error)
 		return -error;
@@ -105,6 +110,12 @@ int thread_run(const char *name, void (*run)(void *argument), void *argument)
 	if (!error)
 		pthread_join(thread, NULL);
 	return error;
+}
+
+void thread_await_end(pid_t thread)
+{
+	for (unsigned int steps = 0; !NEXT(syscall)(SYS_tgkill, getpid(), thread, 0); steps++)
+		wait_a_moment(steps);
 }
 
 void thread_disown(void)

@@ -6,16 +6,23 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "stack/base/compiler.h"
 
 struct engine;
 
 struct background {
 	atomic_bool watches; /* a polling application, and so hears no port */
+	atomic_bool ends;
+	_Atomic pid_t thread;
 	int wake_fd;
 };
 
 int background_start(struct engine *engine);
+/* Without the engine: ends the thread, and starts another. */
+void background_stop(struct engine *engine);
+int background_resume(struct engine *engine);
 /* With the engine held: ends any lease, and makes the thread look at the engine again. */
 void background_wake(struct engine *engine);
 /* With the engine held, after anything that may leave work for later. */

@@ -199,6 +199,31 @@ void guard_look_again(uint64_t now_ns)
 		install();
 }
 
+static void ignore_in_kernel(int number)
+{
+	struct sigaction found;
+
+	if (!NEXT(__sigaction)(number, NULL, &found) && found.sa_sigaction == enter_ignoring)
+		NEXT(__sigaction)(number, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
+}
+
+void fault_handler_before_exec(void)
+{
+	if (!installed)
+		return;
+	ignore_in_kernel(SIGSEGV);
+	ignore_in_kernel(SIGBUS);
+}
+
+void fault_handler_after_exec(void)
+{
+	int error = errno;
+
+	if (installed)
+		install();
+	errno = error;
+}
+
 int fault_handler_change(int number, const struct sigaction *action, struct sigaction *previous)
 {
 	bool wraps = action && installed;

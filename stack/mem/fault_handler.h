@@ -39,5 +39,10 @@ static ALWAYS_INLINE void guard_before_frames(uint64_t now_ns)
 /* Runs in the handler, before a fault ends a program that has none of its own. */
 extern void (*_Atomic crash_hook)(void);
 
+/* An exec keeps SIG_IGN, but not the handler that stands for it. The second is for one that fails.
+ */
+void fault_handler_before_exec(void);
+void fault_handler_after_exec(void);
+
 /* sigaction() for those two signals, as the program is to see it. Returns 0, or -1 with errno. */
 int fault_handler_change(int number, const struct sigaction *action, struct sigaction *previous);

@@ -31,6 +31,7 @@ static void accept_session(struct watch *watch);
 static void resume_accepting(struct task *task);
 
 static atomic_bool started;
+static atomic_bool owes_totals;
 static struct session sessions[SESSIONS];
 static struct watch listener = {.ready = accept_session};
 static struct task resume = {.run = resume_accepting};
@@ -196,6 +197,7 @@ void observer_start(void)
 {
 	char name[32];
 
+	owes_totals = true;
 	if (atomic_exchange(&started, true))
 		return;
 	snprintf(name, sizeof(name), OBSERVER_NAME_PREFIX "%016jx", (uintmax_t)random_secret());
@@ -208,16 +210,17 @@ void observer_start(void)
 }
 
 /* Lower ranks end later, so this counts what the rooms above still send as they close. */
-DESTRUCTOR(RANK_DESCRIPTORS) static void leave_totals(void)
+DESTRUCTOR(RANK_DESCRIPTORS) void observer_conclude(void)
 {
-	if (started)
+	if (atomic_exchange(&owes_totals, false))
 		totals_add_at_exit();
+	report_conclude();
 }
 
 /* The child has lost their descriptors, and the reactor has let go of their tasks. */
 static void in_child(void)
 {
-	started = false;
+	started = owes_totals = false;
 	memset(sessions, 0, sizeof(sessions));
 }
 

@@ -4,3 +4,5 @@
 
 /* Once the engines and the port are up. A failure is logged, and stops nothing else. */
 void observer_start(void);
+/* Leaves the counters now, as an exit does. */
+void observer_conclude(void);

@@ -239,10 +239,9 @@ CONSTRUCTOR(RANK_ADAPTER) static void follow_forks(void)
 	pthread_atfork(NULL, NULL, forget_path);
 }
 
-/* Lower ranks end later, so this counts what the rooms above still send as they close. */
-DESTRUCTOR(RANK_DESCRIPTORS) static void report_counters(void)
+void report_conclude(void)
 {
-	const char *path = counters_path;
+	const char *path = atomic_exchange(&counters_path, NULL);
 	int error;
 	int fd;
 

@@ -123,6 +123,11 @@ bool hub_has_news(void)
 	return load_relaxed(&news);
 }
 
+bool hub_has_members(void)
+{
+	return hub.members;
+}
+
 bool hub_has_work(void)
 {
 	return !list_empty(&touched);

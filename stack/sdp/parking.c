@@ -25,6 +25,7 @@ struct parked {
 	bool holds_exit;
 };
 
+static atomic_uint parked_count;
 static atomic_uint holding_exit;
 
 static bool is_worth_keeping(int fd)
@@ -44,6 +45,7 @@ static void look(struct task *task)
 	}
 	descriptor_close(parked->fd);
 	holding_exit -= parked->holds_exit;
+	parked_count--;
 	free(parked);
 }
 
@@ -61,6 +63,7 @@ void park(int fd, size_t expected, bool is_reply)
 	 */
 	parked->holds_exit = is_reply && tcp_unacknowledged(fd) > 1 && tcp_is_unanswered(fd);
 	holding_exit += parked->holds_exit;
+	parked_count++;
 	reactor_schedule(&parked->look, clock_now_ns() + LOOK_PERIOD);
 }
 
@@ -71,7 +74,12 @@ void parking_await(void)
 		usleep(LOOK_PERIOD / MICROSECOND);
 }
 
+bool parking_is_empty(void)
+{
+	return !parked_count;
+}
+
 void parking_forget(void)
 {
-	holding_exit = 0;
+	parked_count = holding_exit = 0;
 }

@@ -16,5 +16,6 @@
 void park(int fd, size_t expected, bool is_reply);
 /* Before an exit or an exec, without the hub's lock: gives such replies some seconds. */
 void parking_await(void);
+bool parking_is_empty(void);
 /* In a forked child. */
 void parking_forget(void);

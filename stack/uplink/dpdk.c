@@ -11,9 +11,11 @@
 #include "stack/base/installation.h"
 #include "stack/base/last_thread.h"
 #include "stack/base/log.h"
+#include "stack/base/priority.h"
 #include "stack/base/random.h"
 #include "stack/mem/guard.h"
 #include "stack/uplink/ethtool.h"
+#include "stack/uplink/module_files.h"
 #include "stack/uplink/pci.h"
 #include "stack/uplink/sink.h"
 
@@ -112,12 +114,17 @@ void dpdk_prepare(const struct plan *plan)
 static int open_with(const struct ethdev_request *request, struct ethdev_port *port,
 		     enum log_level level)
 {
+	bool lifted = priority_allow_threads();
+	struct free_numbers numbers;
 	int error;
 
 	if (ignore_leaks)
 		ignore_leaks();
+	module_files_expect(&numbers);
 	error = module->open(request, port);
 	last_thread_count_dpdks();
+	module_files_adopt(&numbers);
+	priority_restore(lifted);
 	if (heed_leaks)
 		heed_leaks();
 	if (error)

@@ -28,6 +28,11 @@ def test_posts_and_acks_outlast_any_end_on_one_host(pair: Pair, options: str) ->
     run(pair, "endings", *OWN_ACTS, "outside-kill", "outside-stop", options=options)
 
 
+@pytest.mark.parametrize("link", ["shm", "udp"])
+def test_an_exit_waits_for_a_slow_receiver(pair: Pair) -> None:
+    run(pair, "endings", "slow")
+
+
 @pytest.mark.parametrize("story", ["acks-kill", "acks-destroy", "acks-reuse", "acks-read"])
 def test_acks_that_must_wait_outlast_an_end(host: Host, story: str) -> None:
     host.run([PROGRAMS / "last_turn", story])
@@ -102,6 +107,18 @@ def test_a_process_ends_with_its_last_thread(pair: Pair, options: str) -> None:
     run(pair, "habits", "pthread-exit", options=options)
     run(pair, "habits", "confined-pthread-exit", options=options)
     run(pair, "habits", "slow-pthread-exit", options=options)
+    run(pair, "habits", "pthread-exit-without-proc", options=options)
+
+
+@pytest.mark.parametrize("habit", ["closefrom", "deadline"])
+@pytest.mark.parametrize("link", ["shm", "udp", "af_packet", "af_xdp"])
+def test_a_port_is_had_and_kept(pair: Pair, habit: str) -> None:
+    run(pair, "habits", habit)
+
+
+@pytest.mark.parametrize("link", ["shm"])
+def test_an_ignored_fault_stays_ignored_over_an_exec(pair: Pair) -> None:
+    run(pair, "habits", "ignored-fault")
 
 
 @pytest.mark.parametrize("link", ["shm"])

@@ -19,6 +19,7 @@ DUETS = (
     "fast_open,first_read_stops_at_urgent_data,number_is_used_again_after_an_unseen_close",
     "close_keeps_the_bytes_safe_from_a_kill",
     "reset_frees_the_port",
+    "options_apply_to_bytes_that_have_come",
     "stopped_worker_holds_up_no_call_that_does_not_wait",
     "slow_reader_sends_nothing_that_a_closed_peer_would_reset",
 )
@@ -134,17 +135,31 @@ def test_a_read_that_is_made_at_run_time_ends_the_detour(host: Host, when: str) 
     assert program.counters["sdp_bytes_sent"] > 0
 
 
-def test_a_low_limit_on_file_size_is_explained_once(host: Host) -> None:
+def test_a_low_limit_on_file_size_is_explained(host: Host) -> None:
     command = ["prlimit", "--fsize=200000", *CHAT]
-    assert host.run(command, "--sdp").errors.count("ulimit -f") == 1
+    assert "Raise `ulimit -f`" in host.run(command, "--sdp=only").errors
 
 
 @pytest.mark.parametrize("when", ["before", "within"])
-def test_a_low_limit_on_address_space_is_left_to_the_program(host: Host, when: str) -> None:
-    limit = f"from resource import *; setrlimit(RLIMIT_AS, ({200 << 20}, {200 << 20}))\n"
-    script = f"{limit * (when == 'within')}{CHAT[2]}\nbytes({130 << 20})"
-    command = [*["prlimit", f"--as={200 << 20}"] * (when == "before"), *CHAT[:2], script]
-    assert "Raise `ulimit -v`" in host.run(command, "--sdp=only").errors
+@pytest.mark.parametrize(("name", "option"), [("AS", "-v"), ("DATA", "-d")])
+def test_a_low_limit_on_memory_is_left_to_the_program(
+    host: Host, when: str, name: str, option: str
+) -> None:
+    limit = f"from resource import *; setrlimit(RLIMIT_{name}, ({200 << 20}, {200 << 20}))\n"
+    script = f"{limit * (when == 'within')}{CHAT[2]}\nbytes({150 << 20})"
+    before = ["prlimit", f"--{name.lower()}={200 << 20}"] * (when == "before")
+    assert f"Raise `ulimit {option}`" in host.run([*before, *CHAT[:2], script], "--sdp=only").errors
+
+
+@pytest.mark.parametrize("how", ["filter", "filter-all", "user-namespace", "verbs"])
+@pytest.mark.parametrize("link", ["shm", "udp"])
+def test_a_program_that_confines_itself_is_left_with_no_thread_of_ours(
+    pair: Pair, how: str
+) -> None:
+    """Its stream is on SDP by then."""
+    command = [product.BUILD / "test/abi/sockets/confined", how, str(PORT)]
+    ends = pair.with_options("--sdp=only").run(command, [*command, pair.server.address], PORT, 60)
+    assert [(end.errors, end.counters["sdp_bytes_sent"] > 0) for end in ends] == [("", True)] * 2
 
 
 def test_no_line_of_ours_goes_into_a_stream_that_is_stderr(host: Host) -> None:

@@ -8,11 +8,14 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "stack/base/compiler.h"
+#include "stack/base/priority.h"
 #include "test/endurance/partner.h"
 #include "test/lab/masks.h"
 
@@ -222,6 +225,44 @@ static void end_confined_main_thread(void)
 	end_main_thread_if(true);
 }
 
+static void end_main_thread_with_no_proc(void)
+{
+	insist(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) &&
+	       !mount("none", "/proc", "tmpfs", 0, NULL));
+	end_main_thread();
+}
+
+static void close_everything_else(void)
+{
+	open_and_connect();
+	closefrom(side.socket + 1);
+	write_both_ways();
+}
+
+/* The kernel lets such a thread make no other. */
+static void start_with_a_deadline(void)
+{
+	struct scheduling scheduling = {.size = sizeof(scheduling),
+					.policy = SCHED_DEADLINE,
+					.runtime_ns = 2000000,
+					.deadline_ns = 10000000};
+
+	insist(side.child || !syscall(SYS_sched_setattr, 0, &scheduling, 0));
+	open_and_connect();
+	write_both_ways();
+	insist(side.child || sched_getscheduler(0) == SCHED_DEADLINE);
+}
+
+static void ignore_faults_over_exec(void)
+{
+	open_and_connect();
+	if (side.child)
+		return;
+	signal(SIGBUS, SIG_IGN);
+	execl("/bin/sh", "sh", "-c", "kill -BUS $$", NULL);
+	fail("there is no shell");
+}
+
 static void finish_slowly(void *value)
 {
 	outlive_main(value);
@@ -368,6 +409,10 @@ int main(int count, char **arguments)
 		{"pthread-exit", end_main_thread},
 		{"confined-pthread-exit", end_confined_main_thread},
 		{"slow-pthread-exit", end_main_thread_slowly},
+		{"pthread-exit-without-proc", end_main_thread_with_no_proc},
+		{"closefrom", close_everything_else},
+		{"deadline", start_with_a_deadline},
+		{"ignored-fault", ignore_faults_over_exec},
 		{"bare-fork", die_behind_bare_fork},
 		{"real-time-raised", real_time_raised},
 		{"real-time-refused", real_time_refused},

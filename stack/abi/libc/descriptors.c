@@ -7,8 +7,10 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <link.h>
 #include <linux/userfaultfd.h>
 #include <stdarg.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
 #include <sys/resource.h>
@@ -90,10 +92,21 @@ int descriptor_after_close(int fd, int result)
 	return result;
 }
 
+/* DPDK may close what it has opened: see uplink/module_files.h. */
+static COLD int close_hidden(int fd, void *caller)
+{
+	struct dl_find_object found;
+
+	if (_dl_find_object(caller, &found) || !strstr(found.dlfo_link_map->l_name, "/librte_"))
+		return (int)result_of(-EBADF);
+	descriptor_close(fd);
+	return 0;
+}
+
 EXPORT int close(int fd)
 {
 	if (is_hidden(fd))
-		return (int)result_of(-EBADF);
+		return close_hidden(fd, __builtin_return_address(0));
 	descriptor_before_close(fd, CALLED_BY_PROGRAM());
 	return descriptor_after_close(fd, NEXT(close)(fd));
 }
@@ -204,13 +217,9 @@ EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct 
 {
 	rlim_t most;
 
-	if (limit &&
-	    (resource == RLIMIT_NOFILE ? sockets_in_use()
-				       : resource == RLIMIT_AS && sockets_enabled()) &&
-	    (!process || process == getpid()) &&
+	if (limit && sockets_enabled() && (!process || process == getpid()) &&
 	    guarded_copy(&most, &limit->rlim_cur, sizeof(most)))
-		(resource == RLIMIT_AS ? sockets_limit_address_space
-				       : sockets_limit_descriptors)(most);
+		sockets_expect_limit(resource, most);
 	return NEXT(prlimit)(process, resource, limit, before);
 }
 

@@ -17,7 +17,7 @@
 #include "stack/adapter/adapter.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
-#include "stack/mem/fault_mask.h"
+#include "stack/mem/fault_handler.h"
 
 void process_before_exit(void)
 {
@@ -31,10 +31,12 @@ void process_before_exec(void)
 	if (sockets_in_use())
 		sockets_pause(true);
 	adapter_flush();
+	fault_handler_before_exec();
 }
 
 long process_goes_on(long result)
 {
+	fault_handler_after_exec();
 	if (sockets_in_use())
 		sockets_resume();
 	return result;
@@ -233,6 +235,6 @@ EXPORT int prctl(int option, ...)
 		words[i] = va_arg(rest, unsigned long);
 	va_end(rest);
 	if (option == PR_SET_SECCOMP && (words[0] == SECCOMP_MODE_STRICT || words[1]))
-		sockets_stop();
+		sockets_withdraw();
 	return NEXT(prctl)(option, words[0], words[1], words[2], words[3]);
 }

@@ -133,7 +133,7 @@ static void before_process_call(long number, const long words[6])
 		break;
 	case SYS_seccomp:
 		if (words[0] == SECCOMP_SET_MODE_FILTER ? words[2] : !words[0] && !words[1])
-			sockets_stop();
+			sockets_withdraw();
 		break;
 	case SYS_io_uring_setup:
 		sockets_expect_io_uring();

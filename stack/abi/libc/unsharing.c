@@ -39,11 +39,19 @@ static int types_entered(int fd, int types)
 	return types;
 }
 
+static void before_entering(int types)
+{
+	if (types & CLONE_NEWUSER && has_only_our_threads())
+		sockets_withdraw();
+	if (types & CLONE_NEWNET && adapter_runs_here())
+		namespace_expect_move();
+}
+
 static int explain(int result, int types)
 {
 	if (result && errno == EINVAL && types & CLONE_NEWUSER && has_only_our_threads()) {
 		log_error(
-			"a process with threads cannot enter a user namespace: do that before opening the device or using a socket, or in a forked child");
+			"a process with threads cannot enter a user namespace: do that before opening the device, or in a forked child");
 		errno = EINVAL;
 	}
 	return result;
@@ -51,8 +59,7 @@ static int explain(int result, int types)
 
 EXPORT int unshare(int flags)
 {
-	if (flags & CLONE_NEWNET && adapter_runs_here())
-		namespace_expect_move();
+	before_entering(flags);
 	if (flags & CLONE_FILES && !unsharing_parts_descriptors())
 		flags &= ~CLONE_FILES;
 	return explain(NEXT(unshare)(flags), flags);
@@ -62,8 +69,7 @@ EXPORT int setns(int fd, int types)
 {
 	int entered = types_entered(fd, types);
 
-	if (entered & CLONE_NEWNET && adapter_runs_here())
-		namespace_expect_move();
+	before_entering(entered);
 	/* The kernel refuses a thread that shares its root and working directory. */
 	if (entered & CLONE_NEWNS && has_only_our_threads())
 		NEXT(unshare)(CLONE_FS);

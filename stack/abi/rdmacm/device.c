@@ -76,7 +76,7 @@ static int add_channel(int fd)
 
 int rdmacm_open(int flags)
 {
-	int error = adapter_start();
+	int error = adapter_start_for_verbs();
 	int fd;
 
 	if (error)

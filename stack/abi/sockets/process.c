@@ -6,10 +6,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "stack/abi/sockets/call.h"
+#include "stack/abi/sockets/confinement.h"
 #include "stack/abi/sockets/epoll.h"
 #include "stack/abi/sockets/moving.h"
 #include "stack/abi/sockets/watching.h"
@@ -28,8 +28,6 @@
 #define FORK_PATIENCE SECOND
 /* How long it keeps an owned port open for a peer that takes none of TCP's last bytes. */
 #define PORT_PATIENCE (10 * SECOND)
-/* The adapter reserves about a tenth of this, mostly as the allocator's arenas for its threads. */
-#define ADDRESS_SPACE_MIN (UINT64_C(2) << 30)
 #define HANDED_OVER "another process was given it"
 
 static pid_t owner_of_memory;
@@ -297,7 +295,7 @@ static void settle(struct socket *socket)
 		socket_settle(socket, reason_for_all);
 }
 
-static void settle_all(const char *reason)
+void sockets_settle_all(const char *reason)
 {
 	if (!sockets_memory_is_borrowed() && call_begin()) {
 		reason_for_all = reason;
@@ -306,28 +304,10 @@ static void settle_all(const char *reason)
 	}
 }
 
-void sockets_limit_descriptors(uint64_t limit)
-{
-	if (limit <= WAIT_FDS_ADDED + 1)
-		settle_all("descriptors are short");
-}
-
-void sockets_limit_address_space(uint64_t limit)
-{
-	if (limit >= ADDRESS_SPACE_MIN || !sockets_are_live())
-		return;
-	log_write(
-		settings_get() && settings_get()->sdp == SDP_ONLY ? LOG_LEVEL_ERROR
-								  : LOG_LEVEL_DEBUG,
-		"SDP: streams stay on TCP, since address space is limited to %ju MiB. Raise `ulimit -v` to %ju.",
-		(uintmax_t)limit >> 20, (uintmax_t)ADDRESS_SPACE_MIN >> 10);
-	sockets_stop();
-}
-
 void sockets_expect_io_uring(void)
 {
 	unseen_reads_expect(UNSEEN_RING);
-	settle_all(UNSEEN_RING);
+	sockets_settle_all(UNSEEN_RING);
 }
 
 void sockets_expect_code(bool reads_unseen)
@@ -338,7 +318,7 @@ void sockets_expect_code(bool reads_unseen)
 	if (sockets_are_live())
 		unseen_search_libraries();
 	if (unseen_reads() && adapter_is_running())
-		settle_all(unseen_reads());
+		sockets_settle_all(unseen_reads());
 }
 
 /* A compiler makes more all the time, and the sweep finds that. */
@@ -349,7 +329,7 @@ void sockets_expect_made_code(void)
 	if (!sockets_are_live() || atomic_exchange(&has_made_some, true))
 		return;
 	if (adapter_is_running())
-		settle_all("the program began to make code");
+		sockets_settle_all("the program began to make code");
 	unseen_code_expect();
 }
 
@@ -431,7 +411,6 @@ static void adopt_inherited(void)
 CONSTRUCTOR(RANK_SDP) static void start(void)
 {
 	int error = errno;
-	struct rlimit limit;
 	void *page;
 
 	owner_of_memory = getpid();
@@ -446,8 +425,7 @@ CONSTRUCTOR(RANK_SDP) static void start(void)
 		*live = true;
 		unseen_search_libraries();
 		adopt_inherited();
-		if (!getrlimit(RLIMIT_AS, &limit))
-			sockets_limit_address_space(limit.rlim_cur);
+		confinement_heed_limits();
 	}
 	errno = error;
 }

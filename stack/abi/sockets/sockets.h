@@ -127,12 +127,13 @@ void sockets_pause(bool executes);
 void sockets_resume(void);
 /* The same, as the program ends. Where TCP would end with it, it also waits for TCP. */
 void sockets_exit(bool flush_stdio);
-/* Leaves all to the kernel for good, since a sandbox may forbid the calls that we make. */
-void sockets_stop(void);
-/* Before the limit on open files is set, under which we may be unable to wait. */
-void sockets_limit_descriptors(uint64_t limit);
-/* The same for address space. A program with little needs it all, so sockets_stop() follows. */
-void sockets_limit_address_space(uint64_t limit);
+/*
+ * Leaves all to the kernel for good, and ends our threads. A sandbox may forbid their calls, or
+ * would leave them outside; and a process with threads cannot enter a user namespace.
+ */
+void sockets_withdraw(void);
+/* Before setrlimit(). */
+void sockets_expect_limit(int resource, uint64_t limit);
 /* Keeps every stream on TCP, since the program can now read and write them unseen. */
 void sockets_expect_io_uring(void);
 /* The same if code that it loads, or has looked up, can read them unseen. */

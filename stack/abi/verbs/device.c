@@ -93,7 +93,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	if (device != &the_device.verbs)
 		return as_null(refuse(ENODEV, "open device: it is not from ibv_get_device_list()"));
-	int error = adapter_start();
+	int error = adapter_start_for_verbs();
 
 	if (error)
 		return as_null(error);

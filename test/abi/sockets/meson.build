@@ -1,5 +1,6 @@
 executable('handlers', 'handlers.c', dependencies: dependency('threads'))
 executable('endings', 'endings.c', dependencies: dependency('libibverbs'))
+executable('confined', 'confined.c', dependencies: dependency('libibverbs'))
 executable('interruptions', 'interruptions.c', dependencies: dependency('threads'))
 foreach level : ['0', '2']
   shared_library('own_calls' + level, 'own_calls.c',
