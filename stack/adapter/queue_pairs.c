@@ -99,6 +99,19 @@ static struct engine *enter_to_change(struct qp *qp)
 	return engine;
 }
 
+static void apply(struct qp *qp, const struct ibv_qp_attr *attributes, int mask,
+		  enum ibv_mtu port_mtu, struct qp_route *route)
+{
+	const struct receivers *receivers = &engine_of(qp)->receivers;
+	enum ibv_qp_state state = mask & IBV_QP_STATE ? attributes->qp_state : IBV_QPS_UNKNOWN;
+
+	if (state == IBV_QPS_RESET || state == IBV_QPS_ERR)
+		receivers_show_presence(receivers, qp, false);
+	qp_apply(qp, attributes, mask, port_mtu, route);
+	if (mask & IBV_QP_AV)
+		receivers_show_presence(receivers, qp, true);
+}
+
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 {
 	struct qp_route route = {0};
@@ -125,7 +138,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attributes, int mask)
 		error = error ? error : find_egress(qp, remote_qpn, &route);
 	}
 	if (!error)
-		qp_apply(qp, attributes, mask, port.active_mtu, &route);
+		apply(qp, attributes, mask, port.active_mtu, &route);
 	if (!error && qp->reliable && qp->path.local && qp->attributes.qp_state == IBV_QPS_RTS)
 		peer_save_shown_ack(container_of(qp->egress, struct peer, egress),
 				    qp->attributes.dest_qp_num);
@@ -158,7 +171,7 @@ static void reset_and_remove(struct qp *qp)
 	static const struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
 	struct engine *engine = enter_to_change(qp);
 
-	qp_apply(qp, &reset, IBV_QP_STATE, 0, NULL);
+	apply(qp, &reset, IBV_QP_STATE, 0, NULL);
 	if (!leases_include(&engine->host.leases, qp->qpn) || qp->doorbell_rung) {
 		engine_leave(engine);
 		steering_bring_home(qp);

@@ -5,6 +5,7 @@
 
 #include "stack/engine/engine.h"
 #include "stack/engine/receive.h"
+#include "stack/transport/shown_ack.h"
 
 #define IDLE_PER_LOOK 4
 /* More than a ring holds, at one cache line each. */
@@ -79,6 +80,24 @@ bool receivers_include(const struct receivers *receivers, int process)
 {
 	return list_includes(&receivers->active, process) ||
 	       list_includes(&receivers->idle, process);
+}
+
+static void show_on_each(const struct list *links, const struct qp *qp, bool is_present)
+{
+	int process = container_of(qp->egress, struct peer, egress)->process;
+
+	list_for_each(node, links)
+		if (receiver_at(node)->peer == process && receiver_at(node)->shown_acks)
+			shown_presence_write(qp, receiver_at(node)->shown_acks, is_present);
+}
+
+void receivers_show_presence(const struct receivers *receivers, const struct qp *qp,
+			     bool is_present)
+{
+	if (!qp->reliable || !qp->path.local || !qp->egress)
+		return;
+	show_on_each(&receivers->active, qp, is_present);
+	show_on_each(&receivers->idle, qp, is_present);
 }
 
 void receivers_set_idle(struct receivers *receivers, struct link_rx *link)

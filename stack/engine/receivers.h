@@ -14,6 +14,7 @@
 #define PORT_FDS_MAX 64
 
 struct engine;
+struct qp;
 
 struct receivers {
 	struct list active;
@@ -34,6 +35,9 @@ void receivers_init(struct receivers *receivers);
 /* On success the engine owns the link. Returns 0 or -errno. */
 int receivers_add(struct engine *engine, struct link_rx *link);
 bool receivers_include(const struct receivers *receivers, int process);
+/* Tells a local peer whether the queue pair answers: see transport/shown_ack.h. */
+void receivers_show_presence(const struct receivers *receivers, const struct qp *qp,
+			     bool is_present);
 void receivers_set_idle(struct receivers *receivers, struct link_rx *link);
 /* Returns whether one of them has frames, and so is active again. */
 bool receivers_look_at_some_idle(struct receivers *receivers);

@@ -41,12 +41,35 @@ bool shown_ack_take(struct qp *qp)
 	return qp->requester.unacked_psn != unacked_psn;
 }
 
+static uint64_t absence_word(uint32_t requester_qpn, uint32_t responder_qpn)
+{
+	return UINT64_C(1) << 63 | shown_ack_word(requester_qpn, responder_qpn);
+}
+
+void shown_presence_write(const struct qp *qp, _Atomic uint64_t *words, bool is_present)
+{
+	_Atomic uint64_t *place = &words[LINK_SHOWN_ACKS + qp->qpn % LINK_SHOWN_ACKS];
+	uint64_t absence = absence_word(qp->attributes.dest_qp_num, qp->qpn);
+
+	if (is_present)
+		atomic_compare_exchange_strong(place, &absence, 0);
+	else
+		*place = absence;
+}
+
+bool shown_responder_is_gone(const struct qp *qp)
+{
+	_Atomic uint64_t *ack = find_word(qp);
+
+	return ack && ack[LINK_SHOWN_ACKS] == absence_word(qp->qpn, qp->attributes.dest_qp_num);
+}
+
 bool shown_promise_take(struct qp *qp)
 {
 	_Atomic uint64_t *ack = find_word(qp);
 	uint64_t word = ack && qp->requester.reads_count ? load_relaxed(&ack[LINK_SHOWN_ACKS]) : 0;
 
-	if (shown_ack_requester(word) != qp->qpn || is_stale(qp, word))
+	if (word != shown_ack_word(qp->qpn, (uint32_t)word) || is_stale(qp, word))
 		return false;
 	atomic_compare_exchange_strong(&ack[LINK_SHOWN_ACKS], &word, 0);
 	return true;

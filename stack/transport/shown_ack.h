@@ -9,6 +9,9 @@
  *
  * A response to a READ or an atomic cannot be shown, and may wait long for its turn or in the ring.
  * So a second word promises it. The requester takes that, and its next probe has it given again.
+ *
+ * That word also says when the responder has been reset or destroyed. Its process may be stopped by
+ * the time that a request comes, and one that lay unread would otherwise never time out.
  */
 #pragma once
 
@@ -51,10 +54,14 @@ static inline void shown_promise_write(struct qp *qp)
 	show_executed(qp, LINK_SHOWN_ACKS);
 }
 
+/* `words` are those of a link from the requester's process. */
+void shown_presence_write(const struct qp *qp, _Atomic uint64_t *words, bool is_present);
+
 /* The rest are the requester's. Returns whether the word brought progress. */
 bool shown_ack_take(struct qp *qp);
 /* Returns whether a response that is awaited has been promised since the last call. */
 bool shown_promise_take(struct qp *qp);
+bool shown_responder_is_gone(const struct qp *qp);
 /* Clears the word, unless it is surely for a packet in flight. */
 COLD void shown_ack_sweep(struct qp *qp);
 /* Copies the word out of the link. */

@@ -135,7 +135,8 @@ static bool packets_lie_unread(const struct qp *qp)
 	const struct link_reader *reader = qp->egress->link->reader;
 
 	return reader &&
-	       reader->has_unread(reader->link, qp->requester.link_mark, qp->transport->now_ns);
+	       reader->has_unread(reader->link, qp->requester.link_mark, qp->transport->now_ns) &&
+	       !shown_responder_is_gone(qp);
 }
 
 static void restart_timeout(struct qp *qp)

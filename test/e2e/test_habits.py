@@ -79,7 +79,9 @@ def test_nothing_waits_in_a_program_whose_end_cannot_be_seen(
     run(pair, "endings", "inline-early", options=options)
 
 
-@pytest.mark.parametrize("habit", ["stop", "setuid-one", "setuid-apart", "descriptors"])
+@pytest.mark.parametrize(
+    "habit", ["stop", "stop-after-reset", "setuid-one", "setuid-apart", "descriptors"]
+)
 @pytest.mark.parametrize("link", ["shm"])
 def test_a_local_connection_survives(pair: Pair, habit: str) -> None:
     run(pair, "habits", habit)

@@ -38,29 +38,52 @@ static void open_and_connect(void)
 	insist(!side_connect(&side));
 }
 
-/* It is stopped for twice as long as the retries last. Once its queue pair is gone, they run out.
- */
+/* The child is stopped for twice as long as the retries last. */
+static void outlast_stop(void)
+{
+	side_meet(&side);
+	if (side.child) {
+		insist(waitpid(side.child, NULL, WUNTRACED) > 0);
+		side_post(&side, IBV_WR_RDMA_WRITE);
+		insist(side_await(&side, false, 1.1) == NO_COMPLETION &&
+		       !kill(side.child, SIGCONT));
+		insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_SUCCESS);
+	} else {
+		raise(SIGSTOP);
+	}
+	side_meet(&side);
+}
+
+/* Once its queue pair is gone they run out, even while it is stopped. */
 static void stop(void)
 {
 	open_and_connect();
 	write_both_ways();
+	outlast_stop();
 	if (!side.child) {
-		raise(SIGSTOP);
-		side_meet(&side);
-		insist(!ibv_destroy_qp(side.qp));
-		side_meet(&side);
-		side_meet(&side);
+		insist(!ibv_destroy_qp(side.qp) && !raise(SIGSTOP));
 		return;
 	}
 	insist(waitpid(side.child, NULL, WUNTRACED) > 0);
 	side_post(&side, IBV_WR_RDMA_WRITE);
-	insist(side_await(&side, false, 1.1) == NO_COMPLETION && !kill(side.child, SIGCONT));
-	insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_SUCCESS);
-	side_meet(&side);
-	side_meet(&side);
-	side_post(&side, IBV_WR_RDMA_WRITE);
 	insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_RETRY_EXC_ERR);
-	side_meet(&side);
+	insist(!kill(side.child, SIGCONT));
+}
+
+/* A queue pair that was reset is waited for again once it has come back. */
+static void stop_after_reset(void)
+{
+	struct ibv_qp_attr state = {.qp_state = IBV_QPS_RESET,
+				    .port_num = 1,
+				    .qp_access_flags = IBV_ACCESS_REMOTE_WRITE};
+
+	open_and_connect();
+	write_both_ways();
+	insist(!ibv_modify_qp(side.qp, &state, IBV_QP_STATE));
+	state.qp_state = IBV_QPS_INIT;
+	insist(!ibv_modify_qp(side.qp, &state, mask_to_reach(IBV_QPT_RC, IBV_QPS_INIT)));
+	insist(!side_connect(&side));
+	outlast_stop();
 }
 
 static void become(uid_t user)
@@ -399,6 +422,7 @@ int main(int count, char **arguments)
 		void (*run)(void);
 	} habits[] = {
 		{"stop", stop},
+		{"stop-after-reset", stop_after_reset},
 		{"setuid-one", setuid_one},
 		{"setuid-apart", setuid_apart},
 		{"descriptors", run_out_of_descriptors},
