@@ -27,9 +27,10 @@
 
 /* Guards starting, which may take long, and is held around whatever holds all the engines. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Taken before that. The control thread must be free to take the other while it is awaited. */
+static pthread_mutex_t ending = PTHREAD_MUTEX_INITIALIZER;
+static bool has_verbs_users;
 static atomic_bool running;
-static atomic_bool has_verbs_users;
-static bool is_suspended;
 static pid_t started_in;
 static int start_error;
 static bool lcores_taken; /* by this process or one that it was forked from */
@@ -134,19 +135,6 @@ static int start(void)
 	return start_error;
 }
 
-static int resume(void)
-{
-	int error = reactor_start() ?: background_resume(engines_at(0));
-
-	if (error)
-		return error;
-	observer_start();
-	report_counters_at_exit(settings_get()->counters);
-	is_suspended = false;
-	running = true;
-	return 0;
-}
-
 int adapter_start(void)
 {
 	int error;
@@ -154,45 +142,31 @@ int adapter_start(void)
 	if (likely(load_acquire(&running)))
 		return 0;
 	pthread_mutex_lock(&lock);
-	if (running || start_error)
-		error = start_error;
-	else
-		error = is_suspended ? resume() : start();
+	error = running || start_error ? start_error : start();
 	pthread_mutex_unlock(&lock);
 	return error;
 }
 
 int adapter_start_for_verbs(void)
 {
-	pthread_mutex_lock(&lock);
+	pthread_mutex_lock(&ending);
 	has_verbs_users = true;
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&ending);
 	return adapter_start();
 }
 
-bool adapter_can_be_suspended(void)
+void adapter_end_if_unused(void)
 {
-	return !has_verbs_users && !start_error &&
-	       (!running || (inline_engine && !holder_is_open()));
-}
-
-/* The control thread's callbacks take the lock, so it is not held while that thread ends. */
-void adapter_suspend(void)
-{
-	if (!adapter_can_be_suspended())
-		return;
-	adapter_flush_and_go_on();
-	reactor_stop();
-	pthread_mutex_lock(&lock);
-	if (has_verbs_users) {
-		reactor_start();
-	} else if (atomic_exchange(&running, false)) {
-		background_stop(engines_at(0));
-		is_suspended = true;
-	}
-	pthread_mutex_unlock(&lock);
-	if (!has_verbs_users)
+	pthread_mutex_lock(&ending);
+	if (!has_verbs_users && engines_count() == !!inline_engine && !holder_is_open()) {
+		reactor_stop();
+		adapter_flush_and_go_on();
+		if (inline_engine)
+			background_stop(inline_engine);
 		observer_conclude();
+		fork_pretend();
+	}
+	pthread_mutex_unlock(&ending);
 }
 
 bool adapter_is_running(void)
@@ -307,14 +281,20 @@ bool adapter_mad_owner_is_stopped(const void *mad)
 
 static void unlock_in_child(void)
 {
-	running = is_suspended = false;
+	running = false;
 	start_error = 0;
 	unlock_adapter();
 }
 
+static void forget_ending(void)
+{
+	pthread_mutex_init(&ending, NULL);
+}
+
 CONSTRUCTOR(RANK_ADAPTER) static void follow_forks(void)
 {
-	pthread_atfork(lock_adapter, unlock_adapter, unlock_in_child);
+	pthread_atfork(NULL, NULL, forget_ending);
+	FOLLOW_FORKS(lock_adapter, unlock_adapter, unlock_in_child);
 }
 
 /* The child of a vfork() shares this memory, but its end is not ours. */

@@ -24,11 +24,10 @@ int adapter_start(void);
 /* The same for a program that uses verbs or rdma_cm itself. */
 int adapter_start_for_verbs(void);
 /*
- * Ends our threads until the next start, if only streams have needed them, and neither lcores nor a
- * DPDK port do. To other processes, this one is then stopped. For one caller at a time.
+ * Ends it and our threads until the next start, unless such a program, lcores or a DPDK port need
+ * them. No stream may be using it.
  */
-bool adapter_can_be_suspended(void);
-void adapter_suspend(void);
+void adapter_end_if_unused(void);
 bool adapter_is_running(void);
 /* The same, but false in a child that has run no fork handlers, as after vfork(). */
 bool adapter_runs_here(void);

@@ -123,5 +123,5 @@ static void after_fork(void)
 
 CONSTRUCTOR(RANK_MEMORY) static void follow_forks(void)
 {
-	pthread_atfork(before_fork, after_fork, after_fork);
+	FOLLOW_FORKS(before_fork, after_fork, after_fork);
 }

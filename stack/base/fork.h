@@ -24,6 +24,27 @@
 #define CONSTRUCTOR(rank) __attribute__((constructor(rank)))
 #define DESTRUCTOR(rank) __attribute__((destructor(rank)))
 
+struct fork_handlers {
+	void (*before)(void);
+	void (*in_parent)(void);
+	void (*in_child)(void);
+	struct fork_handlers *older;
+	struct fork_handlers *newer;
+};
+
+void fork_follow(struct fork_handlers *handlers);
+
+/* As pthread_atfork(), which itself is for handlers that count on all other threads being gone. */
+#define FOLLOW_FORKS(before, in_parent, in_child)                                                  \
+	do {                                                                                       \
+		static struct fork_handlers handlers = {before, in_parent, in_child, NULL, NULL};  \
+                                                                                                   \
+		fork_follow(&handlers);                                                            \
+	} while (0)
+
+/* Leaves this process as a child would be, with no adapter. Our own threads must have ended. */
+void fork_pretend(void);
+
 /* Holds a mutex over every fork. `reset` is a statement that the child runs before it lets go. */
 #define HOLD_OVER_FORK(rank, mutex, reset)                                                         \
 	static void lock_for_fork(void)                                                            \
@@ -41,5 +62,5 @@
 	}                                                                                          \
 	CONSTRUCTOR(rank) static void follow_forks(void)                                           \
 	{                                                                                          \
-		pthread_atfork(lock_for_fork, unlock_after_fork, unlock_in_child);                 \
+		FOLLOW_FORKS(lock_for_fork, unlock_after_fork, unlock_in_child);                   \
 	}

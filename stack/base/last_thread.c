@@ -159,13 +159,18 @@ static void end_main_thread(void *value UNUSED)
 static void watch_main_thread(void)
 {
 	conditions = our_starts = our_ends = dpdk_threads = 0;
-	status_fd = -1;
 	if (gettid() == getpid())
 		pthread_setspecific(main_thread_key, &main_thread_key);
 }
 
+static void forget_status(void)
+{
+	status_fd = -1;
+}
+
 CONSTRUCTOR(RANK_DESCRIPTORS) static void start_watching(void)
 {
+	FOLLOW_FORKS(NULL, NULL, forget_status);
 	if (pthread_key_create(&main_thread_key, end_main_thread))
 		return;
 	watch_main_thread();

@@ -1,3 +1,3 @@
-stack_sources += files('call_sites.c', 'counters.c', 'descriptor.c', 'installation.c', 'last_thread.c', 'log.c',
+stack_sources += files('call_sites.c', 'counters.c', 'descriptor.c', 'fork.c', 'installation.c', 'last_thread.c', 'log.c',
                        'own_calls.c', 'priority.c', 'reactor.c', 'settings.c', 'signals.c', 'thread.c',
                        'timers.c')

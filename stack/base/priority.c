@@ -134,5 +134,5 @@ static void in_child(void)
 CONSTRUCTOR(RANK_DESCRIPTORS) static void note_first_cpus(void)
 {
 	sched_getaffinity(0, sizeof(first_cpus), &first_cpus);
-	pthread_atfork(NULL, NULL, in_child);
+	FOLLOW_FORKS(NULL, NULL, in_child);
 }

@@ -11,7 +11,6 @@
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
-#include "stack/base/spinlock.h"
 #include "stack/base/thread.h"
 
 #define PAUSE_PATIENCE_NS (100 * MILLISECOND)
@@ -26,7 +25,6 @@ static pthread_mutex_t callback_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list tasks = LIST_INITIALIZER(tasks); /* soonest first */
 static struct watch alarm_clock = {.fd = -1, .ready = run_next_task};
 static int epoll_fd = -1;
-static atomic_bool has_thread;
 static _Atomic pid_t ending_thread;
 /* States the order that epoll gives a watch and its callback, which TSan cannot see. */
 static atomic_uint watches_added;
@@ -172,7 +170,7 @@ static void dispatch(void *argument UNUSED)
 	}
 }
 
-static int open_descriptors(void)
+static int start(void)
 {
 	int error;
 
@@ -181,6 +179,8 @@ static int open_descriptors(void)
 	error = MIN(epoll_fd, alarm_clock.fd);
 	if (error >= 0)
 		error = reactor_watch(&alarm_clock);
+	if (!error)
+		error = thread_start("uroce-control", THREAD_SLEEPS, dispatch, NULL);
 	if (error) {
 		descriptor_close(epoll_fd);
 		descriptor_close(alarm_clock.fd);
@@ -197,10 +197,7 @@ int reactor_start(void)
 
 	pthread_mutex_lock(&lock);
 	if (epoll_fd < 0)
-		error = open_descriptors();
-	if (!error && !has_thread)
-		error = thread_start("uroce-control", THREAD_SLEEPS, dispatch, NULL);
-	has_thread = !error;
+		error = start();
 	pthread_mutex_unlock(&lock);
 	return error;
 }
@@ -214,14 +211,10 @@ void reactor_stop(void)
 {
 	static struct task ending = {.run = end_thread};
 
-	if (!has_thread)
+	if (epoll_fd < 0)
 		return;
 	reactor_schedule(&ending, clock_now_ns());
-	for (unsigned int steps = 0; !ending_thread; steps++)
-		wait_a_moment(steps);
-	thread_await_end(ending_thread);
-	ending_thread = 0;
-	has_thread = false;
+	thread_await_end(&ending_thread);
 }
 
 int reactor_watch(struct watch *watch)
@@ -267,7 +260,6 @@ static void in_child(void)
 		list_remove(node);
 	epoll_fd = alarm_clock.fd = -1;
 	ending_thread = 0;
-	has_thread = false;
 }
 
 HOLD_OVER_FORK(RANK_REACTOR, &lock, in_child())

@@ -22,7 +22,7 @@ struct task {
 
 /* Starts the thread unless it runs already. The other calls need it. Returns 0 or -errno. */
 int reactor_start(void);
-/* Ends it after the tasks that are due. Watches and later tasks wait for the next start. */
+/* Ends it after the tasks that are due. Only fork_pretend() may follow. */
 void reactor_stop(void);
 
 /* Keeps the thread between callbacks. False if one takes too long, and it goes on. */

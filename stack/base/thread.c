@@ -112,9 +112,10 @@ int thread_run(const char *name, void (*run)(void *argument), void *argument)
 	return error;
 }
 
-void thread_await_end(pid_t thread)
+void thread_await_end(const _Atomic pid_t *thread)
 {
-	for (unsigned int steps = 0; !NEXT(syscall)(SYS_tgkill, getpid(), thread, 0); steps++)
+	for (unsigned int steps = 0; !*thread || !NEXT(syscall)(SYS_tgkill, getpid(), *thread, 0);
+	     steps++)
 		wait_a_moment(steps);
 }
 

@@ -22,8 +22,8 @@ int thread_start(const char *name, enum thread_kind kind, void (*run)(void *argu
 		 void *argument);
 /* The same, and returns once the thread has gone. */
 int thread_run(const char *name, void (*run)(void *argument), void *argument);
-/* Returns once the kernel has let go of a thread that is ending, which is later than a join. */
-void thread_await_end(pid_t thread);
+/* Waits until a thread has stored its ID, and the kernel has let go of it: later than a join. */
+void thread_await_end(const _Atomic pid_t *thread);
 /* The caller is about to run the program's code. */
 void thread_disown(void);
 

@@ -220,5 +220,5 @@ void checked_completion(const struct ibv_wc *completion)
 
 CONSTRUCTOR(RANK_ABI) static void follow_forks(void)
 {
-	pthread_atfork(queues_lock, queues_unlock, queues_unlock);
+	FOLLOW_FORKS(queues_lock, queues_unlock, queues_unlock);
 }

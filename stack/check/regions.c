@@ -219,5 +219,5 @@ static void unlock_regions(void)
 /* Any holder of another lock may call free(), so this one is taken last. */
 CONSTRUCTOR(RANK_DESCRIPTORS - 1) static void follow_forks(void)
 {
-	pthread_atfork(lock_regions, unlock_regions, unlock_regions);
+	FOLLOW_FORKS(lock_regions, unlock_regions, unlock_regions);
 }

@@ -272,7 +272,7 @@ static void in_child(void)
 /* The lock is taken with an engine held, so it ranks below the engines. */
 CONSTRUCTOR(RANK_HOST) static void follow_forks(void)
 {
-	pthread_atfork(before_fork, in_parent, in_child);
+	FOLLOW_FORKS(before_fork, in_parent, in_child);
 }
 
 void mad_queue_start(void (*arrived)(void))

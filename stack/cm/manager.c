@@ -372,7 +372,7 @@ static void in_child(void)
 
 CONSTRUCTOR(RANK_CM) static void start(void)
 {
-	pthread_atfork(manager_lock, in_parent, in_child);
+	FOLLOW_FORKS(manager_lock, in_parent, in_child);
 	mad_queue_start(on_mail);
 }
 

@@ -266,22 +266,13 @@ static void run_in_background(void *argument)
 	}
 }
 
-int background_resume(struct engine *engine)
-{
-	engine->background.thread = 0;
-	engine->background.ends = false;
-	return thread_start("uroce-progress", THREAD_SLEEPS, run_in_background, engine);
-}
-
 void background_stop(struct engine *engine)
 {
 	engine->background.ends = true;
 	engine_lock(engine);
 	background_wake(engine);
 	engine_unlock(engine);
-	for (unsigned int steps = 0; !engine->background.thread; steps++)
-		wait_a_moment(steps);
-	thread_await_end(engine->background.thread);
+	thread_await_end(&engine->background.thread);
 }
 
 int background_start(struct engine *engine)
@@ -289,5 +280,5 @@ int background_start(struct engine *engine)
 	int error = custody_open(engine);
 
 	engine->progress.rested_at = -RESTING_POLLS;
-	return error ?: background_resume(engine);
+	return error ?: thread_start("uroce-progress", THREAD_SLEEPS, run_in_background, engine);
 }

@@ -20,9 +20,8 @@ struct background {
 };
 
 int background_start(struct engine *engine);
-/* Without the engine: ends the thread, and starts another. */
+/* Without the engine: ends the thread. */
 void background_stop(struct engine *engine);
-int background_resume(struct engine *engine);
 /* With the engine held: ends any lease, and makes the thread look at the engine again. */
 void background_wake(struct engine *engine);
 /* With the engine held, after anything that may leave work for later. */

@@ -97,5 +97,5 @@ static void disown_in_child(void)
 
 CONSTRUCTOR(RANK_ENGINES) static void follow_forks(void)
 {
-	pthread_atfork(engines_lock, engines_unlock, disown_in_child);
+	FOLLOW_FORKS(engines_lock, engines_unlock, disown_in_child);
 }

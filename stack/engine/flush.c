@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/engine/flush.h"
 
+#include "stack/base/allocation.h"
 #include "stack/engine/engine.h"
 #include "stack/transport/single_copy.h"
 
@@ -9,6 +10,7 @@
 #define SILENCE_PATIENCE_NS (250 * MILLISECOND)
 /* A busy peer must not keep the process from ending, once nothing of its own is left. */
 #define ANSWERING_MAX_NS (20 * MILLISECOND)
+#define FLUSH_MAX_NS (30 * SECOND)
 #define SURVEY_NS (20 * MILLISECOND)
 /* Enough to fill a port's window. */
 #define TRANSMISSIONS_MAX 32
@@ -82,17 +84,24 @@ static bool has_stood_still(struct engine *engine)
 	return engine->transport.now_ns > standstill->since_ns + patience_ns;
 }
 
-/* The control thread may be bringing the link on which the answers come. */
+/*
+ * The control thread may be bringing the link on which the answers come. The program's handlers run
+ * here too, and may never return.
+ */
 static bool let_others_in(struct engine *engine)
 {
+	bool was_barred = allocator_is_barred;
+
+	allocator_is_barred = false;
 	engine_unlock(engine);
 	let_any_thread_run();
+	allocator_is_barred = was_barred;
 	return engine_lock_unless_stuck(engine);
 }
 
 /* Whole rounds, since posts may wait for the peer's ACKs. Returns whether it still has the engine.
  */
-static bool run_until_done(struct engine *engine)
+static bool run_until_done(struct engine *engine, uint64_t most_ns)
 {
 	struct transport *transport = &engine->transport;
 	uint64_t start_ns = clock_now_ns();
@@ -109,39 +118,37 @@ static bool run_until_done(struct engine *engine)
 			break;
 		if (transport->now_ns > surveyed_ns + SURVEY_NS) {
 			surveyed_ns = transport->now_ns;
-			if (has_stood_still(engine))
+			if (has_stood_still(engine) || surveyed_ns > start_ns + most_ns)
 				return true;
 		}
 		idle_rounds = busy ? 0 : idle_rounds + 1;
-		if ((idle_rounds > 1 || engine->waiters) && !let_others_in(engine))
+		if ((idle_rounds > 1 || engine->waiters || signals_are_due()) &&
+		    !let_others_in(engine))
 			return false;
 	}
 	engine->standstill.progress = 0;
 	return true;
 }
 
-static void flush(struct engine *engine)
+/* One that breaks into another comes from a program that has lost patience. */
+void engine_flush(struct engine *engine)
 {
+	uint64_t most_ns;
+
 	if (!engine_lock_unless_stuck(engine))
 		return;
+	most_ns = engine->transport.in_last_flush ? SILENCE_PATIENCE_NS : FLUSH_MAX_NS;
 	lcore_take_doorbells(engine);
 	receivers_activate_all(&engine->receivers);
 	transport_release_acks(&engine->transport);
 	engine->transport.in_last_flush = true;
 	mark_last_posts(engine);
-	if (!run_until_done(engine))
+	if (!run_until_done(engine, most_ns))
 		return;
 	engine->transport.in_last_flush = false;
 	transport_release_acks(&engine->transport);
 	transport_transmit(&engine->transport);
 	engine_unlock(engine);
-}
-
-void engine_flush(struct engine *engine)
-{
-	signals_hold();
-	flush(engine);
-	signals_release();
 }
 
 void engine_send_waiting_posts(struct engine *engine)

@@ -135,5 +135,5 @@ static void in_child(void)
 
 CONSTRUCTOR(RANK_HOST) static void follow_forks(void)
 {
-	pthread_atfork(before_fork, in_parent, in_child);
+	FOLLOW_FORKS(before_fork, in_parent, in_child);
 }

@@ -259,5 +259,5 @@ static void reopen_in_child(void)
 
 CONSTRUCTOR(RANK_MEMORY) static void follow_forks(void)
 {
-	pthread_atfork(NULL, NULL, reopen_in_child);
+	FOLLOW_FORKS(NULL, NULL, reopen_in_child);
 }

@@ -257,5 +257,5 @@ void monitor_detach(struct engine *engine)
 /* A child has lost the descriptor, and opens the file of --capture again when it attaches. */
 CONSTRUCTOR(RANK_ENGINES) static void follow_forks(void)
 {
-	pthread_atfork(NULL, NULL, monitor_end);
+	FOLLOW_FORKS(NULL, NULL, monitor_end);
 }

@@ -31,7 +31,6 @@ static void accept_session(struct watch *watch);
 static void resume_accepting(struct task *task);
 
 static atomic_bool started;
-static atomic_bool owes_totals;
 static struct session sessions[SESSIONS];
 static struct watch listener = {.ready = accept_session};
 static struct task resume = {.run = resume_accepting};
@@ -197,7 +196,6 @@ void observer_start(void)
 {
 	char name[32];
 
-	owes_totals = true;
 	if (atomic_exchange(&started, true))
 		return;
 	snprintf(name, sizeof(name), OBSERVER_NAME_PREFIX "%016jx", (uintmax_t)random_secret());
@@ -212,7 +210,7 @@ void observer_start(void)
 /* Lower ranks end later, so this counts what the rooms above still send as they close. */
 DESTRUCTOR(RANK_DESCRIPTORS) void observer_conclude(void)
 {
-	if (atomic_exchange(&owes_totals, false))
+	if (started)
 		totals_add_at_exit();
 	report_conclude();
 }
@@ -220,11 +218,11 @@ DESTRUCTOR(RANK_DESCRIPTORS) void observer_conclude(void)
 /* The child has lost their descriptors, and the reactor has let go of their tasks. */
 static void in_child(void)
 {
-	started = owes_totals = false;
+	started = false;
 	memset(sessions, 0, sizeof(sessions));
 }
 
 CONSTRUCTOR(RANK_ADAPTER) static void follow_forks(void)
 {
-	pthread_atfork(NULL, NULL, in_child);
+	FOLLOW_FORKS(NULL, NULL, in_child);
 }

@@ -236,12 +236,12 @@ static void forget_path(void)
 
 CONSTRUCTOR(RANK_ADAPTER) static void follow_forks(void)
 {
-	pthread_atfork(NULL, NULL, forget_path);
+	FOLLOW_FORKS(NULL, NULL, forget_path);
 }
 
 void report_conclude(void)
 {
-	const char *path = atomic_exchange(&counters_path, NULL);
+	const char *path = counters_path;
 	int error;
 	int fd;
 

@@ -26,5 +26,5 @@ int report_queue_pairs(int fd, struct report_cursor *cursor);
 /* Has this process, but no forked child, append its counters to `path` as it exits. NULL is none.
  */
 void report_counters_at_exit(const char *path);
-/* Appends them now, once. */
+/* Appends them now. */
 void report_conclude(void);

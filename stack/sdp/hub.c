@@ -123,9 +123,9 @@ bool hub_has_news(void)
 	return load_relaxed(&news);
 }
 
-bool hub_has_members(void)
+bool hub_is_unused(void)
 {
-	return hub.members;
+	return !hub.members && !attendants && !waking;
 }
 
 bool hub_has_work(void)

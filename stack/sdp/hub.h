@@ -67,7 +67,8 @@ struct member {
 /* These two give the member its queue pair, in the RESET state, and take it away. */
 int hub_join(struct member *member, uint64_t patience_ns);
 void hub_part(struct member *member);
-bool hub_has_members(void);
+/* Whether it has no member, and no thread is in a call. */
+bool hub_is_unused(void);
 
 void hub_touch(struct member *member);
 

@@ -5,9 +5,14 @@
  */
 #pragma once
 
+#include <stdbool.h>
+#include <sys/select.h>
+
 #define MODULE_FILES_MAX 256
 
 struct free_numbers {
+	bool is_alone;	/* no thread of the program's runs meanwhile */
+	fd_set plugged; /* then, so that DPDK gets higher ones */
 	int fds[MODULE_FILES_MAX];
 };
 

@@ -416,5 +416,5 @@ static void in_child(void)
 
 CONSTRUCTOR(RANK_UPLINK) static void follow_forks(void)
 {
-	pthread_atfork(NULL, NULL, in_child);
+	FOLLOW_FORKS(NULL, NULL, in_child);
 }

@@ -33,6 +33,11 @@ def test_an_exit_waits_for_a_slow_receiver(pair: Pair) -> None:
     run(pair, "endings", "slow")
 
 
+@pytest.mark.parametrize("link", ["shm"])
+def test_a_handler_can_cut_that_wait_short(pair: Pair) -> None:
+    run(pair, "habits", "impatient-exit")
+
+
 @pytest.mark.parametrize("story", ["acks-kill", "acks-destroy", "acks-reuse", "acks-read"])
 def test_acks_that_must_wait_outlast_an_end(host: Host, story: str) -> None:
     host.run([PROGRAMS / "last_turn", story])

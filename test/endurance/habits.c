@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -257,7 +258,9 @@ static void end_main_thread_with_no_proc(void)
 
 static void close_everything_else(void)
 {
+	close(STDIN_FILENO);
 	open_and_connect();
+	insist(dup2(side.socket, STDIN_FILENO) == STDIN_FILENO);
 	closefrom(side.socket + 1);
 	write_both_ways();
 }
@@ -274,6 +277,29 @@ static void start_with_a_deadline(void)
 	open_and_connect();
 	write_both_ways();
 	insist(side.child || sched_getscheduler(0) == SCHED_DEADLINE);
+}
+
+static void give_up(int number UNUSED)
+{
+	_exit(EXIT_SUCCESS);
+}
+
+/* The child's exit would last for as long as its parent takes a message now and then. */
+static void lose_patience_in_exit(void)
+{
+	open_and_connect();
+	side_meet(&side);
+	for (int i = 0; !side.child && i < QUEUE_DEPTH; i++)
+		side_post(&side, IBV_WR_SEND);
+	if (!side.child) {
+		signal(SIGALRM, give_up);
+		ualarm(100000, 0);
+		_exit(EXIT_FAILURE);
+	}
+	for (int taken = 0; !poll(&(struct pollfd){side.socket, POLLIN, 0}, 1, 50); taken++) {
+		insist(taken < ROUNDS);
+		side_post_receives(&side, 1);
+	}
 }
 
 static void ignore_faults_over_exec(void)
@@ -437,6 +463,7 @@ int main(int count, char **arguments)
 		{"closefrom", close_everything_else},
 		{"deadline", start_with_a_deadline},
 		{"ignored-fault", ignore_faults_over_exec},
+		{"impatient-exit", lose_patience_in_exit},
 		{"bare-fork", die_behind_bare_fork},
 		{"real-time-raised", real_time_raised},
 		{"real-time-refused", real_time_refused},

@@ -17,6 +17,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "drivers/ethdev/ethdev.h"
 #include "stack/abi/libc/descriptors.h"
 #include "stack/abi/libc/memory/pages.h"
 #include "stack/abi/libc/unsharing.h"
@@ -45,6 +46,24 @@ static void descriptor_forget(int fd)
 static bool is_hidden(int fd)
 {
 	return unlikely(descriptor_is_private(fd)) && !sockets_memory_is_borrowed();
+}
+
+/* It may close and replace what it has opened: see uplink/module_files.h. */
+static COLD bool is_dpdk(void *caller)
+{
+	struct dl_find_object found;
+
+	return !_dl_find_object(caller, &found) &&
+	       (strstr(found.dlfo_link_map->l_name, "/librte_") ||
+		strstr(found.dlfo_link_map->l_name, ETHDEV_MODULE));
+}
+
+static COLD int close_hidden(int fd, void *caller)
+{
+	if (!is_dpdk(caller))
+		return (int)result_of(-EBADF);
+	descriptor_close(fd);
+	return 0;
 }
 
 /*
@@ -90,17 +109,6 @@ int descriptor_after_close(int fd, int result)
 	if (unlikely(is_standard(fd)))
 		reactor_note_vacancy(fd);
 	return result;
-}
-
-/* DPDK may close what it has opened: see uplink/module_files.h. */
-static COLD int close_hidden(int fd, void *caller)
-{
-	struct dl_find_object found;
-
-	if (_dl_find_object(caller, &found) || !strstr(found.dlfo_link_map->l_name, "/librte_"))
-		return (int)result_of(-EBADF);
-	descriptor_close(fd);
-	return 0;
 }
 
 EXPORT int close(int fd)
@@ -208,8 +216,10 @@ EXPORT int dup2(int from, int to)
 
 EXPORT int dup3(int from, int to, int flags)
 {
-	return from == to || flags & ~O_CLOEXEC ? NEXT(dup3)(from, to, flags)
-						: copy_onto(from, to, flags);
+	if (from == to || flags & ~O_CLOEXEC ||
+	    (is_hidden(to) && is_dpdk(__builtin_return_address(0))))
+		return NEXT(dup3)(from, to, flags);
+	return copy_onto(from, to, flags);
 }
 
 EXPORT int prlimit(pid_t process, enum __rlimit_resource resource, const struct rlimit *limit,

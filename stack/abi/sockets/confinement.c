@@ -4,10 +4,18 @@
 #include <sys/resource.h>
 
 #include "stack/abi/sockets/call.h"
+#include "stack/base/clock.h"
+#include "stack/base/fork.h"
 #include "stack/base/log.h"
 #include "stack/base/settings.h"
 #include "stack/base/signals.h"
+#include "stack/base/spinlock.h"
 #include "stack/sdp/parking.h"
+
+#define IDLE_PATIENCE (100 * MILLISECOND)
+
+/* A signal's handler may come to it again. */
+static pthread_mutex_t withdrawing = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 
 /*
  * The adapter takes about a tenth of the first two, mostly as stacks and arenas for its threads. A
@@ -54,36 +62,43 @@ void confinement_heed_limits(void)
 			heed(&least_limits[i], limit.rlim_cur);
 }
 
-/* Returns false, and leaves them be, if a stream still needs our threads. */
-static bool stop_answering_knocks(void)
+/* A thread that is inside a call leaves it once it has seen that its stream is on TCP. */
+static bool is_idle(void)
 {
-	bool is_idle;
+	uint64_t until_ns = clock_now_ns() + IDLE_PATIENCE;
 
-	hub_lock();
-	is_idle = !hub_has_members() && parking_is_empty();
-	list_for_each(node, &all_files) {
-		struct file *file = container_of(node, struct file, node);
+	for (;; let_any_thread_run()) {
+		bool idle;
 
-		if (is_idle && file->kind != FILE_EPOLL && socket_of(file)->knocks) {
-			cm_destroy(socket_of(file)->knocks);
-			socket_of(file)->knocks = NULL;
-		}
+		hub_lock();
+		idle = hub_is_unused() && !waiters_count() && parking_is_empty();
+		hub_unlock();
+		if (idle || clock_now_ns() > until_ns)
+			return idle;
 	}
-	hub_unlock();
-	return is_idle;
 }
 
+/* After the first, it makes no system call, since a filter may forbid any. */
 void sockets_withdraw(void)
 {
-	static atomic_bool is_under_way;
-
-	if (!sockets_enabled() || sockets_memory_is_borrowed() || signals_are_held() ||
-	    atomic_exchange(&is_under_way, true))
+	if (signals_are_held() || pthread_mutex_lock(&withdrawing))
 		return;
-	sockets_stop();
-	signals_hold();
-	if (adapter_can_be_suspended() && stop_answering_knocks())
-		adapter_suspend();
-	is_under_way = false;
-	signals_release();
+	if (sockets_are_live() && !sockets_memory_is_borrowed()) {
+		sockets_stop();
+		signals_hold();
+		if (is_idle())
+			adapter_end_if_unused();
+		signals_release();
+	}
+	pthread_mutex_unlock(&withdrawing);
+}
+
+static void in_child(void)
+{
+	withdrawing = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+}
+
+CONSTRUCTOR(RANK_SDP) static void follow_forks(void)
+{
+	pthread_atfork(NULL, NULL, in_child);
 }

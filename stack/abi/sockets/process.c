@@ -279,8 +279,6 @@ void sockets_exit(bool flush_stdio)
 
 void sockets_stop(void)
 {
-	if (!sockets_are_live() || sockets_memory_is_borrowed())
-		return;
 	pause_streams(true);
 	sockets_before_going_unseen();
 	*live = false;

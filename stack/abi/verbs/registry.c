@@ -136,5 +136,5 @@ int object_destroy(struct object *object)
 /* The lock nests inside all others, so it has the lowest rank. */
 CONSTRUCTOR(RANK_DESCRIPTORS) static void follow_forks(void)
 {
-	pthread_atfork(registry_lock, registry_unlock, registry_unlock);
+	FOLLOW_FORKS(registry_lock, registry_unlock, registry_unlock);
 }

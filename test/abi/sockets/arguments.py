@@ -98,7 +98,7 @@ def sendfile_is_refused_where_the_kernel_refuses() -> None:
     with fails(errno.EINVAL):
         os.sendfile(ours.fileno(), file, 0, 4)
     ours, _theirs = connected()
-    with open("/proc/self/cmdline", "rb") as listing, fails(errno.EINVAL):
+    with Path("/proc/self/cmdline").open("rb") as listing, fails(errno.EINVAL):
         os.sendfile(ours.fileno(), listing.fileno(), 0, 4)
 
 

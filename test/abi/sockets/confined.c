@@ -25,7 +25,12 @@
 static void filter(unsigned int flags, unsigned int others)
 {
 	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ALLOW(read), ALLOW(write), ALLOW(exit_group),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+		ALLOW(read),
+		ALLOW(write),
+		ALLOW(exit_group),
+		ALLOW(prctl),
+		ALLOW(seccomp),
 		BPF_STMT(BPF_RET | BPF_K, others),
 	};
 	struct sock_fprog program = {sizeof(steps) / sizeof(*steps), steps};
@@ -48,6 +53,9 @@ static void confine(const char *how)
 
 	if (!strcmp(how, "user-namespace")) {
 		insist(!unshare(CLONE_NEWUSER));
+		/* Other processes would wait at any socket of ours that was left. */
+		for (int fd = FD_SETSIZE / 2; fd < 2 * FD_SETSIZE; fd++)
+			insist(getsockname(fd, &(struct sockaddr){0}, &(socklen_t){0}));
 	} else if (!strcmp(how, "verbs")) {
 		filter(0, SECCOMP_RET_ALLOW);
 		insist(count_threads() == 1 && ibv_open_device(*ibv_get_device_list(NULL)));
@@ -56,6 +64,7 @@ static void confine(const char *how)
 	} else {
 		filter(strcmp(how, "filter") ? SECCOMP_FILTER_FLAG_TSYNC : 0,
 		       SECCOMP_RET_KILL_PROCESS);
+		filter(0, SECCOMP_RET_KILL_PROCESS);
 	}
 }
 

@@ -225,7 +225,7 @@ Test(unmapping, newer_ways_to_discard_are_seen) {
 
 Test(unmapping, what_lay_above_a_lowered_break_goes) {
 	for (int way = 0; way < 3; way++) {
-		__typeof__(&brk) set_break = way == 2 ? looked_up("brk") : brk;
+		__typeof__(&brk) set_break = way == 2 ? looked_up("brk") : (void *)brk;
 		uint8_t *old = sbrk((intptr_t)(3 * page));
 		uint8_t *bytes = old + (-(uintptr_t)old & (page - 1));
 		uint8_t *end = sbrk(0);
