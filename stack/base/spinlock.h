@@ -32,20 +32,26 @@ static inline void wait_a_moment(unsigned int steps)
 }
 
 struct spinlock {
-	atomic_bool held;
+	_Atomic uint8_t held; /* `fork_generation` at the time; or 0 */
 };
+
+/* Never 0. A child has another, so it can tell a lock whose holder was left behind. */
+extern uint8_t fork_generation;
 
 static inline bool spin_trylock(struct spinlock *lock)
 {
 	/* Pairs with the release in spin_unlock(). */
 	return !load_relaxed(&lock->held) &&
-	       !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+	       !atomic_exchange_explicit(&lock->held, fork_generation, memory_order_acquire);
 }
 
 /* Out of line, so that its loop costs the callers no registers. */
 static COLD UNUSED void spin_wait(struct spinlock *lock)
 {
-	for (unsigned int steps = 0; !spin_trylock(lock); steps++)
+	for (unsigned int steps = 0;
+	     load_relaxed(&lock->held) == fork_generation ||
+	     atomic_exchange(&lock->held, fork_generation) == fork_generation;
+	     steps++)
 		wait_a_moment(steps);
 }
 
@@ -57,5 +63,5 @@ static inline void spin_lock(struct spinlock *lock)
 
 static inline void spin_unlock(struct spinlock *lock)
 {
-	store_release(&lock->held, false);
+	store_release(&lock->held, 0);
 }

@@ -11,7 +11,7 @@
 /* Who asks: a queue pair, in a protection domain. */
 struct accessor {
 	const struct pd *pd;
-	uint32_t qpn;
+	uint32_t serial; /* unlike its QPN, no later one has it */
 };
 
 /* For a range beyond `intact_length`. The cause of a refusal, in words; or NULL. */
@@ -44,7 +44,7 @@ static ALWAYS_INLINE const char *region_resolve(const struct region *region, uin
 	return NULL;
 }
 
-const char *window_resolve(struct region *window, uint32_t qpn, uint32_t key, uint64_t iova,
+const char *window_resolve(struct region *window, uint32_t serial, uint32_t key, uint64_t iova,
 			   uint64_t length, unsigned int access, struct cursor *cursor);
 
 /* Checks the key, the domain, the access and the bounds, and gives the cause of a refusal. */
@@ -60,7 +60,7 @@ static ALWAYS_INLINE const char *key_check(struct accessor who, uint32_t key, ui
 		return "the key is of another protection domain";
 	if (likely(region->kind == REGION_MEMORY))
 		return region_resolve(region, key, iova, length, access, cursor);
-	return window_resolve(region, who.qpn, key, iova, length, access, cursor);
+	return window_resolve(region, who.serial, key, iova, length, access, cursor);
 }
 
 static ALWAYS_INLINE bool key_resolve(struct accessor who, uint32_t key, uint64_t iova,

@@ -62,7 +62,7 @@ struct region {
 	_Atomic uint32_t key; /* both the lkey and the rkey */
 	struct spinlock lock; /* of a window, which one engine may bind while another uses it */
 	unsigned int access;
-	uint32_t bound_qpn; /* of a type 2 window */
+	uint32_t bound_to; /* of a type 2 window */
 	struct pd *pd;
 	uint64_t iova;
 	/*
@@ -109,8 +109,8 @@ int region_pass_key(struct region *old, struct region *fresh);
 /* Checks a range of an on-demand region, as ibv_advise_mr() must, and may fault it in. */
 int region_advise(const struct pd *pd, const struct ibv_sge *range, bool write, bool fault);
 
-/* These two run on an engine, for the queue pair `qpn`. */
-int window_bind(const struct pd *pd, uint32_t qpn, const struct window_bind *bind);
-int window_invalidate(const struct pd *pd, uint32_t qpn, uint32_t key);
+/* These two run on an engine, for the queue pair that has this serial: see struct accessor. */
+int window_bind(const struct pd *pd, uint32_t serial, const struct window_bind *bind);
+int window_invalidate(const struct pd *pd, uint32_t serial, uint32_t key);
 /* Why window_bind() would refuse, in words; or NULL. */
 const char *window_bind_flaw(const struct pd *pd, const struct window_bind *bind);

@@ -16,7 +16,7 @@ static const char *resolve_bound(struct region *window, uint32_t key, uint64_t i
 	return region_resolve(window, key, iova, length, access, cursor);
 }
 
-const char *window_resolve(struct region *window, uint32_t qpn, uint32_t key, uint64_t iova,
+const char *window_resolve(struct region *window, uint32_t serial, uint32_t key, uint64_t iova,
 			   uint64_t length, unsigned int access, struct cursor *cursor)
 {
 	const char *cause;
@@ -24,7 +24,7 @@ const char *window_resolve(struct region *window, uint32_t qpn, uint32_t key, ui
 	spin_lock(&window->lock);
 	if (!window->parent)
 		cause = "the window is not bound";
-	else if (window->kind == REGION_WINDOW_2 && window->bound_qpn != qpn)
+	else if (window->kind == REGION_WINDOW_2 && window->bound_to != serial)
 		cause = "the window is bound to another queue pair";
 	else
 		cause = resolve_bound(window, key, iova, length, access, cursor);
@@ -85,7 +85,7 @@ const char *window_bind_flaw(const struct pd *pd, const struct window_bind *bind
 	return cause;
 }
 
-static int bind_locked(const struct pd *pd, uint32_t qpn, const struct window_bind *bind)
+static int bind_locked(const struct pd *pd, uint32_t serial, const struct window_bind *bind)
 {
 	struct region *window = keys_find(pd->keys, bind->window_key);
 	struct region *region = NULL;
@@ -98,7 +98,7 @@ static int bind_locked(const struct pd *pd, uint32_t qpn, const struct window_bi
 	store_relaxed(&window->key,
 		      (bind->window_key & ~KEY_LOW_BYTE) | (bind->new_key & KEY_LOW_BYTE));
 	window->access = bind->access & ACCESS_REMOTE;
-	window->bound_qpn = qpn;
+	window->bound_to = serial;
 	window->iova = bind->access & IBV_ACCESS_ZERO_BASED ? 0 : bind->address;
 	window->length = bind->length;
 	window->start = start;
@@ -106,17 +106,17 @@ static int bind_locked(const struct pd *pd, uint32_t qpn, const struct window_bi
 	return 0;
 }
 
-int window_bind(const struct pd *pd, uint32_t qpn, const struct window_bind *bind)
+int window_bind(const struct pd *pd, uint32_t serial, const struct window_bind *bind)
 {
 	int error;
 
 	spin_lock(&pd->keys->lock);
-	error = bind_locked(pd, qpn, bind);
+	error = bind_locked(pd, serial, bind);
 	spin_unlock(&pd->keys->lock);
 	return error;
 }
 
-int window_invalidate(const struct pd *pd, uint32_t qpn, uint32_t key)
+int window_invalidate(const struct pd *pd, uint32_t serial, uint32_t key)
 {
 	struct region *window;
 	bool valid;
@@ -124,7 +124,8 @@ int window_invalidate(const struct pd *pd, uint32_t qpn, uint32_t key)
 	spin_lock(&pd->keys->lock);
 	window = keys_find(pd->keys, key);
 	valid = window && window->pd == pd && window->kind == REGION_WINDOW_2 &&
-		load_relaxed(&window->key) == key && (!window->parent || window->bound_qpn == qpn);
+		load_relaxed(&window->key) == key &&
+		(!window->parent || window->bound_to == serial);
 	if (valid) {
 		spin_lock(&window->lock);
 		set_parent(window, NULL);

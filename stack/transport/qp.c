@@ -98,6 +98,7 @@ static int make_queues(struct qp *qp, struct qp_attributes *attributes)
 
 int qp_allocate(struct qp_attributes *attributes, struct qp **qp)
 {
+	static atomic_uint serials;
 	enum service service;
 	int error = settle_attributes(attributes, &service);
 	struct qp *created;
@@ -113,6 +114,7 @@ int qp_allocate(struct qp_attributes *attributes, struct qp **qp)
 		free_memory(created);
 		return error;
 	}
+	created->serial = ++serials;
 	created->service = service;
 	created->reliable = service == SERVICE_RC || service == SERVICE_XRC;
 	created->created = *attributes;

@@ -196,6 +196,7 @@ struct qp {
 	atomic_uint groups;
 	uint32_t flush_end; /* one past the last post that engine_flush() waits for */
 
+	uint32_t serial; /* see struct accessor */
 	struct last_drop last_drop;
 };
 
@@ -267,7 +268,7 @@ static ALWAYS_INLINE void qp_count_received(struct qp *qp, uint32_t length)
 
 static inline struct accessor qp_accessor(const struct qp *qp)
 {
-	return (struct accessor){qp->created.pd, qp->qpn};
+	return (struct accessor){qp->created.pd, qp->serial};
 }
 
 static inline uint32_t packets_for(const struct qp *qp, uint32_t length)

@@ -35,7 +35,8 @@ struct receive_queue {
 struct xrcd {
 	struct spinlock lock;
 	atomic_uint users;
-	struct srq *_Atomic srqs[]; /* LIMIT_XRC_SRQS of them, by number less one */
+	atomic_uint revocations;
+	struct srq *_Atomic srqs[]; /* by number less one, modulo LIMIT_XRC_SRQS */
 };
 
 struct srq {

@@ -95,10 +95,10 @@ static COLD enum step finish_locally(struct qp *qp, struct send_wqe *wqe)
 		return STEP_WAIT;
 	if (wqe->opcode == IBV_WR_BIND_MW) {
 		memcpy(&bind, wqe->data, sizeof(bind));
-		if (window_bind(qp->created.pd, qp->qpn, &bind))
+		if (window_bind(qp->created.pd, qp->serial, &bind))
 			wqe->status = IBV_WC_MW_BIND_ERR;
 	} else if (wqe->opcode == IBV_WR_LOCAL_INV &&
-		   window_invalidate(qp->created.pd, qp->qpn, wqe->invalidate_key)) {
+		   window_invalidate(qp->created.pd, qp->serial, wqe->invalidate_key)) {
 		wqe->status = IBV_WC_MW_BIND_ERR;
 	}
 	if (wqe->status != IBV_WC_SUCCESS) {

@@ -20,13 +20,15 @@ uint32_t requester_request_start(const struct qp *qp, uint32_t psn);
 /* Of a READ, it asks for `one_response` or the rest of the part. False if the link is full. */
 bool requester_resend(struct qp *qp, uint32_t psn, bool one_response);
 
-/* How many more packets it may have in flight. After a timeout it tries just one, as TCP does.
- * After a move it waits for what the other lcore's queue may still hold. */
+/* How many more packets it may have in flight. After a timeout it tries just one, as TCP does,
+ * and after an RNR NAK too. After a move it waits for what the other lcore's queue may still hold.
+ */
 static inline int32_t requester_room(const struct qp *qp)
 {
 	const struct requester *requester = &qp->requester;
 
-	if (unlikely(requester->overdue | requester->timed_out | requester->moved))
+	if (unlikely(requester->overdue | requester->timed_out | requester->moved |
+		     requester->rnr_retries))
 		return requester->next_psn == requester->unacked_psn;
 	return congestion_window_room(qp);
 }

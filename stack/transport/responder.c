@@ -57,7 +57,7 @@ struct accessor responder_accessor(const struct qp *qp, uint32_t srq_number)
 	if (likely(!qp->created.xrcd))
 		return qp_accessor(qp);
 	srq = shared_queue(qp, srq_number);
-	return (struct accessor){srq ? srq->attributes.pd : NULL, qp->qpn};
+	return (struct accessor){srq ? srq->attributes.pd : NULL, qp->serial};
 }
 
 static COLD enum execution invalid(struct qp *qp, const struct packet *packet, const char *cause)
@@ -75,7 +75,7 @@ static ALWAYS_INLINE bool scatter(struct qp *qp, uint32_t offset, const uint8_t 
 				  uint32_t length)
 {
 	struct srq *srq = shared_queue(qp, qp->responder.srq_number);
-	struct accessor who = {srq ? srq->attributes.pd : qp->created.pd, qp->qpn};
+	struct accessor who = {srq ? srq->attributes.pd : qp->created.pd, qp->serial};
 
 	return sges_transfer(who, qp->responder.receive->sges, offset, TRANSFER_WRITE,
 			     (uint8_t *)data, length);
@@ -151,7 +151,7 @@ static ALWAYS_INLINE enum execution execute_send(struct qp *qp, const struct pac
 		return RECEIVE_UNUSABLE;
 	responder->offset += packet->payload_length;
 	if (unlikely(packet->traits & HAS_IETH) &&
-	    window_invalidate(who.pd, qp->qpn, be32toh(packet->immediate)))
+	    window_invalidate(who.pd, who.serial, be32toh(packet->immediate)))
 		return INVALIDATION_REFUSED;
 	if (packet->traits & IS_LAST)
 		complete_receive(qp, arrival(qp, packet, IBV_WC_RECV, responder->offset),

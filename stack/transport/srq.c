@@ -8,6 +8,9 @@
 #include "stack/transport/limits.h"
 #include "stack/transport/receive_queue.h"
 
+/* A number has 24 bits, and is never 0. */
+#define NUMBER_LAPS ((1U << 24) / LIMIT_XRC_SRQS - 1)
+
 int xrcd_create(struct xrcd **xrcd)
 {
 	*xrcd = calloc(1, sizeof(struct xrcd) + LIMIT_XRC_SRQS * sizeof(struct srq *));
@@ -25,15 +28,18 @@ int xrcd_destroy(struct xrcd *xrcd)
 struct srq *xrcd_find(const struct xrcd *xrcd, uint32_t number)
 {
 	/* Pairs with the release in give_number(). */
-	return number - 1 < LIMIT_XRC_SRQS ? load_acquire(&xrcd->srqs[number - 1]) : NULL;
+	struct srq *srq = load_acquire(&xrcd->srqs[(number - 1) % LIMIT_XRC_SRQS]);
+
+	return srq && srq->number == number ? srq : NULL;
 }
 
+/* A message that was under way to the last queue in that place must not find this one. */
 static int give_number(struct xrcd *xrcd, struct srq *srq)
 {
 	spin_lock(&xrcd->lock);
 	for (uint32_t i = 0; i < LIMIT_XRC_SRQS && !srq->number; i++) {
 		if (!load_relaxed(&xrcd->srqs[i])) {
-			srq->number = i + 1;
+			srq->number = xrcd->revocations % NUMBER_LAPS * LIMIT_XRC_SRQS + i + 1;
 			store_release(&xrcd->srqs[i], srq);
 		}
 	}
@@ -86,8 +92,12 @@ int srq_create(struct srq_attributes *attributes, struct srq **srq)
 
 void srq_revoke(struct srq *srq)
 {
-	if (srq->number)
-		srq->attributes.xrcd->srqs[srq->number - 1] = NULL;
+	struct xrcd *xrcd = srq->attributes.xrcd;
+
+	if (!srq->number)
+		return;
+	xrcd->revocations++;
+	xrcd->srqs[(srq->number - 1) % LIMIT_XRC_SRQS] = NULL;
 }
 
 void srq_free(struct srq *srq)

@@ -188,6 +188,22 @@ Test(errors, rnr_retries_run_out) {
 	sim_close(sim);
 }
 
+Test(errors, a_receiver_that_is_not_ready_is_tried_with_one_packet) {
+	uint64_t before;
+
+	open_with((struct sim_options){0});
+	sge.length = SIM_MEMORY;
+	sim_post(&sim->a, sim_request(sim, IBV_WR_SEND, &sge));
+	sim_run_for(sim, 10 * MILLISECOND);
+	before = sim_counter(&sim->b, COUNTER_OUT_OF_SEQUENCE);
+	sim_run_for(sim, 10 * MILLISECOND);
+	cr_assert_eq(sim_counter(&sim->b, COUNTER_OUT_OF_SEQUENCE), before);
+	sim_post_receive(&sim->b, 1, sim_sge(&sim->b, 0, sge.length));
+	sim_run(sim);
+	sim_expect(sim->a.send_cq, IBV_WC_SUCCESS);
+	sim_close(sim);
+}
+
 Test(errors, rnr_retry_7_waits_for_ever_at_the_responders_pace) {
 	open_with((struct sim_options){0});
 	sim_post(&sim->a, sim_request(sim, IBV_WR_SEND, &sge));

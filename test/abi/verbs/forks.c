@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* fork(), system() and popen(), with no call to ibv_fork_init(). */
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -96,4 +97,25 @@ Test(forks, a_child_cannot_post_to_an_inherited_queue_pair_in_either_way) {
 		_exit((post_send(&a, 0, 8) != EIO) + 2 * (send_in_a_batch(&a) != EIO));
 	gives(waitpid(pid, &status, 0), pid);
 	gives(status, 0);
+}
+
+static void *hold_queue(void *qp)
+{
+	ibv_wr_start(ibv_qp_to_qp_ex(qp));
+	return NULL;
+}
+
+Test(forks, a_child_does_not_wait_for_a_lock_that_another_thread_had) {
+	struct end a = END(.send_ops_flags = IBV_QP_EX_WITH_SEND);
+	pthread_t thread;
+	int status;
+
+	succeeds(pthread_create(&thread, NULL, hold_queue, a.qp) ?: pthread_join(thread, NULL));
+	pid_t pid = fork();
+
+	if (!pid)
+		_exit(!send_in_a_batch(&a));
+	gives(waitpid(pid, &status, 0), pid);
+	gives(status, 0);
+	ibv_wr_abort(ibv_qp_to_qp_ex(a.qp));
 }

@@ -237,6 +237,30 @@ Test(memory, a_type_2_window_serves_one_queue_pair_until_it_is_invalidated) {
 	gives(transfer(&a, IBV_WR_RDMA_READ, 16, start, key), IBV_WC_REM_ACCESS_ERR);
 }
 
+Test(memory, a_type_2_window_does_not_pass_to_the_next_queue_pair_of_that_number) {
+	struct ibv_mw *mw = made(ibv_alloc_mw(pd, IBV_MW_TYPE_2));
+	uint32_t key = ibv_inc_rkey(mw->rkey);
+	struct end later = END(0);
+	struct end a, b;
+
+	pair_create(&a, &b);
+	uint64_t start = (uintptr_t)b.buffer;
+	uint32_t qpn = b.qp->qp_num;
+	struct ibv_qp_init_attr alike = {.send_cq = b.cq, .recv_cq = b.cq, .qp_type = IBV_QPT_RC};
+
+	succeeds(post(b.qp,
+		      (struct ibv_send_wr){
+			      .opcode = IBV_WR_BIND_MW,
+			      .bind_mw = {mw, key, {b.mr, start, 16, IBV_ACCESS_REMOTE_READ}}}));
+	next_success(b.cq, IBV_WC_BIND_MW);
+	do {
+		succeeds(ibv_destroy_qp(b.qp));
+		b.qp = made(ibv_create_qp(pd, &alike));
+	} while (b.qp->qp_num != qpn);
+	join(&later, &b);
+	gives(transfer(&later, IBV_WR_RDMA_READ, 16, start, key), IBV_WC_REM_ACCESS_ERR);
+}
+
 Test(memory, a_bind_chooses_only_the_low_byte_of_the_key) {
 	struct ibv_mw *mw = made(ibv_alloc_mw(pd, IBV_MW_TYPE_2));
 	uint32_t key = mw->rkey ^ 0x5a;

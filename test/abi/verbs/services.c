@@ -147,7 +147,7 @@ Test(services, an_xrc_domain_is_found_by_its_file) {
 }
 
 /* Returns the number of a new XRC SRQ with one receive, which completes on `end`'s queue. */
-static uint32_t add_xrc_srq(struct ibv_xrcd *xrcd, const struct end *end)
+static struct ibv_srq *create_xrc_srq(struct ibv_xrcd *xrcd, const struct end *end)
 {
 	struct ibv_srq_init_attr_ex wanted = {
 		.attr = {4, 1, 0},
@@ -158,12 +158,39 @@ static uint32_t add_xrc_srq(struct ibv_xrcd *xrcd, const struct end *end)
 		.xrcd = xrcd,
 		.cq = end->cq,
 	};
-	struct ibv_srq *srq = made(ibv_create_srq_ex(context, &wanted));
+
+	return made(ibv_create_srq_ex(context, &wanted));
+}
+
+static uint32_t add_xrc_srq(struct ibv_xrcd *xrcd, const struct end *end)
+{
+	struct ibv_srq *srq = create_xrc_srq(xrcd, end);
 	uint32_t number;
 
 	succeeds(post_shared_receive(srq, end, 0));
 	succeeds(ibv_get_srq_num(srq, &number));
 	return number;
+}
+
+Test(services, a_message_for_a_destroyed_xrc_queue_does_not_reach_the_next) {
+	struct ibv_xrcd *xrcd = made(open_domain(-1, O_CREAT));
+	struct ibv_qp *target = made(ibv_create_qp_ex(
+		context, &(struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_XRC_RECV,
+						       .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+						       .xrcd = xrcd}));
+	struct end sender = END(.qp_type = IBV_QPT_XRC_SEND);
+	struct end receiver = END(0);
+	struct ibv_srq *old = create_xrc_srq(xrcd, &receiver);
+	struct ibv_send_wr request = {.opcode = IBV_WR_SEND};
+
+	bring_up(target, sender.qp->qp_num, IBV_QPS_RTR);
+	bring_up(sender.qp, target->qp_num, IBV_QPS_RTS);
+	succeeds(ibv_get_srq_num(old, &request.qp_type.xrc.remote_srqn));
+	succeeds(ibv_destroy_srq(old));
+	add_xrc_srq(xrcd, &receiver);
+	succeeds(post(sender.qp, request));
+	gives(next_completion(sender.cq).status, IBV_WC_REM_INV_REQ_ERR);
+	expect_no_completion(receiver.cq);
 }
 
 Test(services, xrc_reaches_many_queues_and_outlives_its_first_handle) {

@@ -189,6 +189,22 @@ Test(unmapping, so_does_one_that_goes_by_a_call_that_was_looked_up) {
 	}
 }
 
+static struct ibv_mr *left_behind;
+
+static void fill_the_hole(void)
+{
+	pair_create(&prober, &probed);
+	refill(left_behind->addr, page);
+	_exit(probe_reach(left_behind->addr, left_behind->rkey));
+}
+
+Test(unmapping, a_child_loses_the_pages_that_it_did_not_inherit) {
+	left_behind = region_over(map_bytes(page), page);
+	succeeds(madvise(left_behind->addr, page, MADV_DONTFORK));
+	gives(status_of_child(fill_the_hole), 0);
+	reaches(left_behind->addr, left_behind->rkey);
+}
+
 Test(unmapping, also_behind_a_hole) {
 	uint8_t *bytes = attach(map_bytes(3 * page), 3 * page, SHM_REMAP);
 	uint32_t key = region_over(bytes + 2 * page, page)->rkey;

@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "stack/base/fork.h"
 #include "stack/mem/guard.h"
 
 #ifndef MADV_DONTNEED_LOCKED
@@ -383,14 +384,28 @@ EXPORT int remap_file_pages(void *address, size_t length, int protection, size_t
 	return (int)rearrange(address, length, protection, page, flags);
 }
 
+static void lose_all_vacant(void)
+{
+	int error = errno;
+
+	if (backing_any())
+		pages_lose_vacant((struct span){0, UINTPTR_MAX});
+	errno = error;
+}
+
 /* The loader unmaps by instructions of its own. */
 EXPORT int dlclose(void *library)
 {
 	int result = NEXT(dlclose)(library);
 
-	if (backing_any())
-		pages_lose_vacant((struct span){0, UINTPTR_MAX});
+	lose_all_vacant();
 	return result;
+}
+
+/* A child does not get the pages that have MADV_DONTFORK. */
+CONSTRUCTOR(RANK_MEMORY + 1) static void follow_forks(void)
+{
+	FOLLOW_FORKS(NULL, NULL, lose_all_vacant);
 }
 
 void *watched_shmat(int id, const void *address, int flags)
