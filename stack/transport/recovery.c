@@ -11,6 +11,8 @@
 #include "stack/transport/silence.h"
 
 #define RNR_RETRY_FOREVER 7
+/* A crowd that is refused again and again must leave most of a port to the others. */
+#define RNR_WAIT_PER_TIMER_NS (20 * MICROSECOND)
 
 /* The RNR timer's codes, in units of 10 us (IBTA table 45). */
 static uint64_t rnr_wait_ns(unsigned int code)
@@ -106,10 +108,13 @@ void recovery_note_loss(struct qp *qp)
 void recovery_note_not_ready(struct qp *qp, unsigned int timer_code)
 {
 	struct requester *requester = &qp->requester;
+	uint64_t wait_ns = rnr_wait_ns(timer_code);
 
 	qp_count(qp, COUNTER_RNR_NAK);
 	if (requester->state == REQUESTER_AWAITS_RNR_TIMER)
 		return;
+	if (requester->rnr_retries && !qp->path.local)
+		wait_ns = MAX(wait_ns, qp->transport->timers.count * RNR_WAIT_PER_TIMER_NS);
 	if (qp->attributes.rnr_retry == RNR_RETRY_FOREVER) {
 		requester->rnr_retries = 1;
 	} else if (requester->rnr_retries++ >= qp->attributes.rnr_retry) {
@@ -121,7 +126,7 @@ void recovery_note_not_ready(struct qp *qp, unsigned int timer_code)
 	requester->excuses = 0;
 	silence_end(qp, requester->charged);
 	go_back(qp, REQUESTER_AWAITS_RNR_TIMER);
-	requester->timeout_at_ns = qp->transport->now_ns + rnr_wait_ns(timer_code);
+	requester->timeout_at_ns = qp->transport->now_ns + wait_ns;
 	qp_wake_by(qp, requester->timeout_at_ns);
 }
 
