@@ -165,6 +165,7 @@ void adapter_end_if_unused(void)
 			background_stop(inline_engine);
 		observer_conclude();
 		fork_pretend();
+		pds_abandon();
 	}
 	pthread_mutex_unlock(&ending);
 }

@@ -74,6 +74,8 @@ bool adapter_mad_owner_is_stopped(const void *mad);
 
 int pd_create(struct pd **pd);
 int pd_destroy(struct pd *pd);
+/* Gives back the address space of their keys, once none of them will be used again. */
+void pds_abandon(void);
 /* Undoes region_create() or window_create(). Once it returns, the memory is never touched. */
 int region_destroy(struct region *region);
 

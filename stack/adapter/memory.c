@@ -32,6 +32,18 @@ static struct key_table *key_table(void)
 	return table;
 }
 
+void pds_abandon(void)
+{
+	struct key_table *table;
+
+	pthread_mutex_lock(&lock);
+	table = keys;
+	keys = NULL;
+	pthread_mutex_unlock(&lock);
+	if (table)
+		munmap(table, sizeof(*table));
+}
+
 int pd_create(struct pd **pd)
 {
 	struct key_table *table = key_table();

@@ -207,12 +207,17 @@ void observer_start(void)
 			  strerror(-listener.fd));
 }
 
-/* Lower ranks end later, so this counts what the rooms above still send as they close. */
-DESTRUCTOR(RANK_DESCRIPTORS) void observer_conclude(void)
+void observer_conclude(void)
 {
 	if (started)
 		totals_add_at_exit();
 	report_conclude();
+}
+
+/* Lower ranks end later, so this counts what the rooms above still send as they close. */
+DESTRUCTOR(RANK_DESCRIPTORS) static void at_exit(void)
+{
+	observer_conclude();
 }
 
 /* The child has lost their descriptors, and the reactor has let go of their tasks. */

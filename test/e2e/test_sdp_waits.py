@@ -151,6 +151,15 @@ def test_a_low_limit_on_memory_is_left_to_the_program(
     assert f"Raise `ulimit {option}`" in host.run([*before, *CHAT[:2], script], "--sdp=only").errors
 
 
+def test_a_limit_that_comes_later_gets_some_address_space_back(host: Host) -> None:
+    script = (
+        f"{CHAT[2]}\nfrom resource import *\n"
+        "def size(): return int(open('/proc/self/statm').read().split()[0]) * getpagesize() >> 20\n"
+        "before = size(); setrlimit(RLIMIT_AS, (1 << 30, 1 << 30)); assert size() < before - 30"
+    )
+    host.run([*CHAT[:2], script], "--sdp")
+
+
 @pytest.mark.parametrize("how", ["filter", "filter-all", "user-namespace", "verbs"])
 @pytest.mark.parametrize("link", ["shm", "udp"])
 def test_a_program_that_confines_itself_is_left_with_no_thread_of_ours(
