@@ -29,7 +29,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Taken before that. The control thread must be free to take the other while it is awaited. */
 static pthread_mutex_t ending = PTHREAD_MUTEX_INITIALIZER;
-static bool has_verbs_users;
+static atomic_bool has_verbs_users;
 static atomic_bool running;
 static pid_t started_in;
 static int start_error;
@@ -155,10 +155,16 @@ int adapter_start_for_verbs(void)
 	return adapter_start();
 }
 
-void adapter_end_if_unused(void)
+bool adapter_can_end(void)
+{
+	return reactor_is_running() && !has_verbs_users && engines_count() == !!inline_engine &&
+	       !holder_is_open();
+}
+
+void adapter_end(void)
 {
 	pthread_mutex_lock(&ending);
-	if (!has_verbs_users && engines_count() == !!inline_engine && !holder_is_open()) {
+	if (adapter_can_end()) {
 		reactor_stop();
 		adapter_flush_and_go_on();
 		if (inline_engine)

@@ -27,7 +27,8 @@ int adapter_start_for_verbs(void);
  * Ends it and our threads until the next start, unless such a program, lcores or a DPDK port need
  * them. No stream may be using it.
  */
-void adapter_end_if_unused(void);
+bool adapter_can_end(void);
+void adapter_end(void);
 bool adapter_is_running(void);
 /* The same, but false in a child that has run no fork handlers, as after vfork(). */
 bool adapter_runs_here(void);

@@ -202,6 +202,16 @@ int reactor_start(void)
 	return error;
 }
 
+bool reactor_is_running(void)
+{
+	bool runs;
+
+	pthread_mutex_lock(&lock);
+	runs = epoll_fd >= 0;
+	pthread_mutex_unlock(&lock);
+	return runs;
+}
+
 static void end_thread(struct task *task UNUSED)
 {
 	ending_thread = gettid();
@@ -211,8 +221,6 @@ void reactor_stop(void)
 {
 	static struct task ending = {.run = end_thread};
 
-	if (epoll_fd < 0)
-		return;
 	reactor_schedule(&ending, clock_now_ns());
 	thread_await_end(&ending_thread);
 }

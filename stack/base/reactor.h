@@ -22,6 +22,7 @@ struct task {
 
 /* Starts the thread unless it runs already. The other calls need it. Returns 0 or -errno. */
 int reactor_start(void);
+bool reactor_is_running(void);
 /* Ends it after the tasks that are due. Only fork_pretend() may follow. */
 void reactor_stop(void);
 

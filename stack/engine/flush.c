@@ -15,6 +15,9 @@
 /* Enough to fill a port's window. */
 #define TRANSMISSIONS_MAX 32
 
+/* When this thread let go of the engine in the middle of a flush; or 0. */
+static THREAD_LOCAL volatile uint64_t paused_ns;
+
 /* The first at or after `*qpn`, which is moved past it; or NULL. */
 static struct qp *next_qp(const struct engine *engine, uint32_t *qpn)
 {
@@ -92,11 +95,16 @@ static bool let_others_in(struct engine *engine)
 {
 	bool was_barred = allocator_is_barred;
 
-	allocator_is_barred = false;
+	engine->transport.in_last_flush = allocator_is_barred = false;
+	paused_ns = engine->transport.now_ns;
 	engine_unlock(engine);
 	let_any_thread_run();
+	paused_ns = 0;
 	allocator_is_barred = was_barred;
-	return engine_lock_unless_stuck(engine);
+	if (!engine_lock_unless_stuck(engine))
+		return false;
+	engine->transport.in_last_flush = true;
+	return true;
 }
 
 /* Whole rounds, since posts may wait for the peer's ACKs. Returns whether it still has the engine.
@@ -137,7 +145,8 @@ void engine_flush(struct engine *engine)
 
 	if (!engine_lock_unless_stuck(engine))
 		return;
-	most_ns = engine->transport.in_last_flush ? SILENCE_PATIENCE_NS : FLUSH_MAX_NS;
+	most_ns = paused_ns && clock_now_ns() < paused_ns + ROOM_PATIENCE_NS ? SILENCE_PATIENCE_NS
+									     : FLUSH_MAX_NS;
 	lcore_take_doorbells(engine);
 	receivers_activate_all(&engine->receivers);
 	transport_release_acks(&engine->transport);

@@ -78,16 +78,18 @@ static bool is_idle(void)
 	}
 }
 
-/* After the first, it makes no system call, since a filter may forbid any. */
+/* With nothing left to do it makes no system call, since an earlier filter may forbid any. */
 void sockets_withdraw(void)
 {
 	if (signals_are_held() || pthread_mutex_lock(&withdrawing))
 		return;
-	if (sockets_are_live() && !sockets_memory_is_borrowed()) {
-		sockets_stop();
+	if (sockets_enabled() && (sockets_are_live() || adapter_can_end()) &&
+	    !sockets_memory_is_borrowed()) {
+		if (sockets_are_live())
+			sockets_stop();
 		signals_hold();
 		if (is_idle())
-			adapter_end_if_unused();
+			adapter_end();
 		signals_release();
 	}
 	pthread_mutex_unlock(&withdrawing);

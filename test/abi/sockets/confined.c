@@ -5,6 +5,7 @@
  */
 #include <arpa/inet.h>
 #include <err.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -52,7 +53,10 @@ static void confine(const char *how)
 	nlink_t threads = count_threads();
 
 	if (!strcmp(how, "user-namespace")) {
-		insist(!unshare(CLONE_NEWUSER));
+		/* The adapter ends, and then starts again. */
+		filter(0, SECCOMP_RET_ALLOW);
+		insist(!close(open("/sys/class/infiniband/uroce0/ports/1/state", O_RDONLY)));
+		insist(count_threads() == threads && !unshare(CLONE_NEWUSER));
 		/* Other processes would wait at any socket of ours that was left. */
 		for (int fd = FD_SETSIZE / 2; fd < 2 * FD_SETSIZE; fd++)
 			insist(getsockname(fd, &(struct sockaddr){0}, &(socklen_t){0}));

@@ -59,6 +59,8 @@ enum call_route {
 	((route) == BY_FUNCTION ? (long)NEXT(name)(__VA_ARGS__)                                    \
 				: bare_syscall(SYS_##name, __VA_ARGS__))
 
+static atomic_bool has_pages_for_no_child;
+
 /* None if the kernel will refuse the range. */
 static struct span pages_at(const void *address, size_t length)
 {
@@ -369,6 +371,8 @@ void *watched_mremap(void *address, size_t length, size_t new_length, int flags,
 
 int watched_madvise(void *address, size_t length, int advice)
 {
+	if (advice == MADV_DONTFORK && CALLED_BY_PROGRAM())
+		has_pages_for_no_child = true;
 	return backing_any() ? (int)advise(BY_FUNCTION, address, length, advice)
 			     : NEXT(madvise)(address, length, advice);
 }
@@ -402,10 +406,15 @@ EXPORT int dlclose(void *library)
 	return result;
 }
 
-/* A child does not get the pages that have MADV_DONTFORK. */
+static void in_child(void)
+{
+	if (has_pages_for_no_child)
+		lose_all_vacant();
+}
+
 CONSTRUCTOR(RANK_MEMORY + 1) static void follow_forks(void)
 {
-	FOLLOW_FORKS(NULL, NULL, lose_all_vacant);
+	FOLLOW_FORKS(NULL, NULL, in_child);
 }
 
 void *watched_shmat(int id, const void *address, int flags)
@@ -486,6 +495,8 @@ long unmapping_syscall(long number, const long arguments[6])
 		return remap(BY_NUMBER, address, arguments[1], arguments[2], (int)arguments[3],
 			     (void *)arguments[4]);
 	case SYS_madvise:
+		if ((int)arguments[2] == MADV_DONTFORK)
+			has_pages_for_no_child = true;
 		return advise(BY_NUMBER, address, arguments[1], (int)arguments[2]);
 	case SYS_process_madvise:
 		return advise_ranges((int)arguments[0], (void *)arguments[1], arguments[2],
