@@ -208,6 +208,31 @@ void adapter_resume_engines(void)
 	unlock_adapter();
 }
 
+/* Neither wait lasts if this thread is the holder, as it may be in a signal handler. */
+struct stilling adapter_still_threads(void)
+{
+	struct stilling stilling = {0};
+
+	signals_hold();
+	stilling.control = !thread_is_ours() && reactor_pause();
+	while (adapter_runs_here() && stilling.engines < engines_count() &&
+	       engine_lock_unless_stuck(engines_at(stilling.engines)))
+		stilling.engines++;
+	return stilling;
+}
+
+void adapter_free_threads(struct stilling stilling)
+{
+	int error = errno;
+
+	while (stilling.engines--)
+		engine_unlock(engines_at(stilling.engines));
+	if (stilling.control)
+		reactor_resume();
+	signals_release();
+	errno = error;
+}
+
 /* A thread that took an engine before the change is open to cancellation, so it is waited for. */
 void adapter_expect_cancellation(bool expected)
 {

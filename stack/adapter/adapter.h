@@ -55,6 +55,18 @@ void adapter_flush_and_go_on(void);
  */
 void adapter_expect_cancellation(bool expected);
 
+struct stilling {
+	bool control;
+	unsigned int engines;
+};
+
+/*
+ * Around a fork that runs no handlers, so that the child finds none of our threads' locks taken.
+ * Both processes make the second call.
+ */
+struct stilling adapter_still_threads(void);
+void adapter_free_threads(struct stilling stilling);
+
 /* Holds every engine, and keeps the adapter from starting meanwhile. */
 void adapter_stop_engines(void);
 void adapter_resume_engines(void);

@@ -143,6 +143,8 @@ static void finish(struct detour *detour)
 		     detour->role != TCP_ROLE_CLIENT && !stream_has_reported_all(&detour->stream));
 	if (detour->has_left)
 		tenure_expect_stray(detour->fd, detour->position);
+	if (detour->stream.written || detour->stream.consumed)
+		tenure_note_beginning(detour->fd);
 	if (detour->discredited)
 		tenure_discredit(detour->fd);
 	if (detour->taken) {

@@ -18,6 +18,7 @@ enum tenure_lock {
 	LOCK_WRITING,
 	/* The rest are the open file's, so they outlive the process that set them. */
 	LOCK_DISCREDITED,
+	LOCK_BEGUN,
 	LOCK_DOUBT, /* a byte for each offset, like the next */
 	LOCK_STRAY = LOCK_DOUBT + OFFSETS,
 };
@@ -102,6 +103,16 @@ void tenure_discredit(int fd)
 bool tenure_is_discredited(int fd)
 {
 	return find_lock(fd, F_GETLK, LOCK_DISCREDITED) >= 0;
+}
+
+void tenure_note_beginning(int fd)
+{
+	change(fd, F_OFD_SETLK, LOCK_BEGUN, F_WRLCK);
+}
+
+bool tenure_has_begun(int fd)
+{
+	return find_lock(fd, F_GETLK, LOCK_BEGUN) >= 0;
 }
 
 void tenure_note_doubt(int fd, uint64_t offset)

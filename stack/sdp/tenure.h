@@ -32,7 +32,10 @@ bool tenure_is_wanted(int fd);
 void tenure_clear(int fd);
 void tenure_leave(int fd);
 
-/* Tells every later owner that the stream must get no more marks. */
+/* Tells every later owner that the stream has carried bytes, which TCP's counts may not show. */
+void tenure_note_beginning(int fd);
+bool tenure_has_begun(int fd);
+/* And that it must get no more marks. */
 void tenure_discredit(int fd);
 bool tenure_is_discredited(int fd);
 /* And that the other end, which has not answered, may take an urgent byte at that offset for one.

@@ -31,7 +31,13 @@ LONG_DUETS = (
     "reset_right_behind_bytes_is_no_clean_end",
     "user_timeout_counts_from_a_recent_packet",
 )
-DUETS_FOR_ONLY = "bare_child_gets_the_first_bytes", "child_uploads_at_once", "deferred_accept"
+DUETS_FOR_ONLY = (
+    "bare_child_gets_the_first_bytes",
+    "child_of_a_bare_fork_can_fork",
+    "next_program_is_killed_after_a_write",
+    "child_uploads_at_once",
+    "deferred_accept",
+)
 CHAT = (
     sys.executable,
     "-c",

@@ -2,9 +2,17 @@
 /* What must leave before the program does. Safe in a signal handler and after vfork(). */
 #pragma once
 
+#include "stack/adapter/adapter.h"
+
+struct bare_fork {
+	bool stills;
+	struct stilling stilling;
+};
+
 void process_before_exit(void);
 void process_before_exec(void);
 /* After the latter, if the program is still there. Returns `result`, and leaves errno alone. */
 long process_goes_on(long result);
 /* Follows a fork that runs no handlers, and returns its `result`. */
-long process_forked_bare(long result);
+struct bare_fork process_before_bare_fork(uint64_t flags);
+long process_forked_bare(const struct bare_fork *fork, long result);

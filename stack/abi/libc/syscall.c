@@ -205,24 +205,24 @@ static bool could_close_ours(long number)
 	return closes && descriptor_highest() >= 0;
 }
 
-static bool forks(long number, const long words[6])
+/* Of the child that the call makes. For any other call, they say that nothing is parted. */
+static uint64_t clone_flags(long number, const long words[6])
 {
-	const uint64_t shared = CLONE_VM | CLONE_FILES;
-
 #if defined(SYS_fork)
 	if (number == SYS_fork)
-		return true;
+		return 0;
 #endif
-	if (number == SYS_clone3)
-		return words[1] && is_readable((void *)words[0], sizeof(uint64_t)) &&
-		       !(*(const uint64_t *)words[0] & shared);
-	return number == SYS_clone && !(words[0] & shared);
+	if (number == SYS_clone3 && words[1] && is_readable((void *)words[0], sizeof(uint64_t)))
+		return *(const uint64_t *)words[0];
+	return number == SYS_clone ? (uint64_t)words[0] : CLONE_VM;
 }
 
 long program_syscall(long number, const long words[6])
 {
 	bool executes = number == SYS_execve || number == SYS_execveat;
-	bool splits = forks(number, words);
+	uint64_t flags = clone_flags(number, words);
+	bool splits = !(flags & (CLONE_VM | CLONE_FILES));
+	struct bare_fork fork = {0};
 	long result;
 
 	if (number == SYS_unshare)
@@ -240,9 +240,9 @@ long program_syscall(long number, const long words[6])
 	if (executes)
 		process_before_exec();
 	if (splits)
-		sockets_before_going_unseen();
+		fork = process_before_bare_fork(flags);
 	result = NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 	if (splits)
-		return process_forked_bare(result);
+		return process_forked_bare(&fork, result);
 	return executes ? process_goes_on(result) : result;
 }

@@ -330,6 +330,7 @@ static void use_first(struct socket *socket)
 	join(socket, false);
 	if (socket->barred_ns)
 		return;
+	socket->used = socket->used || (socket->shared && tenure_has_begun(socket->file.fd));
 	haste = choose_haste(socket);
 	if (!socket->counted_from_ns)
 		socket->counted_from_ns = clock_now_ns();

@@ -372,6 +372,31 @@ def bare_child_gets_the_first_bytes() -> None:
                 os._exit(not (came and sock.send(b"b")))
 
 
+def next_program_is_killed_after_a_write() -> None:
+    """Only a stream's first bytes are held back."""
+    if SERVER and (child := os.fork()):
+        os.waitpid(child, 0)
+        return
+    sock = meet_warm()
+    if not SERVER:
+        assert read_all(sock) == b"last"
+        return
+    sock.set_inheritable(True)
+    script = f"import os; os.write({sock.fileno()}, b'last'); os.kill(os.getpid(), 9)"
+    os.execv(sys.executable, [sys.executable, "-c", script])
+
+
+def child_of_a_bare_fork_can_fork() -> None:
+    for _ in range(40):
+        with meet_warm():
+            if SERVER and (child := LIBC._Fork()):
+                join(child)
+            elif SERVER:
+                signal.alarm(20)
+                join(fork(lambda: None))
+                os._exit(0)
+
+
 def child_uploads_at_once() -> None:
     for _ in range(30):
         with meet() as sock:
