@@ -40,7 +40,8 @@ int sockets_shutdown(int fd, int how)
 
 	if (!socket)
 		return SOCKETS_PASS;
-	was_connected = socket->detour && socket->detour->view.phase != PHASE_CLOSED;
+	was_connected =
+		socket->file.needs & NEED_SERVICE && socket->detour->view.phase != PHASE_CLOSED;
 	socket_join(socket);
 	if (how != SHUT_RD)
 		socket_linger(socket);

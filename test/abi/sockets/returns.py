@@ -126,6 +126,19 @@ def answer_to_a_peers_last_bytes_does_not_wait() -> None:
 
 
 @case
+def shutdown_sees_a_reset_of_a_stream_that_has_yet_to_move() -> None:
+    with listen() as listener:
+        ours, theirs = dial(listener.getsockname()), listener.accept()[0]
+    theirs.setsockopt(socket.SOL_SOCKET, socket.SO_OOBINLINE, 1)
+    for _ in range(1000):
+        ours.send(b"a")
+    time.sleep(0.1)
+    theirs.close()
+    with fails(errno.ENOTCONN):
+        ours.shutdown(socket.SHUT_RD)
+
+
+@case
 def ends_that_have_changed_their_user_meet() -> None:
     """Neither can see the other's descriptors in /proc."""
 
