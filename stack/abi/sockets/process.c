@@ -336,14 +336,22 @@ static void evict_for_fork(struct socket *socket)
 	socket_evict(socket, DEPARTURE_NONE, "the program forked");
 }
 
+/* A proof that is broken off may need TCP to send a packet again, though the peer is running. */
+static bool may_return_soon(const struct detour *detour)
+{
+	return detour->input != INPUT_LEFTOVER &&
+	       (detour->leaving <= LEAVING_SWEEPS || detour->input == INPUT_PROVING ||
+		detour->output == OUTPUT_PROVING);
+}
+
 /*
  * A child waits at its first use for a stream that is still on its way back, but would lose it if
  * the parent were killed. This does not spin, since the CM's other users are locked for the fork.
  */
 static void share_with_child(struct socket *socket)
 {
-	while (socket->detour && socket->detour->input != INPUT_LEFTOVER &&
-	       socket->detour->leaving <= LEAVING_SWEEPS && clock_now_ns() < fork_limit_ns) {
+	while (socket->detour && may_return_soon(socket->detour) &&
+	       clock_now_ns() < fork_limit_ns) {
 		call_wait(&(struct wait){
 			.files = socket->file.bit, .timeout_ns = MILLISECOND, .firm = true});
 		call_progress();
