@@ -11,6 +11,7 @@ import pytest
 from lab import model, perftest, pingpong, product, services, traffic
 from lab.host import Host
 from lab.network import INTERFACE, Lab, Pair
+from lab.process import wait_until
 
 PROGRAMS = product.BUILD / "test/drivers/ethdev"
 # Each side sends 6,400 packets, with a timeout that outlasts a reset.
@@ -81,11 +82,22 @@ def test_queue_pairs_go_to_the_lcore_that_a_card_picks(lab: Lab, load: str) -> N
 @pytest.mark.threads
 @pytest.mark.sanitized
 def test_busy_queue_pairs_follow_their_flows(lab: Lab) -> None:
+    """A timed run ends with sends under way, so the server's queue pairs must outlast it."""
     pair = wire(lab, "", "rehash_at=20000")
-    pair = replace(pair, server=pair.server.with_options("--lcores 0,1"))
-    server = perftest.run(pair, "ib_send_bw -b -q 4 -s 4096 -D 2 -u 19").server
-    assert server.counters["qps_moved"] > 0
-    assert server.counters["rx_bad_qpn"] == 0
+    command = f"ib_send_bw -b -q 4 -s 4096 -D 2 -u 19 {perftest.COMMON}"
+    server = pair.server.start(f"{command} --wait_destroy=600", "--lcores 0,1")
+    server.wait_for_port(perftest.PORT)
+    pair.client.run(f"{command} {pair.server.address}")
+    counters = traffic.counters_now(pair.server, server)
+    assert counters["qps_moved"] > 0
+    assert counters["rx_bad_qpn"] == 0
+
+    def ends_its_sleep() -> bool:
+        server.send_signal(signal.SIGALRM)
+        return server.status is not None
+
+    wait_until(ends_its_sleep, "the server's end")
+    server.wait()
 
 
 @pytest.mark.parametrize("load", ["write", "written", "read-from"])
