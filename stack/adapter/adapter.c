@@ -211,7 +211,7 @@ void adapter_resume_engines(void)
 /* Neither wait lasts if this thread is the holder, as it may be in a signal handler. */
 struct stilling adapter_still_threads(void)
 {
-	struct stilling stilling = {0};
+	struct stilling stilling = {.begun = true};
 
 	signals_hold();
 	stilling.control = !thread_is_ours() && reactor_pause();
@@ -225,6 +225,8 @@ void adapter_free_threads(struct stilling stilling)
 {
 	int error = errno;
 
+	if (!stilling.begun)
+		return;
 	while (stilling.engines--)
 		engine_unlock(engines_at(stilling.engines));
 	if (stilling.control)

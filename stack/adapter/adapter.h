@@ -56,13 +56,14 @@ void adapter_flush_and_go_on(void);
 void adapter_expect_cancellation(bool expected);
 
 struct stilling {
+	bool begun;
 	bool control;
 	unsigned int engines;
 };
 
 /*
  * Around a fork that runs no handlers, so that the child finds none of our threads' locks taken.
- * Both processes make the second call.
+ * Both processes make the second call, which does nothing with a zeroed value.
  */
 struct stilling adapter_still_threads(void);
 void adapter_free_threads(struct stilling stilling);

@@ -278,7 +278,10 @@ static int prepare(void)
 			crowded = count == MAPPINGS_MAX;
 		await_earlier_unmaps();
 	}
-	return sentry_is_awake() && divert_c_library(false) ? 0 : prepare_wrappers();
+	if (!sentry_is_awake())
+		return prepare_wrappers();
+	divert_c_library(false);
+	return 0;
 }
 
 void sentry_expect_second_c_library(void)

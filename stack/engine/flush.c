@@ -15,8 +15,8 @@
 /* Enough to fill a port's window. */
 #define TRANSMISSIONS_MAX 32
 
-/* When this thread let go of the engine in the middle of a flush; or 0. */
-static THREAD_LOCAL volatile uint64_t paused_ns;
+/* When this thread left a flush unfinished, to let others in or for lack of time; or 0. */
+static THREAD_LOCAL volatile uint64_t left_ns;
 
 /* The first at or after `*qpn`, which is moved past it; or NULL. */
 static struct qp *next_qp(const struct engine *engine, uint32_t *qpn)
@@ -96,10 +96,10 @@ static bool let_others_in(struct engine *engine)
 	bool was_barred = allocator_is_barred;
 
 	engine->transport.in_last_flush = allocator_is_barred = false;
-	paused_ns = engine->transport.now_ns;
+	left_ns = engine->transport.now_ns;
 	engine_unlock(engine);
 	let_any_thread_run();
-	paused_ns = 0;
+	left_ns = 0;
 	allocator_is_barred = was_barred;
 	if (!engine_lock_unless_stuck(engine))
 		return false;
@@ -126,7 +126,9 @@ static bool run_until_done(struct engine *engine, uint64_t most_ns)
 			break;
 		if (transport->now_ns > surveyed_ns + SURVEY_NS) {
 			surveyed_ns = transport->now_ns;
-			if (has_stood_still(engine) || surveyed_ns > start_ns + most_ns)
+			if (surveyed_ns > start_ns + most_ns)
+				left_ns = surveyed_ns;
+			if (has_stood_still(engine) || left_ns == surveyed_ns)
 				return true;
 		}
 		idle_rounds = busy ? 0 : idle_rounds + 1;
@@ -138,14 +140,14 @@ static bool run_until_done(struct engine *engine, uint64_t most_ns)
 	return true;
 }
 
-/* One that breaks into another comes from a program that has lost patience. */
+/* One that breaks into another, or follows one that ran out of time, is short. */
 void engine_flush(struct engine *engine)
 {
 	uint64_t most_ns;
 
 	if (!engine_lock_unless_stuck(engine))
 		return;
-	most_ns = paused_ns && clock_now_ns() < paused_ns + ROOM_PATIENCE_NS ? SILENCE_PATIENCE_NS
+	most_ns = left_ns && clock_now_ns() < left_ns + ROOM_PATIENCE_NS ? SILENCE_PATIENCE_NS
 									     : FLUSH_MAX_NS;
 	lcore_take_doorbells(engine);
 	receivers_activate_all(&engine->receivers);

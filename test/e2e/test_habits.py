@@ -85,7 +85,8 @@ def test_nothing_waits_in_a_program_whose_end_cannot_be_seen(
 
 
 @pytest.mark.parametrize(
-    "habit", ["stop", "stop-after-reset", "setuid-one", "setuid-apart", "descriptors"]
+    "habit",
+    ["stop", "stop-and-go-on", "stop-after-reset", "setuid-one", "setuid-apart", "descriptors"],
 )
 @pytest.mark.parametrize("link", ["shm"])
 def test_a_local_connection_survives(pair: Pair, habit: str) -> None:

@@ -141,9 +141,9 @@ def test_a_read_that_is_made_at_run_time_ends_the_detour(host: Host, when: str) 
     assert program.counters["sdp_bytes_sent"] > 0
 
 
-def test_a_low_limit_on_file_size_is_explained(host: Host) -> None:
-    command = ["prlimit", "--fsize=200000", *CHAT]
-    assert "Raise `ulimit -f`" in host.run(command, "--sdp=only").errors
+def test_a_low_limit_on_file_size_is_explained_once(host: Host) -> None:
+    command = ["prlimit", "--fsize=200000", product.uroce(), "run", "--sdp=only", "--", *CHAT]
+    assert host.run_plain(command).errors.count("Raise `ulimit -f`") == 1
 
 
 @pytest.mark.parametrize("when", ["before", "within"])

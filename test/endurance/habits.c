@@ -55,20 +55,33 @@ static void outlast_stop(void)
 	side_meet(&side);
 }
 
-/* Once its queue pair is gone they run out, even while it is stopped. */
-static void stop(void)
+/* Once its queue pair is gone they run out, whether it runs or is stopped. */
+static void lose_queue_pair(bool stops)
 {
 	open_and_connect();
 	write_both_ways();
 	outlast_stop();
-	if (!side.child) {
-		insist(!ibv_destroy_qp(side.qp) && !raise(SIGSTOP));
-		return;
+	insist(side.child || !ibv_destroy_qp(side.qp));
+	side_meet(&side);
+	if (side.child) {
+		insist(!stops || waitpid(side.child, NULL, WUNTRACED) > 0);
+		side_post(&side, IBV_WR_RDMA_WRITE);
+		insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_RETRY_EXC_ERR);
+		insist(!kill(side.child, SIGCONT));
+	} else if (stops) {
+		raise(SIGSTOP);
 	}
-	insist(waitpid(side.child, NULL, WUNTRACED) > 0);
-	side_post(&side, IBV_WR_RDMA_WRITE);
-	insist(side_await(&side, false, DEADLINE_SECONDS) == IBV_WC_RETRY_EXC_ERR);
-	insist(!kill(side.child, SIGCONT));
+	side_meet(&side);
+}
+
+static void stop(void)
+{
+	lose_queue_pair(true);
+}
+
+static void stop_and_go_on(void)
+{
+	lose_queue_pair(false);
 }
 
 /* A queue pair that was reset is waited for again once it has come back. */
@@ -448,6 +461,7 @@ int main(int count, char **arguments)
 		void (*run)(void);
 	} habits[] = {
 		{"stop", stop},
+		{"stop-and-go-on", stop_and_go_on},
 		{"stop-after-reset", stop_after_reset},
 		{"setuid-one", setuid_one},
 		{"setuid-apart", setuid_apart},

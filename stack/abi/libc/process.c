@@ -181,46 +181,42 @@ EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions,
 }
 
 /* With CLONE_VFORK the parent may stay in the call for long, and its peers must be answered. */
-struct bare_fork process_before_bare_fork(uint64_t flags)
+struct stilling process_before_bare_fork(uint64_t flags)
 {
-	struct bare_fork fork = {0};
-
 	sockets_before_going_unseen();
-	fork.stills = descriptor_highest() >= 0 && !(flags & CLONE_VFORK);
-	if (fork.stills)
-		fork.stilling = adapter_still_threads();
-	return fork;
+	if (descriptor_highest() < 0 || flags & CLONE_VFORK)
+		return (struct stilling){0};
+	return adapter_still_threads();
 }
 
 /* Our descriptors would keep the parent's port and connections alive after it has ended. */
-long process_forked_bare(const struct bare_fork *fork, long result)
+long process_forked_bare(struct stilling stilling, long result)
 {
 	if (!result)
 		descriptors_disown();
-	if (fork->stills)
-		adapter_free_threads(fork->stilling);
+	adapter_free_threads(stilling);
 	return result;
 }
 
 /* The next two run no handlers of pthread_atfork(). */
 EXPORT pid_t _Fork(void)
 {
-	struct bare_fork fork = process_before_bare_fork(0);
+	struct stilling stilling = process_before_bare_fork(0);
 
-	return (pid_t)process_forked_bare(&fork, NEXT(_Fork)());
+	return (pid_t)process_forked_bare(stilling, NEXT(_Fork)());
 }
 
 struct clone_start {
 	int (*run)(void *argument);
 	void *argument;
-	struct bare_fork fork;
+	struct stilling stilling;
 };
 
 static int enter_clone(void *argument)
 {
 	const struct clone_start *start = argument;
 
-	process_forked_bare(&start->fork, 0);
+	process_forked_bare(start->stilling, 0);
 	return start->run(start->argument);
 }
 
@@ -238,7 +234,7 @@ EXPORT int clone(int (*run)(void *argument), void *stack, int flags, void *argum
 	if (!run || flags & (CLONE_VM | CLONE_FILES))
 		return NEXT(clone)(run, stack, flags, argument, words[0], words[1], words[2]);
 	start = (struct clone_start){run, argument, process_before_bare_fork((uint64_t)flags)};
-	return (int)process_forked_bare(&start.fork, NEXT(clone)(enter_clone, stack, flags, &start,
+	return (int)process_forked_bare(start.stilling, NEXT(clone)(enter_clone, stack, flags, &start,
 								 words[0], words[1], words[2]));
 }
 

@@ -4,15 +4,10 @@
 
 #include "stack/adapter/adapter.h"
 
-struct bare_fork {
-	bool stills;
-	struct stilling stilling;
-};
-
 void process_before_exit(void);
 void process_before_exec(void);
 /* After the latter, if the program is still there. Returns `result`, and leaves errno alone. */
 long process_goes_on(long result);
-struct bare_fork process_before_bare_fork(uint64_t flags);
+struct stilling process_before_bare_fork(uint64_t flags);
 /* Follows a fork that runs no handlers, and returns its `result`. */
-long process_forked_bare(const struct bare_fork *fork, long result);
+long process_forked_bare(struct stilling stilling, long result);

@@ -222,7 +222,7 @@ long program_syscall(long number, const long words[6])
 	bool executes = number == SYS_execve || number == SYS_execveat;
 	uint64_t flags = clone_flags(number, words);
 	bool splits = !(flags & (CLONE_VM | CLONE_FILES));
-	struct bare_fork fork = {0};
+	struct stilling stilling = {0};
 	long result;
 
 	if (number == SYS_unshare)
@@ -240,9 +240,9 @@ long program_syscall(long number, const long words[6])
 	if (executes)
 		process_before_exec();
 	if (splits)
-		fork = process_before_bare_fork(flags);
+		stilling = process_before_bare_fork(flags);
 	result = NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 	if (splits)
-		return process_forked_bare(&fork, result);
+		return process_forked_bare(stilling, result);
 	return executes ? process_goes_on(result) : result;
 }

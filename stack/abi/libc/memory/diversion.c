@@ -258,7 +258,8 @@ int pages_trim_heaps(size_t spare)
 {
 	int result;
 
-	pages_expect_use_of(backing_any() ? ONLY(ENTRANCE_MADVISE) : 0);
+	if (backing_any())
+		pages_expect_use_of(ONLY(ENTRANCE_MADVISE));
 	is_trimming = true;
 	result = NEXT(malloc_trim)(spare);
 	is_trimming = false;
