@@ -133,8 +133,9 @@ static void finish(struct detour *detour)
 		  detour->ends.local.port, gid_text(&detour->ends.remote.address).text,
 		  detour->ends.remote.port, detour->reason);
 	meeting_end(detour);
-	sifting_stop(detour);
-	vouching_stop(detour);
+	/* The last bytes of a socket that closes must pass the sieve of a peer that is stopped. */
+	if (detour->departure != DEPARTURE_CLOSES || stream_heard(&detour->stream, NOTICE_HALT))
+		vouching_stop(detour);
 	if (detour->resets)
 		tcp_reset(detour->fd);
 	else if (detour->has_left && detour->departure == DEPARTURE_CLOSES)
@@ -180,7 +181,7 @@ void detour_advance(struct detour *detour)
 	input_advance(detour, false);
 	output_advance(detour);
 	if (unlikely(detour->output == OUTPUT_DONE && detour->input == INPUT_DONE) &&
-	    peer_is_back(detour))
+	    peer_is_back(detour) && sifting_make_good(detour))
 		finish(detour);
 	else
 		detour_transmit(detour);

@@ -150,6 +150,8 @@ struct detour {
 	unsigned int sifting_sweeps;
 	uint64_t sifted_from; /* tcp_queued() */
 	struct tcp_arrivals arrivals;
+	uint32_t dropped_before; /* the sieve last went up */
+	bool may_have_missed;	 /* a packet, and none had come since `arrivals` */
 
 	/* The meeting. */
 	struct cm_id *listener;
@@ -294,6 +296,8 @@ void vouching_sweep(struct detour *detour);
 ssize_t vouching_gauge(struct detour *detour, struct buffers *source);
 bool sifting_start(struct detour *detour);
 void sifting_stop(struct detour *detour);
+/* TCP never repeats a reset, so if the sieve may have dropped one, this draws another. */
+bool sifting_make_good(struct detour *detour);
 
 int meeting_start(struct detour *detour);
 /* On the first message. */

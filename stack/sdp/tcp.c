@@ -25,6 +25,9 @@
 #define RECORD_BYTES 2048U
 #define PUSH_PATIENCE_MS 1000
 #define SILENCE_MS 500
+/* The least idle time that keepalive can be given, and more than a tick of the kernel's clock. */
+#define PROBE_IDLE_MS 1000
+#define PROBE_PATIENCE_MS 30
 #define SEND_BUFFER_LOCKED 1
 /* Hosts start from 64, 128 or 255, and no path is long enough to bring one here, or to a flag. */
 #define VOUCHING_HOP_LIMIT 230
@@ -499,6 +502,28 @@ void tcp_restart_keepalive(int fd)
 		return;
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, false);
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
+}
+
+bool tcp_probe(int fd)
+{
+	int idle = tcp_option(fd, IPPROTO_TCP, TCP_KEEPIDLE);
+	bool was_on = tcp_option(fd, SOL_SOCKET, SO_KEEPALIVE);
+	struct tcp_info before;
+	struct tcp_info info;
+
+	if (!read_info(fd, &before) || before.tcpi_state == PHASE_CLOSED || before.tcpi_unacked)
+		return true;
+	if (MIN(before.tcpi_last_ack_recv, before.tcpi_last_data_recv) <= PROBE_IDLE_MS)
+		return false;
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_IDLE_MS / 1000);
+	for (int ms = 0; ms < PROBE_PATIENCE_MS && read_info(fd, &info) &&
+			 info.tcpi_segs_out == before.tcpi_segs_out;
+	     ms++)
+		NEXT(poll)(NULL, 0, 1);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, was_on);
+	return true;
 }
 
 void tcp_repeat_edges(int fd)

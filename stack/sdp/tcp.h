@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the kernel knows of a TCP connection, and what a detour asks it to do. No call blocks. */
+/* What the kernel knows of a TCP connection, and what a detour asks it to do. None awaits a peer.
+ */
 #pragma once
 
 #include <sys/socket.h>
@@ -129,6 +130,8 @@ void tcp_flush(int fd);
 bool tcp_push(int fd, const void *bytes, size_t length);
 /* Counts the idle time before keepalive probes from now. */
 void tcp_restart_keepalive(int fd);
+/* Sends one such probe, which takes a clock tick. False until nothing has come for a second. */
+bool tcp_probe(int fd);
 /* Makes each edge-triggered epoll item report again whatever is true. */
 void tcp_repeat_edges(int fd);
 /* Ends the connection so that both ends get an error. */

@@ -41,6 +41,7 @@ bool sifting_start(struct detour *detour)
 	detour->sifts = tcp_sift(detour->fd, remote_of(detour), SIEVE_VOUCHED);
 	detour->sifted_from = tcp_queued(detour->fd);
 	detour->arrivals = tcp_arrivals(detour->fd);
+	detour->dropped_before = detour->arrivals.dropped;
 	detour->sightings = detour->sifting_sweeps = 0;
 	if (!detour->sifts)
 		detour_give_up(detour, "the other end is unproven");
@@ -56,6 +57,15 @@ void sifting_stop(struct detour *detour)
 			       tcp_acknowledged(detour->fd) <= detour->sifted_from;
 	tcp_sift(detour->fd, remote_of(detour), SIEVE_NONE);
 	detour->sifts = false;
+	detour->arrivals = tcp_arrivals(detour->fd);
+	detour->may_have_missed |= detour->arrivals.dropped != detour->dropped_before;
+}
+
+bool sifting_make_good(struct detour *detour)
+{
+	sifting_stop(detour);
+	return !detour->may_have_missed || detour->departure == DEPARTURE_CLOSES ||
+	       tcp_arrivals(detour->fd).taken != detour->arrivals.taken || tcp_probe(detour->fd);
 }
 
 void vouching_await(struct detour *detour)

@@ -11,7 +11,7 @@ import pytest
 from lab import lcores, perftest, pingpong, product, traffic, tshark
 from lab.host import Host
 from lab.network import INTERFACE, Lab, Pair, add_veth, configure, wait_for_carrier
-from lab.process import Process, wait_until
+from lab.process import Process, states, wait_until
 
 KERNEL_DRIVERS = ["udp", "af_packet", "af_xdp"]
 # An argument for DPDK asks for raw frames, and leaves the driver open.
@@ -47,12 +47,6 @@ def owning(host: Host, options: str) -> Host:
     return host.with_options(
         f"--vdev net_af_packet0,iface={INTERFACE} --ip {host.address}/24 {options}"
     )
-
-
-def states(process: Process) -> set[str]:
-    """Of its threads."""
-    threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
-    return {stat.read_text().rpartition(") ")[2][0] for stat in threads}
 
 
 def icmp_unreachables(host: Host) -> int:

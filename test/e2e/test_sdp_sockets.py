@@ -16,7 +16,7 @@ from abi.sockets.scenarios import SCENARIOS
 from lab import product, traffic
 from lab.host import Host
 from lab.network import Lab, Pair, add_rules
-from lab.process import Process, wait_until
+from lab.process import Process, states, wait_until
 
 PROGRAMS = product.SOURCE / "test/abi/sockets"
 ROGUE = product.BUILD / "test/sdp/rogue"
@@ -384,6 +384,20 @@ def test_an_end_may_stop_at_the_first_mark(lab: Lab, stopped: int, clears: bool)
     time.sleep(3.5)
     ends[stopped].send_signal(signal.SIGCONT)
     assert [end.wait().counters["sdp_resets"] for end in ends] == [0, 0]
+
+
+@pytest.mark.parametrize("how", ["closes", "lends"])
+def test_reset_reaches_an_end_that_was_stopped_while_it_sifted(lab: Lab, how: str) -> None:
+    pair = lab.pair("udp").with_options("--sdp")
+    server = pair.server.start(python("peers", "aborter", PORT, how)).wait_for_port(PORT)
+    client = pair.client.start(python("peers", "sifter", pair.server.address, PORT))
+    client.wait_for(lambda: states(client) == {"T"}, "it stopped")
+    (pair.server.folder / "enough").touch()
+    server.wait()
+    sockets = pair.client.run_plain("ss -Htn state established").output
+    assert how == "lends" or not sockets
+    client.send_signal(signal.SIGCONT)
+    assert client.wait(8).output == "reset 0\n"
 
 
 def test_hand_over_waits_for_a_first_mark_that_may_come_bare(lab: Lab) -> None:

@@ -189,3 +189,9 @@ class LocalProcess(Process):
             if not Path(f"/proc/{self.pid}/ns/net").samefile("/proc/self/ns/net"):
                 return (net / "tcp").read_text() + (net / "tcp6").read_text()
         return ""
+
+
+def states(process: Process) -> set[str]:
+    """Of its threads, on this machine."""
+    threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
+    return {stat.read_text().rpartition(") ")[2][0] for stat in threads}

@@ -97,6 +97,7 @@ static void end_detour(struct socket *socket)
 		       socket->returns < PROMPT_RETURNS && detours_have_room();
 	socket->reason = detour->reason;
 	socket->returns += detour->taken;
+	socket->flagged |= !!detour->own_hop_limit;
 	socket->joined = socket->bequeathed = false;
 	socket->expects_mark =
 		detour_expects_mark(detour) || (socket->expects_mark && !detour->marks_taken);

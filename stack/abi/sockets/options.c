@@ -86,10 +86,11 @@ static bool upsets_output(const struct detour *detour, int level, int name)
 			: output_is_ours(detour) && (name == SO_SNDBUF || name == SO_SNDBUFFORCE));
 }
 
-/* Whichever end writes bytes back changes these for a moment, as the sweep does the last. */
+/* Whichever end writes bytes back changes these for a moment, as the sweep does the last two. */
 static bool is_borrowed_option(int level, int name)
 {
-	return (level == IPPROTO_TCP && (name == TCP_NODELAY || name == TCP_NOTSENT_LOWAT)) ||
+	return (level == IPPROTO_TCP &&
+		(name == TCP_NODELAY || name == TCP_NOTSENT_LOWAT || name == TCP_KEEPIDLE)) ||
 	       (level == SOL_SOCKET && name == SO_KEEPALIVE);
 }
 

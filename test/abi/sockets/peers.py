@@ -3,6 +3,7 @@
 
 import ctypes
 import errno
+import itertools
 import os
 import re
 import resource
@@ -23,6 +24,7 @@ from abi.sockets.libraries import LIBC, UNWRAPPED
 from abi.sockets.ring import Ring
 
 INSISTING_HOP_LIMIT = 180
+IP_MINTTL = 21
 
 
 def resident_kib() -> int:
@@ -391,6 +393,41 @@ def alarmed(address: str, port: str) -> None:
     with socket.create_connection((address, int(port))) as sock:
         print(sock.recv(10, socket.MSG_WAITALL), sock.recv(1, socket.MSG_OOB))
         sock.recv(10, socket.MSG_WAITALL)
+
+
+def is_sifting(sock: socket.socket) -> bool:
+    least, length = ctypes.c_int(), ctypes.c_int(4)
+    UNWRAPPED.getsockopt(
+        sock.fileno(), socket.IPPROTO_IP, IP_MINTTL, ctypes.byref(least), ctypes.byref(length)
+    )
+    return least.value > 0
+
+
+def sifter(address: str, port: str) -> None:
+    """Stops itself while it takes only vouched packets, and then says how the stream ended."""
+    with socket.create_connection((address, int(port))) as sock:
+        for turn in itertools.count(1):
+            sock.send(b".") if turn % 2 else sock.recv(1)
+            if is_sifting(sock):
+                break
+            if turn % 10_000 == 0:
+                subprocess.run("/bin/true", stdin=sock, check=True)
+        signal.raise_signal(signal.SIGSTOP)
+        try:
+            print(list(iter(read_by("seen", sock), b"")))
+        except ConnectionResetError:
+            print("reset", sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE))
+
+
+def aborter(port: str, how: str) -> None:
+    """Echoes until the file "enough" appears, and then resets its connection."""
+    with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        while not Path("enough").exists():
+            if select.select([sock], [], [], 0.01)[0]:
+                sock.send(sock.recv(1))
+        if how == "lends":
+            subprocess.run("/bin/true", stdin=sock, check=True)
 
 
 def calling_talker(address: str, port: str) -> None:
