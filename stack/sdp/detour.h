@@ -135,6 +135,7 @@ struct detour {
 	bool has_last_mark; /* the peer's; which looks for ours, unless it has left */
 	unsigned int marks_sent;
 	unsigned int marks_taken;
+	uint64_t prompted_ns; /* when it last gave the peer cause for an echo */
 	uint64_t sent_marks;
 	uint64_t taken_marks;
 	bool peer_sent_no_mark; /* by its DREQ */

@@ -105,8 +105,17 @@ static bool first_mark_is_due(const struct detour *detour)
 	       !detour->peer_sent_no_mark && !has_told_count(&detour->stream, false);
 }
 
+/* The last mark of a writer that has gone back replaces those that lay unread. */
 static void stay_on_tcp(struct detour *detour, bool whole)
 {
+	bool has_asked = stream_said(&detour->stream, NOTICE_ECHO);
+
+	if (has_asked &&
+	    tcp_peek_mark(detour->fd, detour->position + PROOF_MARKS - detour->marks_taken,
+			  &(uint8_t){0}))
+		tcp_drop_mark(detour->fd);
+	detour->has_left =
+		has_asked && detour->departure == DEPARTURE_CLOSES && detour_is_unanswered(detour);
 	whole ? enter(detour, INPUT_DONE) : cut(detour);
 	detour_give_up(detour, "the other end took it back");
 }
@@ -189,11 +198,6 @@ static void await_proof(struct detour *detour)
 		   (detour->departure && detour_is_unanswered(detour)) ||
 		   (stream_heard(stream, NOTICE_LEAVING) &&
 		    detour->marks_taken >= be64toh(stream->theirs[NOTICE_LEAVING].count))) {
-		/* The last mark of a writer that has gone back replaces those that lay unread. */
-		if (stream_said(stream, NOTICE_ECHO) &&
-		    tcp_peek_mark(detour->fd, detour->position + PROOF_MARKS - detour->marks_taken,
-				  &mark))
-			tcp_drop_mark(detour->fd);
 		stay_on_tcp(detour, true);
 	}
 }

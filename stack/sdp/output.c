@@ -2,6 +2,7 @@
 /* The direction that this end writes: how it leaves TCP, and how it goes back. */
 #include <netinet/tcp.h>
 
+#include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/next.h"
 #include "stack/base/random.h"
@@ -14,6 +15,8 @@
 #define REPORTS_PER_WINDOW 4
 /* More than an exit takes, from giving up its streams to closing them. */
 #define CLOSING_SWEEPS 60
+/* A peer that closes gives us longer than this to answer. */
+#define ECHO_LIFE (200 * MILLISECOND)
 /* An answer to fewer than these fits the window. */
 #define LAST_BYTES_MIN (16U << 10)
 
@@ -149,6 +152,7 @@ static void send_next_mark(struct detour *detour)
 		nibble_for_mark(&detour->stream.theirs[NOTICE_REACHED], detour->marks_sent);
 	uint8_t mark = (uint8_t)(high << 4 | (random_secret() & 0xf));
 
+	detour->prompted_ns = clock_now_ns();
 	sifting_stop(detour);
 	if (!detour->proven && !detour->peer_has_vouched && !detour->marks_sent &&
 	    !sifting_start(detour))
@@ -161,12 +165,21 @@ static void send_next_mark(struct detour *detour)
 	}
 }
 
+/* A closed socket would answer a mark with a reset. */
+static bool peer_may_have_closed(const struct detour *detour)
+{
+	return clock_now_ns() > detour->prompted_ns + ECHO_LIFE &&
+	       tcp_events(detour->fd, POLLRDHUP);
+}
+
 static void prove(struct detour *detour)
 {
 	struct stream *stream = &detour->stream;
 
 	if (!stream_heard(stream, NOTICE_REACHED) || !may_send_marks(detour))
 		return;
+	if (!stream_said(stream, NOTICE_MARKING))
+		detour->prompted_ns = clock_now_ns();
 	stream_say(stream, NOTICE_MARKING, 0, 0);
 	if (!stream_heard(stream, NOTICE_ECHO) ||
 	    be64toh(stream->theirs[NOTICE_ECHO].count) < detour->marks_sent)
@@ -178,6 +191,8 @@ static void prove(struct detour *detour)
 		detour->output = OUTPUT_SDP;
 		detour->proven = stream->flowing = true;
 		hub_touch(&detour->member);
+	} else if (peer_may_have_closed(detour)) {
+		detour_give_up(detour, "the other end took it back, or is gone");
 	} else if (!detour->sifts || !tcp_unacknowledged(detour->fd)) {
 		send_next_mark(detour);
 	}
@@ -227,7 +242,7 @@ static bool owes_marks(const struct detour *detour)
 {
 	const struct stream *stream = &detour->stream;
 
-	return detour->marks_sent && !has_sent_every_mark(detour) &&
+	return detour->marks_sent && !has_sent_every_mark(detour) && !detour->peer_has_left &&
 	       !stream->theirs[NOTICE_ECHO].count && !stream_heard(stream, NOTICE_HALT) &&
 	       !(detour->sifts && detour->leaving > LEAVING_SWEEPS &&
 		 tcp_unacknowledged(detour->fd));

@@ -69,7 +69,7 @@ static const char *ask_after_server(struct detour *detour)
 		knock_end(detour->knock);
 	detour->knock = NULL;
 	knock_start(&detour->ends, detour->near, NULL, &detour->knock);
-	if ((answer == KNOCK_QUEUED || answer == KNOCK_UNHEARD) && output_is_writable(detour))
+	if (answer == KNOCK_QUEUED && output_is_writable(detour))
 		detour->writing.sweeps = SWEEPS(LONG_STALL);
 	return NULL;
 }

@@ -400,6 +400,23 @@ def test_reset_reaches_an_end_that_was_stopped_while_it_sifted(lab: Lab, how: st
     assert client.wait(8).output == "reset 0\n"
 
 
+@pytest.mark.parametrize(("stopped", "passed"), [(1, 0), (0, 1)])
+def test_end_that_was_stopped_in_the_proof_finds_a_plain_close(
+    lab: Lab, stopped: int, passed: int
+) -> None:
+    """A stopped server has one more echo waiting, and hears nothing of the close but the FIN."""
+    pair = lab.pair("udp").with_options(ONLY)
+    ends = start_until_mark(pair, "idler", "calling_idler", passed=passed)
+    ends[stopped].send_signal(signal.SIGSTOP)
+    release_marks(pair, clears=False)
+    time.sleep(0.7)
+    add_rules(pair.server, "input", "udp dport 4791 drop")
+    (pair.server.folder / ("client-leaves", "server-leaves")[stopped]).touch()
+    ends[not stopped].wait()
+    ends[stopped].send_signal(signal.SIGCONT)
+    assert ends[stopped].wait().output == "[] b''\n"
+
+
 def test_hand_over_waits_for_a_first_mark_that_may_come_bare(lab: Lab) -> None:
     pair = lab.pair("udp").with_options("--sdp")
     server, client = start_until_mark(pair, "talker", "leaving_witness")
@@ -461,6 +478,17 @@ def test_with_only_a_server_that_reads_unseen_still_gets_the_bytes(lab: Lab) -> 
     client = pair.client.run(python("peers", "timed", pair.server.address, PORT), "--log debug")
     assert client.counters["sdp_bytes_returned"] == 4
     assert "has not answered" in client.errors
+
+
+def test_with_only_a_server_that_answers_no_more_knocks_still_gets_the_bytes(lab: Lab) -> None:
+    pair = lab.pair("udp").with_options(ONLY)
+    pair.server.start(python("peers", "latecomer", PORT)).wait_for_port(PORT)
+    client = pair.client.start(python("peers", "herald", pair.server.address, PORT))
+    client.wait_for_output("connected")
+    for host in pair.server, pair.client:
+        add_rules(host, "input", "udp dport 4791 drop")
+    (pair.server.folder / "accept").touch()
+    assert client.wait().counters["sdp_bytes_returned"] == 4
 
 
 def test_loopback_listener_is_reached_beside_an_uplink(lab: Lab) -> None:

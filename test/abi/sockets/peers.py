@@ -315,6 +315,21 @@ def dawdler(port: str, before: str, after: str, how: str = "seen") -> None:
             sock.recv(1)
 
 
+def latecomer(port: str) -> None:
+    """Accepts once the file "accept" appears, and then echoes one message."""
+    with socket.create_server(("", int(port))) as listener:
+        await_file("accept")
+        with listener.accept()[0] as sock:
+            sock.send(sock.recv(100))
+            sock.recv(1)
+
+
+def herald(address: str, port: str) -> None:
+    with socket.create_connection((address, int(port))) as sock:
+        print("connected", flush=True)
+        assert ask(sock) == b"ping"
+
+
 def witness(address: str, port: str, how: str = "inline") -> None:
     """Reads the talker's zeros to their end, and prints how many bytes were too many."""
     with socket.socket() as sock:
@@ -428,6 +443,28 @@ def aborter(port: str, how: str) -> None:
                 sock.send(sock.recv(1))
         if how == "lends":
             subprocess.run("/bin/true", stdin=sock, check=True)
+
+
+def idle(sock: socket.socket, until: str) -> None:
+    """Leaves once that file appears, or else says what follows its peer's end."""
+    poller = select.poll()
+    poller.register(sock, select.POLLRDHUP)
+    while not poller.poll(10):
+        if Path(until).exists():
+            return
+    time.sleep(0.5)
+    poller.modify(sock, select.POLLPRI)
+    print(poller.poll(0), sock.recv(1))
+
+
+def idler(port: str) -> None:
+    with socket.create_server(("", int(port))) as listener, listener.accept()[0] as sock:
+        idle(sock, "server-leaves")
+
+
+def calling_idler(address: str, port: str) -> None:
+    with socket.create_connection((address, int(port))) as sock:
+        idle(sock, "client-leaves")
 
 
 def calling_talker(address: str, port: str) -> None:
