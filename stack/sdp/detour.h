@@ -227,6 +227,8 @@ ssize_t detour_write(struct detour *detour, struct buffers *source);
 /* The kernel may give at most `*limit` bytes, which are then reported to detour_drained(). */
 ssize_t detour_read(struct detour *detour, struct buffers *sink, bool peek, size_t *limit);
 void detour_drained(struct detour *detour, size_t length);
+/* For a peek that has seen just that many: adds what is known to follow them. */
+size_t detour_peek_on(struct detour *detour, struct buffers *sink);
 
 /*
  * Brings in up to `wanted` more of the bytes that a peer on this host has written by now, as

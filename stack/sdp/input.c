@@ -474,6 +474,14 @@ void detour_drained(struct detour *detour, size_t length)
 	}
 }
 
+size_t detour_peek_on(struct detour *detour, struct buffers *sink)
+{
+	bool follows = detour->input == INPUT_LEFTOVER ||
+		       (detour->input == INPUT_DRAINING && detour->near && take_from_ring(detour));
+
+	return follows ? stream_peek(&detour->stream, sink) : 0;
+}
+
 /* Returns 0 if the next bytes are in memory. */
 static COLD int find_next_bytes(struct detour *detour, size_t *limit)
 {

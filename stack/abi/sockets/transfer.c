@@ -140,6 +140,8 @@ static ssize_t step_on_tcp(struct progress *transfer, size_t limit)
 		return moved ? -errno : 0;
 	buffers_skip(&transfer->buffers, (size_t)moved);
 	socket_count(transfer->socket, (size_t)moved);
+	if (flags & MSG_PEEK && (size_t)moved == limit)
+		moved += (ssize_t)detour_peek_on(transfer->socket->detour, &transfer->buffers);
 	if (transfer->direction == DIRECTION_OUT || flags & MSG_PEEK)
 		return moved;
 	transfer->socket->expects_mark = false;

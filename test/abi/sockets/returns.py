@@ -116,6 +116,17 @@ def bytes_that_wait_for_more_leave_as_the_stream_moves() -> None:
 
 
 @case
+def peek_reaches_from_tcps_bytes_into_those_that_have_moved() -> None:
+    reader, writer = connected()
+    writer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    join(fork(lambda: None))
+    for sent in range(1, 3000):
+        writer.send(REPLY[sent - 1 : sent])
+        unread = count(reader, termios.FIONREAD)
+        assert reader.recv(4000, socket.MSG_PEEK).startswith(REPLY[:unread])
+
+
+@case
 def answer_to_a_peers_last_bytes_does_not_wait() -> None:
     ours, theirs = connected()
     theirs.sendall(REPLY[:50_000])
