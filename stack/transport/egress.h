@@ -35,6 +35,7 @@ struct destination {
 
 	uint32_t answers;	     /* packets that it has ever acknowledged; this wraps */
 	uint64_t answered_ns;	     /* when it last answered any queue pair */
+	uint64_t fresh_until_ns;     /* it has answered a packet that left this late */
 	uint64_t silent_since_ns;    /* 0 unless it has been found to answer nobody */
 	uint64_t unlimited_until_ns; /* `bulk_limit` is lifted, since overdue packets were filling
 					it */

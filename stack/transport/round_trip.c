@@ -24,6 +24,9 @@ void round_trip_measure(struct qp *qp)
 	bool probed = requester->timing == ROUND_TRIP_AWAITS_PROBED_ACK;
 
 	requester->timing = ROUND_TRIP_AWAITS_SEND;
+	if (!probed)
+		qp->destination->fresh_until_ns =
+			MAX(qp->destination->fresh_until_ns, requester->timed_at_ns);
 	if (!sample)
 		return;
 	if (qp->transport->now_is_exact && !probed)

@@ -252,7 +252,9 @@ static uint64_t check_overdue(struct qp *qp)
 		return NEVER;
 	if (now_ns < since_ns + usual_ns)
 		return since_ns + usual_ns;
-	if (!silent && (int32_t)(destination->answers - requester->answers_due) <= 0)
+	/* Those ahead may be for queue pairs that are gone, and the count then takes long. */
+	if (!silent && (int32_t)(destination->answers - requester->answers_due) <= 0 &&
+	    destination->fresh_until_ns < attempt_ns + usual_ns)
 		return now_ns + MAX(usual_ns, (now_ns - attempt_ns) / 2);
 	if (silent && !destination->silent_since_ns)
 		destination->silent_since_ns = now_ns;

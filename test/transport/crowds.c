@@ -255,6 +255,28 @@ Test(crowds, what_is_gone_fails_while_others_keep_timing_out, .timeout = TEST_SE
 	crowd_close(crowd);
 }
 
+Test(crowds, what_is_gone_fails_on_time_beside_a_trickle, .timeout = TEST_SECONDS) {
+	for (size_t run = 0; run < 2 * ARRAY_SIZE(links); run++) {
+		struct crowd *crowd = open_on(links[run / 2], 2);
+		struct flow *trickle = crowd_connect(crowd, 0, 1, 0);
+		uint64_t limit_ns = crowd->now_ns + 3 * ALL_RETRIES_NS;
+		const unsigned int gone = 1000;
+
+		start_many(crowd, 1, gone, IBV_WR_RDMA_WRITE, run % 2 ? PACKETS(200) : 8, 1);
+		for (unsigned int i = 1; i <= gone; i++)
+			flow_reset_end(&crowd->flows[i], 1);
+		while (count_failures(crowd) < gone && crowd->now_ns < limit_ns) {
+			flow_start(crowd, trickle, IBV_WR_RDMA_WRITE, 8, 1);
+			crowd_finish(crowd, trickle, SECOND);
+			crowd_run_for(crowd, 600 * MICROSECOND);
+		}
+		cr_assert_eq(count_failures(crowd), gone, "run %zu: %u", run,
+			     count_failures(crowd));
+		cr_assert_eq(trickle->status, IBV_WC_SUCCESS);
+		crowd_close(crowd);
+	}
+}
+
 Test(crowds, a_peer_that_has_fallen_behind_fails_only_what_is_gone, .timeout = TEST_SECONDS) {
 	for (int run = 0; run < 3; run++) {
 		struct crowd *crowd = open_on(CROWD_PORTS, CROWD_HOSTS_MAX);
