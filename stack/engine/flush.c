@@ -148,7 +148,7 @@ void engine_flush(struct engine *engine)
 	if (!engine_lock_unless_stuck(engine))
 		return;
 	most_ns = left_ns && clock_now_ns() < left_ns + ROOM_PATIENCE_NS ? SILENCE_PATIENCE_NS
-									     : FLUSH_MAX_NS;
+									 : FLUSH_MAX_NS;
 	lcore_take_doorbells(engine);
 	receivers_activate_all(&engine->receivers);
 	transport_release_acks(&engine->transport);

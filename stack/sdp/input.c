@@ -229,6 +229,13 @@ static bool may_close(struct detour *detour)
 	       detour->leaving > REPEAT_SWEEPS;
 }
 
+/* The writer's DREQ can overtake its repeat of bytes that the program knows of. */
+static bool may_hand_over(struct detour *detour)
+{
+	return stream_has_reported_all(&detour->stream) &&
+	       (!stream_unread(&detour->stream) || detour->leaving > LEAVING_SWEEPS);
+}
+
 /* A writer that has heard NOTICE_HALT goes on without one, and after MARK_CLOSED it may end so. */
 static bool needs_no_mark(const struct detour *detour)
 {
@@ -274,7 +281,7 @@ static void await_last_mark(struct detour *detour)
 		enter(detour, INPUT_LEFTOVER);
 	} else if (detour->departure && detour_is_unanswered(detour) &&
 		   (closes ? may_close(detour)
-			   : finding == FOUND_NOTHING && stream_has_reported_all(stream))) {
+			   : finding == FOUND_NOTHING && may_hand_over(detour))) {
 		detour->has_left = true;
 		(closes && stream_unread(stream)) ? cut(detour) : enter(detour, INPUT_DONE);
 	}

@@ -36,7 +36,7 @@ def serve_ports(pair: Pair) -> None:
         service.wait_for_output("serving")
 
 
-def drive(pair: Pair, options: str, *arguments: int | Path) -> str:
+def drive(pair: Pair, options: str, *arguments: str | int | Path) -> str:
     """Without options, the ends run on the kernel alone."""
     hosts = {
         host.folder / f"end{host.namespace.pid}-{len(options)}": host
@@ -54,26 +54,34 @@ def drive(pair: Pair, options: str, *arguments: int | Path) -> str:
     ).output
 
 
+LONG_RUNS = [
+    ("shm", "--sdp", "calm", 4, 1500),
+    ("af_packet", ONLY, "calm", 5, 500),
+    ("udp", "--sdp", "calm", 7, 500),
+    ("udp", f"{ONLY} --fault loss=1%", "calm", 8, 300),
+    ("shm", ONLY, "restless", 9, 500),
+    ("udp", "--sdp", "restless", 10, 300),
+    ("udp", f"{ONLY} --fault loss=2%", "restless", 11, 300),
+]
+
+
 @pytest.mark.parametrize(
-    ("link", "options", "seed", "connections"),
+    ("link", "options", "temper", "seed", "connections"),
     [
-        pytest.param("shm", "--sdp", 1, 60, marks=pytest.mark.sanitized),
-        ("shm", ONLY, 2, 30),
-        ("af_packet", "--sdp", 3, 30),
-        ("udp", ONLY, 6, 15),
-        pytest.param("shm", "--sdp", 4, 1500, marks=pytest.mark.full),
-        pytest.param("af_packet", ONLY, 5, 500, marks=pytest.mark.full),
-        pytest.param("udp", "--sdp", 7, 500, marks=pytest.mark.full),
-        pytest.param("udp", f"{ONLY} --fault loss=1%", 8, 300, marks=pytest.mark.full),
+        pytest.param("shm", "--sdp", "calm", 1, 60, marks=pytest.mark.sanitized),
+        ("shm", ONLY, "calm", 2, 30),
+        ("af_packet", "--sdp", "calm", 3, 30),
+        ("udp", ONLY, "calm", 6, 15),
+        *(pytest.param(*run, marks=pytest.mark.full) for run in LONG_RUNS),
     ],
 )
 def test_seeded_calls_give_what_the_kernel_gives(
-    pair: Pair, options: str, seed: int, connections: int
+    pair: Pair, options: str, temper: str, seed: int, connections: int
 ) -> None:
     expected = pair.client.folder / "expected"
-    expected.write_text(drive(pair, "", seed, connections))
+    expected.write_text(drive(pair, "", temper, seed, connections))
     serve_ports(pair)
-    ours = drive(pair, options, seed, connections, expected).splitlines()
+    ours = drive(pair, options, temper, seed, connections, expected).splitlines()
     assert ours[-30:] == expected.read_text().splitlines()[: len(ours)][-30:]
     assert ours == expected.read_text().splitlines()
     for word in "EAGAIN", "EPIPE", "execute", "fork", "pass_on", "spawn":

@@ -234,8 +234,9 @@ EXPORT int clone(int (*run)(void *argument), void *stack, int flags, void *argum
 	if (!run || flags & (CLONE_VM | CLONE_FILES))
 		return NEXT(clone)(run, stack, flags, argument, words[0], words[1], words[2]);
 	start = (struct clone_start){run, argument, process_before_bare_fork((uint64_t)flags)};
-	return (int)process_forked_bare(start.stilling, NEXT(clone)(enter_clone, stack, flags, &start,
-								 words[0], words[1], words[2]));
+	return (int)process_forked_bare(
+		start.stilling,
+		NEXT(clone)(enter_clone, stack, flags, &start, words[0], words[1], words[2]));
 }
 
 EXPORT int prctl(int option, ...)

@@ -2,7 +2,7 @@
 """Makes seeded socket calls on both ends of connections, and prints what each one gave.
 
     differential.py serve PATH
-    differential.py drive SERVER_PATH CLIENT_PATH ADDRESSES SEED CONNECTIONS [EXPECTED]
+    differential.py drive SERVER_PATH CLIENT_PATH ADDRESSES TEMPER SEED CONNECTIONS [EXPECTED]
 
 Each end is a process of its own, forked by a `serve`, which the driver commands over a Unix socket.
 Among the calls are the events that take a stream out of a preload's sight: forks, execs, kills.
@@ -10,6 +10,8 @@ Among the calls are the events that take a stream out of a preload's sight: fork
 The kernel's TCP has delivered everything by the time a call returns, and SDP may not have. So a
 second run is given the first one's output. It warms each stream until its bytes have left TCP, and
 before each call it waits until the two ends look as they did there. It prints what it really saw.
+
+The "restless" temper has more such events, and lets them fall while a stream is still moving.
 """
 
 import ctypes
@@ -29,6 +31,7 @@ import termios
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
@@ -43,6 +46,8 @@ STEPS = 24
 SIZES = (0, 1, 2, 7, 100, 104, 105, 2048, 2049, 3000)
 PATTERN = random.Random(0).randbytes(2 * max(SIZES))
 PATIENCE = 30
+# About as many round trips as make a stream busy, at first and after a return.
+BUSY_ROUNDS = (60, 120, 127, 129, 131, 135, 140, 260, 270)
 
 
 def outcome(call: Callable[..., object], *arguments: object) -> str:
@@ -64,6 +69,10 @@ def digest(data: bytes) -> tuple[int, int]:
 
 def received_by_tcp(sock: socket.socket) -> int:
     return int(struct.unpack_from("Q", sock.getsockopt(6, socket.TCP_INFO, 136), 128)[0])
+
+
+def packets_in_flight(sock: socket.socket) -> int:
+    return int(struct.unpack_from("I", sock.getsockopt(6, socket.TCP_INFO, 28), 24)[0])
 
 
 class End:
@@ -89,6 +98,11 @@ class End:
         self._sock = sock
         sock.setblocking(False)
 
+    def _send_at_once(self) -> None:
+        """BBR would pace the bytes."""
+        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+
     def _size(self) -> int:
         return self._dice.choice(SIZES)
 
@@ -104,12 +118,12 @@ class End:
 
     def connect(self, address: str, port: str) -> None:
         self._take(socket.create_connection((address, int(port))))
-        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._send_at_once()
 
     def accept(self) -> None:
         select.select([self._sock], [], [])
         self._take(self._sock.accept()[0])
-        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._send_at_once()
 
     def look(self) -> str:
         poller = select.poll()
@@ -131,6 +145,22 @@ class End:
             assert data == PATTERN
         self._sock.setblocking(False)
         return received_by_tcp(self._sock) != before
+
+    def stir(self, side: str) -> None:
+        """Both ends do this at once, with one seed. It may go one way, and leave bytes unread."""
+        rounds, writer = self._dice.choice(BUSY_ROUNDS), self._dice.choice(("0", "1", "01"))
+        rounds *= 2 // len(writer)
+        unread = self._dice.choice((0, 1, 5, 20))
+        self._sock.settimeout(PATIENCE)
+        for turn in range(rounds):
+            if side in writer:
+                self._sock.sendall(b".")
+            if side != writer and turn >= unread:
+                assert self._sock.recv(1) == b"."
+        # So many small packets fill TCP's congestion window.
+        while packets_in_flight(self._sock):
+            time.sleep(0.001)
+        self._sock.setblocking(False)
 
     def write(self) -> object:
         return os.write(self._sock.fileno(), self._bytes())
@@ -368,6 +398,21 @@ ENDINGS = ("close", "abort", "raw_close", "unseen_close", "leave")
 ENDINGS_ON_ONE_HOST = ("kill", "kill")
 
 
+@dataclass(frozen=True)
+class Temper:
+    weights: tuple[float, ...]  # of those four kinds
+    stops: float
+    warms_first: float
+    warms_again: float
+    stirs: float
+
+
+TEMPERS = {
+    "calm": Temper((40, 3, 1.2, 1), stops=0.25, warms_first=1, warms_again=0.6, stirs=0),
+    "restless": Temper((20, 7, 1.2, 1.5), stops=0.45, warms_first=0.4, warms_again=0.2, stirs=0.2),
+}
+
+
 class Remote:
     """The driver's handle on an end."""
 
@@ -422,8 +467,10 @@ def await_state(pid: int, state: str) -> None:
 
 
 class Conversation:
-    def __init__(self, ends: list[Remote], near: bool, expected: Iterator[str]) -> None:
-        self.ends, self.near, self.expected = ends, near, expected
+    def __init__(
+        self, ends: list[Remote], near: bool, temper: Temper, expected: Iterator[str]
+    ) -> None:
+        self.ends, self.near, self.temper, self.expected = ends, near, temper, expected
         self.dice = ends[0].dice
         self.can_warm = True
 
@@ -443,9 +490,23 @@ class Conversation:
         print(seen)
         return bool(wanted)
 
-    def warm(self) -> None:
-        must_move, deadline = self.settle(), time.monotonic() + PATIENCE
+    def happens(self, chance: float) -> bool:
+        return chance >= 1 or (chance > 0 and self.dice.random() < chance)
+
+    def drain(self) -> bool:
+        is_compared = self.settle()
         self.say("drained", *(end.ask("drain") for end in self.ends))
+        return is_compared
+
+    def stir(self) -> None:
+        self.drain()
+        seed = self.dice.randrange(1 << 30)
+        for side, end in enumerate(self.ends):
+            end.tell(f"stir {side}", seed)
+        self.say("stirred", *[end.hear() for end in self.ends])
+
+    def warm(self) -> None:
+        must_move, deadline = self.drain(), time.monotonic() + PATIENCE
         while True:
             for end in self.ends:
                 end.tell("chat")
@@ -456,7 +517,7 @@ class Conversation:
 
     def choose(self) -> str:
         endings = ENDINGS + (ENDINGS_ON_ONE_HOST if self.near else ())
-        [kind] = self.dice.choices((CALLS, HAND_OVERS, LASTING, endings), (40, 3, 1.2, 1))
+        [kind] = self.dice.choices((CALLS, HAND_OVERS, LASTING, endings), self.temper.weights)
         return self.dice.choice(kind)
 
     def step(self) -> None:
@@ -469,7 +530,7 @@ class Conversation:
         # What a stopped peer on another host must repeat comes late, as if the network were slow.
         alone = name in CALLS[:7] or (name in ENDINGS and not end.has_shared)
         can_stop = name not in CALLS[7:] if self.near else alone
-        stops = can_stop and other.is_open and twist < 0.25
+        stops = can_stop and other.is_open and twist < self.temper.stops
         if name in HAND_OVERS and other.is_open and twist > 0.6 and name not in ("lend", "spawn"):
             actions += [(other, self.dice.choice(("fork", "execute", "pass_on", "daemon")))]
         if stops:
@@ -481,22 +542,24 @@ class Conversation:
         if stops:
             os.kill(other.pid, signal.SIGCONT)
         self.can_warm &= name in CALLS + HAND_OVERS
-        if self.can_warm and name in HAND_OVERS and self.dice.random() < 0.6:
+        if self.can_warm and name in HAND_OVERS and self.happens(self.temper.warms_again):
             self.warm()
+        elif self.can_warm and self.happens(self.temper.stirs):
+            self.stir()
 
 
-def drive(
-    server: str, client: str, addresses: str, seed: str, count: str, expected: str = os.devnull
-) -> None:
+def drive(server: str, client: str, addresses: str, temper: str, *run: str) -> None:
+    seed, count, expected = (*run, os.devnull)[:3]
     lines = iter(Path(expected).read_text().splitlines())
     for number in range(int(count)):
         dice = random.Random(f"{seed} {number}")
         ends = [Remote(server, dice), Remote(client, dice)]
         ends[1].ask(f"connect {dice.choice(addresses.split(','))} {ends[0].ask('listen')}")
         ends[0].ask("accept")
-        conversation = Conversation(ends, server == client, lines)
+        conversation = Conversation(ends, server == client, TEMPERS[temper], lines)
         conversation.say("connection", number)
-        conversation.warm()
+        if conversation.happens(conversation.temper.warms_first):
+            conversation.warm()
         for _ in range(STEPS):
             conversation.step()
         for end in ends:
