@@ -150,7 +150,7 @@ class End:
         """Both ends do this at once, with one seed. It may go one way, and leave bytes unread."""
         rounds, writer = self._dice.choice(BUSY_ROUNDS), self._dice.choice(("0", "1", "01"))
         rounds *= 2 // len(writer)
-        unread = self._dice.choice((0, 1, 5, 20))
+        unread = self._dice.choice((0, 1, 5, 9))
         self._sock.settimeout(PATIENCE)
         for turn in range(rounds):
             if side in writer:
