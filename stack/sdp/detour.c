@@ -311,6 +311,8 @@ unsigned int detour_events(struct detour *detour, unsigned int asked)
 	if (asked & (EVENTS_IN | EVENTS_OUT | POLLPRI | POLLRDHUP) ||
 	    detour->view.phase != PHASE_ESTABLISHED || detour->state != DETOUR_OPEN)
 		events |= tcp_events(detour->fd, asked);
+	if (unlikely(events & POLLRDHUP) && output_hides_end(detour))
+		events &= ~POLLRDHUP;
 	return events;
 }
 
@@ -329,6 +331,7 @@ bool detour_take(struct detour *detour)
 	}
 	detour->fd = copy;
 	detour->taken = true;
+	tcp_widen(copy);
 	sweep_add(detour);
 	return true;
 }

@@ -283,6 +283,8 @@ bool output_prepare(struct detour *detour);
 void output_advance(struct detour *detour);
 bool output_is_writable(struct detour *detour);
 bool output_answers_last_bytes(const struct detour *detour);
+/* Whether the peer's FIN must not show yet, since that answer is still on its way back to TCP. */
+bool output_hides_end(struct detour *detour);
 /* Whether something has written to the socket past us. */
 bool output_is_overtaken(const struct detour *detour);
 

@@ -17,7 +17,7 @@
 #define CLOSING_SWEEPS 60
 /* A peer that closes gives us longer than this to answer. */
 #define ECHO_LIFE (200 * MILLISECOND)
-/* An answer to fewer than these fits the window. */
+/* An answer to fewer than these fits the window, unless that is still the first. */
 #define LAST_BYTES_MIN (16U << 10)
 
 bool output_prepare(struct detour *detour)
@@ -63,8 +63,18 @@ static void unguard(struct detour *detour)
  */
 bool output_answers_last_bytes(const struct detour *detour)
 {
-	return detour->view.phase == PHASE_CLOSE_WAIT && !detour->haste &&
-	       tcp_unread(detour->fd) > LAST_BYTES_MIN;
+	size_t unread = detour->view.phase == PHASE_CLOSE_WAIT && !detour->haste
+				? tcp_unread(detour->fd)
+				: 0;
+
+	return unread > LAST_BYTES_MIN ||
+	       (unread && detour->output != OUTPUT_SDP && detour->view.received > LAST_BYTES_MIN);
+}
+
+bool output_hides_end(struct detour *detour)
+{
+	return output_is_ours(detour) && detour_check(detour, detour->fd) &&
+	       output_is_ours(detour) && output_answers_last_bytes(detour);
 }
 
 /* The window is what the kernel would take at once, so that going back never has to wait. */
@@ -209,7 +219,7 @@ static void end(struct detour *detour, bool whole)
 		detour_give_up(detour, "the server can no longer prove itself");
 	detour->output = OUTPUT_DONE;
 	detour->stream.flowing = false;
-	detour_tell(detour, EVENTS_OUT);
+	detour_tell(detour, EVENTS_OUT | POLLRDHUP);
 }
 
 static bool write_back(struct detour *detour)
@@ -293,7 +303,7 @@ static void say_last(struct detour *detour, enum notice_kind kind)
 	stream_say(&detour->stream, kind, detour->stream.written, detour->marks_sent);
 	detour->stream.flowing = kind == NOTICE_END;
 	detour->output = OUTPUT_ENDING;
-	detour_tell(detour, EVENTS_OUT);
+	detour_tell(detour, EVENTS_OUT | POLLRDHUP);
 }
 
 /*

@@ -19,6 +19,8 @@
 
 /* What a send buffer holds once it is raised to twice Linux's default net.core.wmem_max. */
 #define RAISED_CAPACITY (256U << 10)
+/* Where Linux's own tuning ends, by default. */
+#define TUNED_SEND_BUFFER (4 << 20)
 /* A receive buffer holds at least this part of its size. */
 #define RECEIVE_OVERHEAD_MAX 8
 #define NARROW_WINDOW (16U << 10)
@@ -422,6 +424,19 @@ size_t tcp_capacity(int fd, size_t most)
 }
 
 /* The kernel grows a buffer to hold its low-water mark, unless the program has chosen a size. */
+/* The first use shows what net.core.wmem_max allows, so that no later one shrinks a buffer. */
+void tcp_widen(int fd)
+{
+	static int most = TUNED_SEND_BUFFER;
+	int locks = option_or(fd, SOL_SOCKET, SO_BUF_LOCK, SEND_BUFFER_LOCKED);
+
+	if (locks & SEND_BUFFER_LOCKED || tcp_option(fd, SOL_SOCKET, SO_SNDBUF) >= most)
+		return;
+	set_option(fd, SOL_SOCKET, SO_SNDBUF, most / 2);
+	set_option(fd, SOL_SOCKET, SO_BUF_LOCK, locks);
+	most = tcp_option(fd, SOL_SOCKET, SO_SNDBUF) ?: most;
+}
+
 void tcp_make_room(int fd, size_t length)
 {
 	int low_water = tcp_option(fd, SOL_SOCKET, SO_RCVLOWAT);

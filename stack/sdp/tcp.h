@@ -122,6 +122,8 @@ size_t tcp_capacity(int fd, size_t most);
 /* How many are sure to fit in the receive buffer. That grows only while TCP carries them. */
 size_t tcp_sure_room(int fd);
 void tcp_make_room(int fd, size_t length);
+/* Grows the send buffer as traffic would have, unless the program has chosen its size. */
+void tcp_widen(int fd);
 /* For the two ends of a connection on this host: delivers what can be, now. */
 void tcp_hurry(int from, int to);
 /* Sends what Nagle's rule or a cork holds back. */

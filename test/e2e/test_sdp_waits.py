@@ -19,7 +19,7 @@ DUETS = (
     "fast_open,first_read_stops_at_urgent_data,number_is_used_again_after_an_unseen_close",
     "close_keeps_the_bytes_safe_from_a_kill",
     "reset_frees_the_port",
-    "options_apply_to_bytes_that_have_come",
+    "options_apply_to_bytes_that_have_come,answer_to_last_bytes_has_the_room_of_a_busy_stream",
     "stopped_worker_holds_up_no_call_that_does_not_wait",
     "slow_reader_sends_nothing_that_a_closed_peer_would_reset",
 )

@@ -342,6 +342,21 @@ def user_timeout_counts_from_a_recent_packet() -> None:
         time.sleep(0.01)
 
 
+def answer_to_last_bytes_has_the_room_of_a_busy_stream() -> None:
+    """The kernel's own buffer has that once it has carried bulk."""
+    with meet_warm() as sock:
+        if SERVER:
+            sock.sendall(BULK[:50_000])
+            sock.shutdown(socket.SHUT_WR)
+            assert read_all(sock) == BULK[:400_000]
+            return
+        until = select.poll()
+        until.register(sock, select.POLLRDHUP)
+        assert until.poll()
+        assert sock.send(BULK[:400_000], socket.MSG_DONTWAIT if ON_SDP else 0) == 400_000
+        assert read_all(sock) == BULK[:50_000]
+
+
 def options_apply_to_bytes_that_have_come() -> None:
     with meet_warm() as sock:
         if SERVER:
