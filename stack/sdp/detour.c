@@ -331,7 +331,9 @@ bool detour_take(struct detour *detour)
 	}
 	detour->fd = copy;
 	detour->taken = true;
-	tcp_widen(copy);
+	/* That gives an edge, which only a stream that is busy can pass over. */
+	if (!detour->haste)
+		tcp_widen(copy);
 	sweep_add(detour);
 	return true;
 }
