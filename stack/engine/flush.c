@@ -125,10 +125,12 @@ static bool run_until_done(struct engine *engine, uint64_t most_ns)
 		    !single_copy_is_pending(transport) && !any_is_pending(engine))
 			break;
 		if (transport->now_ns > surveyed_ns + SURVEY_NS) {
+			bool is_late = transport->now_ns > start_ns + most_ns;
+
 			surveyed_ns = transport->now_ns;
-			if (surveyed_ns > start_ns + most_ns)
+			if (is_late)
 				left_ns = surveyed_ns;
-			if (has_stood_still(engine) || left_ns == surveyed_ns)
+			if (has_stood_still(engine) || is_late)
 				return true;
 		}
 		idle_rounds = busy ? 0 : idle_rounds + 1;

@@ -423,7 +423,6 @@ size_t tcp_capacity(int fd, size_t most)
 	return MIN(capacity, most);
 }
 
-/* The kernel grows a buffer to hold its low-water mark, unless the program has chosen a size. */
 /* The first use shows what net.core.wmem_max allows, so that no later one shrinks a buffer. */
 void tcp_widen(int fd)
 {
@@ -437,6 +436,7 @@ void tcp_widen(int fd)
 	most = tcp_option(fd, SOL_SOCKET, SO_SNDBUF) ?: most;
 }
 
+/* The kernel grows a buffer to hold its low-water mark, unless the program has chosen a size. */
 void tcp_make_room(int fd, size_t length)
 {
 	int low_water = tcp_option(fd, SOL_SOCKET, SO_RCVLOWAT);
@@ -521,15 +521,17 @@ void tcp_restart_keepalive(int fd)
 
 bool tcp_probe(int fd)
 {
-	int idle = tcp_option(fd, IPPROTO_TCP, TCP_KEEPIDLE);
-	bool was_on = tcp_option(fd, SOL_SOCKET, SO_KEEPALIVE);
 	struct tcp_info before;
 	struct tcp_info info;
+	bool was_on;
+	int idle;
 
 	if (!read_info(fd, &before) || before.tcpi_state == PHASE_CLOSED || before.tcpi_unacked)
 		return true;
 	if (MIN(before.tcpi_last_ack_recv, before.tcpi_last_data_recv) <= PROBE_IDLE_MS)
 		return false;
+	idle = tcp_option(fd, IPPROTO_TCP, TCP_KEEPIDLE);
+	was_on = tcp_option(fd, SOL_SOCKET, SO_KEEPALIVE);
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_IDLE_MS / 1000);
 	for (int ms = 0; ms < PROBE_PATIENCE_MS && read_info(fd, &info) &&

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the kernel knows of a TCP connection, and what a detour asks it to do. None awaits a peer.
- */
+/* What the kernel knows of a TCP connection, and what a detour asks of it. None awaits a peer. */
 #pragma once
 
 #include <sys/socket.h>

@@ -98,11 +98,6 @@ class End:
         self._sock = sock
         sock.setblocking(False)
 
-    def _send_at_once(self) -> None:
-        """BBR would pace the bytes."""
-        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
-
     def _size(self) -> int:
         return self._dice.choice(SIZES)
 
@@ -118,12 +113,12 @@ class End:
 
     def connect(self, address: str, port: str) -> None:
         self._take(socket.create_connection((address, int(port))))
-        self._send_at_once()
+        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def accept(self) -> None:
         select.select([self._sock], [], [])
         self._take(self._sock.accept()[0])
-        self._send_at_once()
+        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def look(self) -> str:
         poller = select.poll()
@@ -151,6 +146,8 @@ class End:
         rounds, writer = self._dice.choice(BUSY_ROUNDS), self._dice.choice(("0", "1", "01"))
         rounds *= 2 // len(writer)
         unread = self._dice.choice((0, 1, 5, 9))
+        # After such a burst, BBR would pace the next bytes.
+        self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         self._sock.settimeout(PATIENCE)
         for turn in range(rounds):
             if side in writer:
