@@ -7,9 +7,11 @@
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "stack/base/counters.h"
 #include "stack/base/next.h"
@@ -17,10 +19,8 @@
 #include "stack/net/port.h"
 #include "stack/net/tcp_sockets.h"
 
-/* What a send buffer holds once it is raised to twice Linux's default net.core.wmem_max. */
-#define RAISED_CAPACITY (256U << 10)
-/* Where Linux's own tuning ends, by default. */
-#define TUNED_SEND_BUFFER (4 << 20)
+/* A send buffer that has room for a burst holds this many eighths of its size. */
+#define RAISED_EIGHTHS 5
 /* A receive buffer holds at least this part of its size. */
 #define RECEIVE_OVERHEAD_MAX 8
 #define NARROW_WINDOW (16U << 10)
@@ -155,8 +155,7 @@ uint64_t tcp_find_peer(const struct tcp_ends *ends, uid_t *owner, bool *queued)
 	return found.idiag_state == PHASE_LISTEN ? 0 : found.idiag_inode;
 }
 
-/* Returns what it was before. */
-static int swap_hop_limit(int fd, const union ibv_gid *remote, int limit)
+int tcp_swap_hop_limit(int fd, const union ibv_gid *remote, int limit)
 {
 	int level = gid_is_ipv4(remote) ? IPPROTO_IP : IPPROTO_IPV6;
 	int name = gid_is_ipv4(remote) ? IP_TTL : IPV6_UNICAST_HOPS;
@@ -168,17 +167,12 @@ static int swap_hop_limit(int fd, const union ibv_gid *remote, int limit)
 
 bool tcp_raise_flag(int fd, const union ibv_gid *remote, enum handshake_flag flag)
 {
-	int chosen = swap_hop_limit(fd, remote, -1);
+	int chosen = tcp_swap_hop_limit(fd, remote, -1);
 
-	if (swap_hop_limit(fd, remote, (int)flag) == chosen)
+	if (tcp_swap_hop_limit(fd, remote, (int)flag) == chosen)
 		return true;
-	swap_hop_limit(fd, remote, chosen);
+	tcp_swap_hop_limit(fd, remote, chosen);
 	return false;
-}
-
-void tcp_lower_flag(int fd, const union ibv_gid *remote)
-{
-	swap_hop_limit(fd, remote, -1);
 }
 
 static bool started_from(int left, int limit)
@@ -199,12 +193,7 @@ enum handshake_flag tcp_flag_seen(int fd, const union ibv_gid *remote)
 
 int tcp_vouch(int fd, const union ibv_gid *remote)
 {
-	return swap_hop_limit(fd, remote, VOUCHING_HOP_LIMIT);
-}
-
-void tcp_stop_vouching(int fd, const union ibv_gid *remote, int hop_limit)
-{
-	swap_hop_limit(fd, remote, hop_limit);
+	return tcp_swap_hop_limit(fd, remote, VOUCHING_HOP_LIMIT);
 }
 
 bool tcp_sift(int fd, const union ibv_gid *remote, enum sieve sieve)
@@ -405,6 +394,31 @@ void tcp_drop_mark(int fd)
 	set_option(fd, IPPROTO_TCP, TCP_QUICKACK, true);
 }
 
+/* How large a send buffer can be made, and how large traffic makes one. Each is 0 if unknown. */
+struct send_limits {
+	int raised;
+	int tuned;
+};
+
+static const struct send_limits *send_limits(void)
+{
+	static struct send_limits limits;
+	char text[64] = "";
+	int fd;
+
+	if (limits.raised)
+		return &limits;
+	fd = NEXT(socket)(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	set_option(fd, SOL_SOCKET, SO_SNDBUF, INT32_MAX);
+	limits.raised = tcp_option(fd, SOL_SOCKET, SO_SNDBUF);
+	NEXT(close)(fd);
+	fd = NEXT(open)("/proc/sys/net/ipv4/tcp_wmem", O_RDONLY | O_CLOEXEC);
+	NEXT(read)(fd, text, sizeof(text) - 1);
+	NEXT(close)(fd);
+	limits.tuned = (int)strtol(strrchr(text, '\t') ?: "", NULL, 10);
+	return &limits;
+}
+
 /*
  * The kernel charges up to half of a buffer for its own records. Toward a narrow window it makes
  * one for each segment, and they cost more.
@@ -415,7 +429,7 @@ size_t tcp_capacity(int fd, size_t most)
 	struct tcp_info info = {0};
 
 	if (!(option_or(fd, SOL_SOCKET, SO_BUF_LOCK, SEND_BUFFER_LOCKED) & SEND_BUFFER_LOCKED))
-		capacity = MAX(capacity, RAISED_CAPACITY);
+		capacity = MAX(capacity, (size_t)send_limits()->raised / 8 * RAISED_EIGHTHS);
 	NEXT(getsockopt)(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
 	if (info.tcpi_snd_wnd < NARROW_WINDOW)
 		capacity = MAX(capacity * info.tcpi_snd_mss / (info.tcpi_snd_mss + RECORD_BYTES),
@@ -423,17 +437,15 @@ size_t tcp_capacity(int fd, size_t most)
 	return MIN(capacity, most);
 }
 
-/* The first use shows what net.core.wmem_max allows, so that no later one shrinks a buffer. */
 void tcp_widen(int fd)
 {
-	static int most = TUNED_SEND_BUFFER;
+	int most = MIN(send_limits()->raised, send_limits()->tuned);
 	int locks = option_or(fd, SOL_SOCKET, SO_BUF_LOCK, SEND_BUFFER_LOCKED);
 
 	if (locks & SEND_BUFFER_LOCKED || tcp_option(fd, SOL_SOCKET, SO_SNDBUF) >= most)
 		return;
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, most / 2);
 	set_option(fd, SOL_SOCKET, SO_BUF_LOCK, locks);
-	most = tcp_option(fd, SOL_SOCKET, SO_SNDBUF) ?: most;
 }
 
 /* The kernel grows a buffer to hold its low-water mark, unless the program has chosen a size. */

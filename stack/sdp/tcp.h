@@ -71,7 +71,6 @@ enum handshake_flag {
 };
 
 bool tcp_raise_flag(int fd, const union ibv_gid *remote, enum handshake_flag flag);
-void tcp_lower_flag(int fd, const union ibv_gid *remote);
 enum handshake_flag tcp_flag_seen(int fd, const union ibv_gid *remote);
 
 /*
@@ -90,9 +89,9 @@ struct tcp_arrivals {
 	uint32_t dropped;
 };
 
-/* tcp_vouch() returns the hop limit that tcp_stop_vouching() puts back. */
+/* These two return the hop limit that it had. One of -1 is the host's. */
+int tcp_swap_hop_limit(int fd, const union ibv_gid *remote, int limit);
 int tcp_vouch(int fd, const union ibv_gid *remote);
-void tcp_stop_vouching(int fd, const union ibv_gid *remote, int hop_limit);
 bool tcp_sift(int fd, const union ibv_gid *remote, enum sieve sieve);
 /* Counts of packets. */
 struct tcp_arrivals tcp_arrivals(int fd);

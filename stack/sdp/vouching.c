@@ -32,7 +32,7 @@ void vouching_start(struct detour *detour)
 void vouching_stop(struct detour *detour)
 {
 	if (detour->own_hop_limit)
-		tcp_stop_vouching(detour->fd, remote_of(detour), detour->own_hop_limit);
+		tcp_swap_hop_limit(detour->fd, remote_of(detour), detour->own_hop_limit);
 	detour->own_hop_limit = 0;
 }
 

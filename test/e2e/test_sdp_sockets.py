@@ -425,6 +425,22 @@ def test_end_that_was_stopped_in_the_proof_finds_a_plain_close(
     assert ends[stopped].wait().output == "[] b''\n"
 
 
+def test_server_keeps_its_hop_limit_through_a_shutdown_in_the_proof(lab: Lab) -> None:
+    pair = lab.pair("udp").with_options(ONLY)
+    server, client = start_until_mark(pair, "shutter", "calling_idler")
+    client.send_signal(signal.SIGSTOP)
+    release_marks(pair, clears=False)
+    (pair.server.folder / "shut").touch()
+    assert server.wait().output == "77\n"
+
+
+def test_send_buffer_grows_no_further_than_the_host_would_tune_it(host: Host) -> None:
+    host.run_plain(["sysctl", "net.ipv4.tcp_wmem=4096 16384 400000"])
+    host.start(python("peers", "echo", PORT), "--sdp").wait_for_port(PORT)
+    client = host.run(python("peers", "buffered_chatter", "127.0.0.1", PORT), "--sdp")
+    assert client.output == "400000\n"
+
+
 def test_hand_over_waits_for_a_first_mark_that_may_come_bare(lab: Lab) -> None:
     pair = lab.pair("udp").with_options("--sdp")
     server, client = start_until_mark(pair, "talker", "leaving_witness")

@@ -88,15 +88,14 @@ static int knock_first(struct socket *socket, int fd, struct tcp_ends *ends)
 /* The adapter starts first: the flag says that no stranger can be holding this host's RoCE port. */
 static void flag_for_server(struct socket *socket, int fd, const struct tcp_ends *ends)
 {
+	enum handshake_flag flag = settings_get()->sdp == SDP_ONLY ? FLAG_INSISTS : FLAG_WILLING;
 	struct port_info port;
 
-	if (socket->flagged || is_near(ends) || adapter_start())
+	if (socket->own_hop_limit || is_near(ends) || adapter_start())
 		return;
 	port_query(&port);
-	if (port.has_uplink && !is_near(ends))
-		socket->flagged = tcp_raise_flag(fd, &ends->remote.address,
-						 settings_get()->sdp == SDP_ONLY ? FLAG_INSISTS
-										 : FLAG_WILLING);
+	if (port.has_uplink && !is_near(ends) && tcp_raise_flag(fd, &ends->remote.address, flag))
+		socket->own_hop_limit = -1;
 }
 
 static bool may_come_yet(int verdict)

@@ -67,7 +67,7 @@ struct socket {
 	bool closing; /* close() has a reference */
 	bool has_met;
 	bool expects_mark; /* from its last detour */
-	bool flagged;	   /* see tcp_raise_flag() */
+	int own_hop_limit; /* while a flag or a past detour has changed it; or 0 */
 
 	/* Other processes. */
 	atomic_bool shared;

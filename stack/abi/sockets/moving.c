@@ -97,7 +97,7 @@ static void end_detour(struct socket *socket)
 		       socket->returns < PROMPT_RETURNS && detours_have_room();
 	socket->reason = detour->reason;
 	socket->returns += detour->taken;
-	socket->flagged |= !!detour->own_hop_limit;
+	socket->own_hop_limit = socket->own_hop_limit ?: detour->own_hop_limit;
 	socket->joined = socket->bequeathed = false;
 	socket->expects_mark =
 		detour_expects_mark(detour) || (socket->expects_mark && !detour->marks_taken);
@@ -377,20 +377,22 @@ void socket_engage(struct socket *socket)
 		socket_seek(socket, HASTE_NONE);
 }
 
-void socket_lower_flag(struct socket *socket)
+void socket_restore_hop_limit(struct socket *socket)
 {
 	struct tcp_ends ends;
 
-	if (socket->flagged && socket->detour && socket->detour->own_hop_limit)
-		socket->detour->own_hop_limit = -1;
-	else if (socket->flagged && tcp_read_ends(socket->file.fd, &ends))
-		tcp_lower_flag(socket->file.fd, &ends.remote.address);
-	socket->flagged = false;
+	if (!socket->own_hop_limit)
+		return;
+	if (socket->detour && socket->detour->own_hop_limit)
+		socket->detour->own_hop_limit = socket->own_hop_limit;
+	else if (tcp_read_ends(socket->file.fd, &ends))
+		tcp_swap_hop_limit(socket->file.fd, &ends.remote.address, socket->own_hop_limit);
+	socket->own_hop_limit = 0;
 }
 
 void socket_share(struct socket *socket)
 {
-	socket_lower_flag(socket);
+	socket_restore_hop_limit(socket);
 	/* The next owner could not move it for as long as this process counted as a user. */
 	if (socket->joined && !socket->detour && !socket->pinned && !is_standard_io(socket) &&
 	    !socket->file.in_kernel[DIRECTION_IN] && !socket->file.in_kernel[DIRECTION_OUT]) {

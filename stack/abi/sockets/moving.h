@@ -29,8 +29,7 @@ void socket_lose_descriptor(struct socket *socket, int fd, bool still_open);
 /* Counts it, if it is being closed without ever having met its peer. */
 void socket_conclude(struct socket *socket);
 
-/* Gives the socket its usual hop limit again. */
-void socket_lower_flag(struct socket *socket);
+void socket_restore_hop_limit(struct socket *socket);
 
 /* Says that other processes may hold it from now on. */
 void socket_share(struct socket *socket);

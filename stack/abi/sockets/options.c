@@ -74,7 +74,7 @@ static void give_back_hop_limits(struct socket *socket)
 {
 	if (socket->detour && detour_borrows_hop_limits(socket->detour))
 		socket_settle(socket, "an option changed");
-	socket_lower_flag(socket);
+	socket_restore_hop_limit(socket);
 }
 
 /* The window is the send buffer's, and a guard stands in the place of SO_LINGER. */

@@ -462,6 +462,22 @@ def idler(port: str) -> None:
         idle(sock, "server-leaves")
 
 
+def shutter(port: str) -> None:
+    """Shuts its stream down once the file "shut" appears, and says what hop limit that has."""
+    with socket.create_server(("", int(port))) as listener:
+        listener.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 77)
+        with listener.accept()[0] as sock:
+            idle(sock, "shut")
+            sock.shutdown(socket.SHUT_RDWR)
+            print(sock.getsockopt(socket.IPPROTO_IP, socket.IP_TTL))
+
+
+def buffered_chatter(address: str, port: str) -> None:
+    with socket.create_connection((address, int(port))) as sock:
+        warm(sock)
+        print(sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF))
+
+
 def calling_idler(address: str, port: str) -> None:
     with socket.create_connection((address, int(port))) as sock:
         idle(sock, "client-leaves")
