@@ -42,9 +42,9 @@ static bool has_unread(const struct detour *detour)
 {
 	if (detour->input != INPUT_DRAINING && detour->input != INPUT_SDP)
 		return false;
-	return !detour->near
-		       ? stream_unread(&detour->stream)
-		       : ledger_offset(&detour->peer_ledger->written) > detour->stream.consumed;
+	if (detour->near)
+		return ledger_offset(&detour->peer_ledger->written) > detour->stream.consumed;
+	return detour->input == INPUT_DRAINING || stream_unread(&detour->stream);
 }
 
 /* Until the connection is accepted, nobody can miss the bytes that its client holds back. */
