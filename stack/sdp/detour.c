@@ -237,7 +237,7 @@ static COLD bool review(struct detour *detour, int fd, const struct tcp_view *vi
 	detour->view = *view;
 	if (written && output_is_ours(detour) && output_is_overtaken(detour))
 		detour_give_up(detour, "it was written to past the C library");
-	if (output_is_ours(detour) && output_answers_last_bytes(detour))
+	if (output_is_ours(detour) && output_answers_upload(detour))
 		detour->output_returns = true;
 	input_advance(detour, true);
 	if (view->phase == PHASE_CLOSED)

@@ -282,7 +282,7 @@ static inline bool output_is_ours(const struct detour *detour)
 bool output_prepare(struct detour *detour);
 void output_advance(struct detour *detour);
 bool output_is_writable(struct detour *detour);
-bool output_answers_last_bytes(const struct detour *detour);
+bool output_answers_upload(const struct detour *detour);
 /* Whether the peer's FIN must not show yet, since that answer is still on its way back to TCP. */
 bool output_hides_end(struct detour *detour);
 /* Whether something has written to the socket past us. */

@@ -17,8 +17,9 @@
 #define CLOSING_SWEEPS 60
 /* A peer that closes gives us longer than this to answer. */
 #define ECHO_LIFE (200 * MILLISECOND)
-/* An answer to fewer than these fits the window, unless that is still the first. */
-#define LAST_BYTES_MIN (16U << 10)
+/* An answer to fewer bytes fits the window. One that is this much longer would fill TCP's too. */
+#define UPLOAD_MIN (16U << 10)
+#define ANSWER_SURPLUS (4U << 20)
 
 bool output_prepare(struct detour *detour)
 {
@@ -58,23 +59,21 @@ static void unguard(struct detour *detour)
 }
 
 /*
- * TCP's larger buffer would take the answer to a peer's last bytes without a wait. A proxy that has
- * to wait with those unread can mistake the FIN for their end, as haproxy 2.6 does.
+ * TCP's larger buffer would take the answer to a finished upload without a wait. A proxy that has
+ * to wait can mistake a FIN for the end of bytes that it has not read, as haproxy 2.6 does.
  */
-bool output_answers_last_bytes(const struct detour *detour)
+bool output_answers_upload(const struct detour *detour)
 {
-	size_t unread = detour->view.phase == PHASE_CLOSE_WAIT && !detour->haste
-				? tcp_unread(detour->fd)
-				: 0;
+	uint64_t received = detour->view.received + detour->stream.arrived;
 
-	return unread > LAST_BYTES_MIN ||
-	       (unread && detour->output != OUTPUT_SDP && detour->view.received > LAST_BYTES_MIN);
+	return detour->view.phase == PHASE_CLOSE_WAIT && !detour->haste && received > UPLOAD_MIN &&
+	       detour->view.written + detour->stream.written < received + ANSWER_SURPLUS;
 }
 
 bool output_hides_end(struct detour *detour)
 {
 	return output_is_ours(detour) && detour_check(detour, detour->fd) &&
-	       output_is_ours(detour) && output_answers_last_bytes(detour);
+	       output_is_ours(detour) && output_answers_upload(detour);
 }
 
 /* The window is what the kernel would take at once, so that going back never has to wait. */
@@ -85,7 +84,7 @@ static void leave_tcp(struct detour *detour)
 	if (!detour->owner->may_move(detour->owner, DIRECTION_OUT) ||
 	    !tcp_look(detour->fd, &detour->view) ||
 	    (detour->view.phase != PHASE_ESTABLISHED && detour->view.phase != PHASE_CLOSE_WAIT) ||
-	    output_answers_last_bytes(detour) || !(tcp_events(detour->fd, POLLOUT) & POLLOUT) ||
+	    output_answers_upload(detour) || !(tcp_events(detour->fd, POLLOUT) & POLLOUT) ||
 	    !detour_take(detour))
 		return;
 	input_advance(detour, true);

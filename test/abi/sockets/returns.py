@@ -137,6 +137,21 @@ def answer_to_a_peers_last_bytes_does_not_wait() -> None:
 
 
 @case
+def answer_to_an_upload_has_tcps_room_until_it_is_a_download() -> None:
+    ours, theirs = connected()
+    theirs.sendall(REPLY[:50_000])
+    assert ours.recv(50_000, socket.MSG_WAITALL) == REPLY[:50_000]
+    theirs.shutdown(socket.SHUT_WR)
+    assert ours.recv(1) == b""
+    assert ours.send(BULK[:400_000], socket.MSG_DONTWAIT) == 400_000
+    assert theirs.recv(400_000, socket.MSG_WAITALL) == BULK[:400_000]
+    before = -1
+    while ON_SDP and before != (before := received_by_tcp(theirs)):
+        ours.sendall(REPLY[:50_000])
+        assert theirs.recv(50_000, socket.MSG_WAITALL) == REPLY[:50_000]
+
+
+@case
 def shutdown_sees_a_reset_of_a_stream_that_has_yet_to_move() -> None:
     with listen() as listener:
         ours, theirs = dial(listener.getsockname()), listener.accept()[0]
