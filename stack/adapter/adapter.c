@@ -12,7 +12,8 @@
 #include "stack/engine/engines.h"
 #include "stack/engine/flush.h"
 #include "stack/engine/yield.h"
-#include "stack/mem/fault_handler.h"
+#include "stack/mem/fatal_signals.h"
+#include "stack/mem/fault_mask.h"
 #include "stack/observe/monitor.h"
 #include "stack/observe/observer.h"
 #include "stack/observe/report.h"
@@ -82,6 +83,15 @@ static int secure_descriptors(const struct settings *settings)
 	return error;
 }
 
+static void flush_for_good(void)
+{
+	if (!adapter_runs_here())
+		return;
+	allocator_is_barred = true;
+	adapter_flush_and_go_on();
+	allocator_is_barred = false;
+}
+
 static int start_rooms(const struct settings *settings)
 {
 	int error = monitor_start(settings);
@@ -100,7 +110,7 @@ static int start_rooms(const struct settings *settings)
 	if (error)
 		return error;
 	foresight_start();
-	crash_hook = adapter_flush;
+	fatal_signals_start(flush_for_good);
 	sentry_watch_inherited();
 	observer_start();
 	report_counters_at_exit(settings->counters);
@@ -347,11 +357,8 @@ void adapter_flush_and_go_on(void)
 
 void adapter_flush(void)
 {
-	if (!adapter_runs_here())
-		return;
-	allocator_is_barred = true;
-	adapter_flush_and_go_on();
-	allocator_is_barred = false;
+	flush_for_good();
+	fatal_signals_await();
 }
 
 DESTRUCTOR(RANK_ADAPTER) static void at_exit(void)

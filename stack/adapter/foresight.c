@@ -9,6 +9,7 @@
 #include "stack/base/own_calls.h"
 #include "stack/engine/engines.h"
 #include "stack/engine/flush.h"
+#include "stack/mem/fatal_signals.h"
 #include "stack/mem/fault_handler.h"
 #include "stack/uplink/uplink.h"
 
@@ -34,7 +35,8 @@ static void expect(bool unseen_end, bool unseen_signal_changes)
 static void search(void)
 {
 	pthread_mutex_lock(&searching);
-	expect(on_port && program_has_own_exit(), program_has_own_signal_changes());
+	expect(on_port && (program_has_own_exit() || fatal_signals_are_ignored()),
+	       program_has_own_signal_changes());
 	pthread_mutex_unlock(&searching);
 	if (!guard_trust_ns)
 		log_debug(
@@ -70,6 +72,12 @@ void foresight_expect_library(void)
 	library_asked_ns = clock_now_ns();
 	expect(true, true);
 	reactor_schedule(&task, clock_now_ns() + LOADING_NS);
+}
+
+void foresight_expect_unseen_end(void)
+{
+	if (adapter_runs_here())
+		expect(true, !guard_trust_ns);
 }
 
 UNINSTRUMENTED void foresight_expect_unseen_signal_changes(void)

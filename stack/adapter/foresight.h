@@ -9,5 +9,7 @@
 void foresight_start(void);
 /* Before dlopen(). The new code is taken to have such calls, until it has been searched. */
 void foresight_expect_library(void);
+/* fatal_signals_are_ignored() has become true. It is safe in a handler. */
+void foresight_expect_unseen_end(void);
 /* For good, since the program can set a signal's action past the wrappers by other means. */
 void foresight_expect_unseen_signal_changes(void);

@@ -10,6 +10,7 @@
 
 #include <signal.h>
 
+#include "stack/base/clock.h"
 #include "stack/base/compiler.h"
 
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
@@ -17,6 +18,16 @@
 #define FAULT_SIGNALS                                                                              \
 	(SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGILL) |      \
 	 SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS))
+/* These can end a program that ignores them. */
+#define FORCED_SIGNALS (FAULT_SIGNALS | SIGNAL_BIT(SIGABRT))
+/* Their default action neither stops nor ends it. */
+#define HARMLESS_SIGNALS                                                                           \
+	(SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH))
+
+/* See signals_postpone(). A socket call can be slow, and its handler is likelier to make another.
+ */
+#define ENGINE_PATIENCE (40 * MILLISECOND)
+#define SOCKET_CALL_PATIENCE SECOND
 
 /* A handler that returns leaves `depth` as it found it, so the count need not be atomic. */
 struct signal_holds {

@@ -184,7 +184,7 @@ void engine_expect_unseen_end(struct engine *engine, bool expected)
 	if (atomic_exchange(&transport->may_end_unseen, expected) || !expected ||
 	    !engine_lock_unless_stuck(engine))
 		return;
-	lcore_take_doorbells(engine);
 	transport_release_acks(transport);
+	engine_send_waiting_posts(engine);
 	engine_leave(engine);
 }

@@ -4,15 +4,13 @@
 #include <pthread.h>
 
 #include "stack/base/next.h"
+#include "stack/mem/fatal_signals.h"
 #include "stack/mem/guard.h"
 
 /* The flags in which the kernel's action differs from the program's. */
 #define OWN_FLAGS (SA_SIGINFO | SA_RESETHAND)
 /* With no handler to run, the signal interrupts little. An alternate stack may be too small. */
 #define FLAGS_WITHOUT_HANDLER (SA_SIGINFO | SA_RESTART)
-
-/* No header declares it. A library that takes over the usual name may refuse to be replaced. */
-__typeof__(sigaction) __sigaction;
 
 /*
  * The last few handlers that the program gave. Which is in force follows from which of the entries
@@ -33,7 +31,6 @@ static struct chain {
 static atomic_bool installed;
 
 _Atomic uint64_t guard_trust_ns = GUARD_TRUST_NS;
-void (*_Atomic crash_hook)(void);
 
 static struct chain *chain_for(int number)
 {
@@ -46,22 +43,16 @@ static bool absorb(siginfo_t *info, void *context)
 	return (info->si_code > 0 && guard_recover(context)) || fault_mask_withholds(info, context);
 }
 
-/* A real fault happens again on return, and ends the program as it would have. */
 static void enter_default(int number, siginfo_t *info, void *context)
 {
-	if (absorb(info, context))
-		return;
-	if (crash_hook)
-		crash_hook();
-	NEXT(__sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-	if (info->si_code <= 0)
-		raise(number);
+	if (!absorb(info, context))
+		fatal_signal_take(number, info, context);
 }
 
 static void enter_ignoring(int number, siginfo_t *info, void *context)
 {
-	if (!absorb(info, context) && info->si_code > 0)
-		NEXT(__sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+	if (!absorb(info, context) && info->si_code > 0 && info->si_code != BUS_MCEERR_AO)
+		fatal_signal_take(number, info, context);
 }
 
 static void enter_chained(unsigned int index, int number, siginfo_t *info, void *context)

@@ -11,6 +11,9 @@
 #include "stack/base/clock.h"
 #include "stack/mem/fault_mask.h"
 
+/* No header declares it. A library that takes over the usual name may refuse to be replaced. */
+__typeof__(sigaction) __sigaction;
+
 static inline bool is_memory_fault(int number)
 {
 	return number == SIGSEGV || number == SIGBUS;
@@ -35,9 +38,6 @@ static ALWAYS_INLINE void guard_before_frames(uint64_t now_ns)
 	if (unlikely(now_ns - guard_state.looked_ns >= load_relaxed(&guard_trust_ns)))
 		guard_look_again(now_ns);
 }
-
-/* Runs in the handler, before a fault ends a program that has none of its own. */
-extern void (*_Atomic crash_hook)(void);
 
 /* An exec keeps SIG_IGN, but not the handler that stands for it. The second is for one that fails.
  */

@@ -2,6 +2,7 @@
 """Programs that end, stop, drop privileges or take a core. See test/endurance for each."""
 
 import os
+import platform
 
 import pytest
 
@@ -12,6 +13,9 @@ from lab.network import Pair
 PROGRAMS = product.BUILD / "test/endurance"
 OWN_ACTS = ["_exit", "execl", "execvpe", "fexecve", "quick_exit", "exit_group", "abort"]
 OWN_ACTS += ["assert", "raise", "kill", "pthread_kill", "sigqueue", "last-thread", "crash"]
+DEATHS = ["pipe", "pipe-again", "file-size", "alarm", "timer", "trap", "trap-handled"]
+DEATHS += ["double-free", "smash", "abort-handled", "abort-ignored"]
+DEATHS += ["divide", "breakpoint"] * (platform.machine() == "x86_64")
 INLINE = ["inline-early", "inline", "inline-late"]
 LCORE = f"--lcores {max(os.sched_getaffinity(0))}"
 
@@ -64,13 +68,24 @@ def test_posts_and_acks_outlast_a_guests_own_end(pair: Pair, options: str) -> No
 @pytest.mark.parametrize("options", ["", LCORE])
 @pytest.mark.parametrize("link", ["af_packet"])
 def test_posts_and_acks_outlast_a_holders_own_end(pair: Pair, options: str) -> None:
-    run(pair, "endings", "_exit", "execl", options=options)
+    run(pair, "endings", "_exit", "execl", "pipe", options=options)
 
 
 @pytest.mark.parametrize("options", ["", pytest.param(LCORE, marks=pytest.mark.full)])
 @pytest.mark.parametrize("link", ["udp"])
 def test_posts_and_acks_outlast_any_own_end_on_the_udp_link(pair: Pair, options: str) -> None:
     run(pair, "endings", *OWN_ACTS, *INLINE, "error", "deregister", "unmap", options=options)
+
+
+@pytest.mark.parametrize("options", ["", pytest.param(LCORE, marks=pytest.mark.full)])
+@pytest.mark.parametrize("link", ["udp", pytest.param("af_packet", marks=pytest.mark.full)])
+def test_posts_and_acks_outlast_a_signal_that_the_program_causes(pair: Pair, options: str) -> None:
+    run(pair, "endings", *DEATHS, options=options)
+
+
+@pytest.mark.parametrize("story", ["actions", "cores", "outside", "init", "statuses"])
+def test_default_actions_are_as_without_the_stack(host: Host, story: str) -> None:
+    host.run([PROGRAMS / "dispositions", story])
 
 
 @pytest.mark.parametrize("options", ["", LCORE])

@@ -16,6 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "test/endurance/deaths.h"
 #include "test/endurance/partner.h"
 
 #define TRUE "/bin/true"
@@ -81,6 +82,8 @@ static void end(const char *how)
 	prctl(PR_SET_DUMPABLE, 0);
 	execute(how);
 	signal_itself(how);
+	if (death_named(how))
+		death_named(how)->cause();
 	if (own_exit)
 		own_exit();
 	if (!strcmp(how, "_exit") || !strcmp(how, "slow") || tears_down(how))
@@ -194,7 +197,7 @@ static void load_own_exit(const char *how)
 
 static bool cannot_wait(const char *how)
 {
-	return strstr(how, "inline") || tears_down(how);
+	return strstr(how, "inline") || strstr(how, "ignored") || tears_down(how);
 }
 
 static void tear_down(struct side *side, const char *how)
@@ -206,6 +209,15 @@ static void tear_down(struct side *side, const char *how)
 		insist(!ibv_dereg_mr(side->mr));
 	if (!strcmp(how, "unmap"))
 		insist(!madvise(side, sizeof(*side), MADV_DONTNEED));
+}
+
+static void reap(pid_t child, const struct death *death)
+{
+	int status;
+
+	insist((death || !kill(child, SIGKILL)) && waitpid(child, &status, 0) > 0);
+	if (death && status != death->signal)
+		fail("%s has given the status %#x", death->name, status);
 }
 
 enum last_act {
@@ -246,7 +258,7 @@ static void try_ending(const char *host, const char *how, enum last_act act)
 	if (!side.child)
 		end(how);
 	if (act != LEAVES_BACKLOG)
-		insist(!kill(side.child, SIGKILL) && waitpid(side.child, NULL, 0) > 0);
+		reap(side.child, death_named(how));
 }
 
 static enum last_act last_act_for(const char *how)

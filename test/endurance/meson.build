@@ -14,8 +14,8 @@ executable('shortage', 'census.c', 'shortage.c', 'stories.c', include_directorie
            link_with: [liburoce, scarcity], dependencies: dependency('librdmacm'),
            override_options: 'b_lto=false')
 
-foreach name : ['endings', 'habits', 'last_turn']
-  executable(name, name + '.c', 'census.c', 'partner.c', include_directories: root,
+foreach name : ['dispositions', 'endings', 'habits', 'last_turn']
+  executable(name, name + '.c', 'census.c', 'deaths.c', 'partner.c', include_directories: root,
              dependencies: [dependency('libibverbs'), dependency('threads')],
              build_rpath: '$ORIGIN', override_options: 'b_lto=false')
 endforeach

@@ -17,6 +17,7 @@
 #include "stack/adapter/adapter.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
+#include "stack/mem/fatal_signals.h"
 #include "stack/mem/fault_handler.h"
 
 void process_before_exit(void)
@@ -192,8 +193,10 @@ struct stilling process_before_bare_fork(uint64_t flags)
 /* Our descriptors would keep the parent's port and connections alive after it has ended. */
 long process_forked_bare(struct stilling stilling, long result)
 {
-	if (!result)
+	if (!result) {
 		descriptors_disown();
+		fatal_signals_stop();
+	}
 	adapter_free_threads(stilling);
 	return result;
 }

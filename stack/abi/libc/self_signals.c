@@ -6,10 +6,11 @@
 
 #include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "stack/adapter/adapter.h"
+#include "stack/base/signals.h"
+#include "stack/mem/fatal_signals.h"
 
 #define SELF 0
 
@@ -17,36 +18,37 @@
 #define SENDS_TO(process, name, parameters, ...)                                                   \
 	EXPORT int name parameters                                                                 \
 	{                                                                                          \
-		before_signal(process, number);                                                    \
-		return NEXT(name)(__VA_ARGS__);                                                    \
+		int noted = before_signal(process, number);                                        \
+                                                                                                   \
+		return (int)after_signal(noted, NEXT(name)(__VA_ARGS__));                          \
 	}
 
-#define ABORTS(name, parameters, ...)                                                              \
-	_Noreturn void name parameters;                                                            \
-	EXPORT void name parameters                                                                \
-	{                                                                                          \
-		adapter_flush();                                                                   \
-		NEXT(name)(__VA_ARGS__);                                                           \
-		__builtin_unreachable();                                                           \
-	}
-
-static bool stops_or_ends_by_default(int number)
-{
-	return number && number != SIGCHLD && number != SIGCONT && number != SIGURG &&
-	       number != SIGWINCH;
-}
-
-/* A signal that has a handler costs nothing more than the look: the handler's own end is seen. */
-void before_signal(pid_t process, int number)
+/*
+ * The caller must not outlive its call while another thread takes the signal, and some signals can
+ * have no stand-in. One that has a handler costs only the look: the handler's own end is seen.
+ */
+int before_signal(pid_t process, int number)
 {
 	int saved_errno = errno;
 	struct sigaction action;
+	bool is_default = adapter_is_running() && number > 0 && number < NSIG &&
+			  !(SIGNAL_BIT(number) & HARMLESS_SIGNALS) &&
+			  (process == SELF || process == getpid() || process == -getpgrp()) &&
+			  !sigaction(number, NULL, &action) && action.sa_handler == SIG_DFL;
 
-	if (adapter_is_running() && stops_or_ends_by_default(number) &&
-	    (process == SELF || process == getpid() || process == -getpgrp()) &&
-	    !sigaction(number, NULL, &action) && action.sa_handler == SIG_DFL)
-		adapter_flush_and_go_on();
 	errno = saved_errno;
+	if (!is_default)
+		return 0;
+	adapter_flush_and_go_on();
+	fatal_signal_step_aside(number);
+	return number;
+}
+
+long after_signal(int noted, long result)
+{
+	if (noted)
+		fatal_signal_stand_in(noted);
+	return result;
 }
 
 SENDS_TO(SELF, raise, (int number), number)
@@ -58,9 +60,3 @@ SENDS_TO(process, kill, (pid_t process, int number), process, number)
 SENDS_TO(process, tgkill, (pid_t process, pid_t thread, int number), process, thread, number)
 SENDS_TO(process, sigqueue, (pid_t process, int number, union sigval value), process, number, value)
 SENDS_TO(group < 0 ? -1 : -group, killpg, (pid_t group, int number), group, number)
-
-ABORTS(abort, (void))
-ABORTS(__assert_fail, (const char *claim, const char *file, unsigned int line, const char *caller),
-       claim, file, line, caller)
-ABORTS(__assert_perror_fail, (int error, const char *file, unsigned int line, const char *caller),
-       error, file, line, caller)

@@ -4,5 +4,7 @@
 
 #include <sys/types.h>
 
-/* `process` is as for kill(). It leaves errno alone. */
-void before_signal(pid_t process, int number);
+/* `process` is as for kill(). Returns what after_signal() takes, or 0. Both leave errno alone. */
+int before_signal(pid_t process, int number);
+/* The program has lived through the call. Returns `result`. */
+long after_signal(int noted, long result);

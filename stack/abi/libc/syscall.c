@@ -107,24 +107,29 @@ static void before_socket_call(long number, const long words[6])
 	}
 }
 
+static int before_signal_call(long number, const long words[6])
+{
+	switch (number) {
+	case SYS_kill:
+	case SYS_rt_sigqueueinfo:
+		return before_signal((pid_t)words[0], (int)words[1]);
+	case SYS_tgkill:
+	case SYS_rt_tgsigqueueinfo:
+		return before_signal((pid_t)words[0], (int)words[2]);
+	/* Whose thread or descriptor that is would cost more to learn than the flush. */
+	case SYS_tkill:
+	case SYS_pidfd_send_signal:
+		return before_signal(getpid(), (int)words[1]);
+	default:
+		return 0;
+	}
+}
+
 static void before_process_call(long number, const long words[6])
 {
 	switch (number) {
 	case SYS_exit_group:
 		process_before_exit();
-		break;
-	case SYS_kill:
-	case SYS_rt_sigqueueinfo:
-		before_signal((pid_t)words[0], (int)words[1]);
-		break;
-	case SYS_tgkill:
-	case SYS_rt_tgsigqueueinfo:
-		before_signal((pid_t)words[0], (int)words[2]);
-		break;
-	/* Whose thread or descriptor that is would cost more to learn than the flush. */
-	case SYS_tkill:
-	case SYS_pidfd_send_signal:
-		before_signal(getpid(), (int)words[1]);
 		break;
 	case SYS_sched_setscheduler:
 	case SYS_sched_setparam:
@@ -224,6 +229,7 @@ long program_syscall(long number, const long words[6])
 	bool splits = !(flags & (CLONE_VM | CLONE_FILES));
 	struct stilling stilling = {0};
 	long result;
+	int noted;
 
 	if (number == SYS_unshare)
 		return unshare((int)words[0]);
@@ -237,6 +243,7 @@ long program_syscall(long number, const long words[6])
 	if (sockets_in_use())
 		before_socket_call(number, words);
 	before_process_call(number, words);
+	noted = before_signal_call(number, words);
 	if (executes)
 		process_before_exec();
 	if (splits)
@@ -244,5 +251,5 @@ long program_syscall(long number, const long words[6])
 	result = NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 	if (splits)
 		return process_forked_bare(stilling, result);
-	return executes ? process_goes_on(result) : result;
+	return executes ? process_goes_on(result) : after_signal(noted, result);
 }

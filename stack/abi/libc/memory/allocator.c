@@ -16,6 +16,7 @@
 #include "stack/adapter/foresight.h"
 #include "stack/base/fork.h"
 #include "stack/base/signals.h"
+#include "stack/mem/fatal_signals.h"
 #include "stack/mem/guard.h"
 
 /* The two words before each block. */
@@ -104,7 +105,9 @@ CONSTRUCTOR(RANK_ABI) static void see_who_allocates(void)
 	sentry_enable(wraps,
 		      is_c_library && are_in_one_library(dlsym(program, "free"), &is_c_library),
 		      pages_divert_c_library);
-	if (!wraps)
+	if (wraps)
+		fatal_signals_enable();
+	else
 		foresight_expect_unseen_signal_changes();
 	dlclose(program);
 }

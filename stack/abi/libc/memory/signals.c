@@ -9,24 +9,23 @@
 #include "stack/abi/libc/memory/signals.h"
 
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "stack/abi/verbs/channels.h"
-#include "stack/base/clock.h"
+#include "stack/adapter/adapter.h"
+#include "stack/adapter/foresight.h"
 #include "stack/base/fork.h"
 #include "stack/base/signals.h"
 #include "stack/mem/fault_handler.h"
 #include "stack/mem/fault_mask.h"
 
-/* See signals_postpone(). A socket call can be slow, and its handler is likelier to make another.
- */
-#define ENGINE_PATIENCE (40 * MILLISECOND)
-#define SOCKET_CALL_PATIENCE SECOND
-
 /* A handler of one argument ignores the other two, as it does when the kernel calls it. */
 static info_handler *_Atomic handlers[NSIG];
 /* Those whose action has SA_SIGINFO only for our sake. It outlasts a reset by SA_RESETHAND. */
 static atomic_bool info_is_ours[NSIG];
+/* Those whose action has SA_RESETHAND. */
+static atomic_bool resets[NSIG];
 /* Those for which siginterrupt() has told signal() not to restart calls. */
 static atomic_bool interrupts[NSIG];
 
@@ -37,6 +36,11 @@ static bool is_from_pthread_sigqueue(const siginfo_t *info)
 	       info->si_pid == getpid();
 }
 
+static void flush_in_handler(int number UNUSED, siginfo_t *info UNUSED, void *context UNUSED)
+{
+	adapter_flush();
+}
+
 /* A handler runs with another signal mask, which a guarded access in it must find out. */
 static UNINSTRUMENTED void enter_handler(int number, siginfo_t *info, void *context)
 {
@@ -45,7 +49,12 @@ static UNINSTRUMENTED void enter_handler(int number, siginfo_t *info, void *cont
 			     sockets_in_use() ? SOCKET_CALL_PATIENCE : ENGINE_PATIENCE))
 		return;
 	signals_handled |= SIGNAL_BIT(number);
+	if (resets[number])
+		fatal_signal_stand_in(number);
 	fault_mask_run_handler(handlers[number], number, info, context);
+	/* abort() now restores the default action by an inner call. */
+	if (number == SIGABRT && info->si_code == SI_TKILL && info->si_pid == getpid())
+		fault_mask_run_handler(flush_in_handler, number, info, context);
 }
 
 /* The process whose actions `handlers` describes. A child of vfork() has others of its own. */
@@ -74,6 +83,7 @@ static info_handler *wrap(int number, struct sigaction *action)
 	bool has_handler = action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 
 	info_is_ours[number] = has_handler && !(action->sa_flags & SA_SIGINFO);
+	resets[number] = action->sa_flags & SA_RESETHAND;
 	if (!has_handler)
 		return handlers[number];
 	channel_note_handler(number, action->sa_flags);
@@ -82,8 +92,28 @@ static info_handler *wrap(int number, struct sigaction *action)
 	return atomic_exchange(&handlers[number], handler);
 }
 
+static struct sigaction from_kernel(const struct kernel_sigaction *action)
+{
+	struct sigaction converted = {.sa_handler = action->handler,
+				      .sa_flags = (int)action->flags,
+				      .sa_restorer = action->restorer};
+
+	memcpy(&converted.sa_mask, &action->mask, sizeof(action->mask));
+	return converted;
+}
+
+static void after_change(int number, sighandler_t handler)
+{
+	if (handler == SIG_DFL)
+		fatal_signal_stand_in(number);
+	else if (handler == SIG_IGN && SIGNAL_BIT(number) & FORCED_SIGNALS)
+		foresight_expect_unseen_end();
+}
+
 static int change_action(int number, const struct sigaction *action, struct sigaction *previous)
 {
+	sighandler_t wanted = action ? action->sa_handler : SIG_ERR;
+	const struct kernel_sigaction *hidden;
 	struct sigaction wrapped;
 	info_handler *handler;
 	bool hides_info;
@@ -101,6 +131,10 @@ static int change_action(int number, const struct sigaction *action, struct siga
 	}
 	if (NEXT(sigaction)(number, action, previous))
 		return -1;
+	after_change(number, wanted);
+	hidden = previous ? fatal_signal_true_action(number, previous->sa_handler) : NULL;
+	if (hidden)
+		*previous = from_kernel(hidden);
 	if (!previous ||
 	    (previous->sa_sigaction != enter_handler && previous->sa_handler != SIG_DFL))
 		return 0;
@@ -180,18 +214,12 @@ EXPORT sighandler_t sigset(int number, sighandler_t disposition)
 	return sigismember(&before, number) ? SIG_HOLD : previous.sa_handler;
 }
 
-long fault_sigaction_syscall(int number, const struct kernel_sigaction *action,
-			     struct kernel_sigaction *previous)
+static long fault_sigaction_syscall(int number, const struct kernel_sigaction *action,
+				    struct kernel_sigaction *previous)
 {
-	struct sigaction wanted = {0};
+	struct sigaction wanted = action ? from_kernel(action) : (struct sigaction){0};
 	struct sigaction before;
 
-	if (action) {
-		wanted.sa_handler = action->handler;
-		wanted.sa_flags = (int)action->flags;
-		wanted.sa_restorer = action->restorer;
-		memcpy(&wanted.sa_mask, &action->mask, sizeof(action->mask));
-	}
 	if (fault_handler_change(number, action ? &wanted : NULL, &before))
 		return -1;
 	if (previous) {
@@ -199,5 +227,25 @@ long fault_sigaction_syscall(int number, const struct kernel_sigaction *action,
 			before.sa_handler, (unsigned int)before.sa_flags, before.sa_restorer, 0};
 		memcpy(&previous->mask, &before.sa_mask, sizeof(previous->mask));
 	}
+	return 0;
+}
+
+long sigaction_syscall(int number, const struct kernel_sigaction *action,
+		       struct kernel_sigaction *previous)
+{
+	const struct kernel_sigaction *hidden;
+	struct kernel_sigaction now;
+
+	if (is_memory_fault(number))
+		return fault_sigaction_syscall(number, action, previous);
+	if (NEXT(syscall)(SYS_rt_sigaction, number, action, previous, sizeof(uint64_t)))
+		return -1;
+	hidden = previous ? fatal_signal_true_action(number, previous->handler) : NULL;
+	if (hidden)
+		*previous = *hidden;
+	/* `previous` may have overwritten `action`. */
+	if (action && adapter_is_running() &&
+	    !NEXT(syscall)(SYS_rt_sigaction, number, NULL, &now, sizeof(uint64_t)))
+		after_change(number, now.handler);
 	return 0;
 }

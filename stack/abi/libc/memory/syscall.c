@@ -9,7 +9,6 @@
 #include "stack/abi/libc/memory/signals.h"
 #include "stack/abi/libc/syscall.h"
 #include "stack/base/last_thread.h"
-#include "stack/mem/fault_handler.h"
 #include "stack/mem/fault_mask.h"
 
 /* Like the C library's, it reads six arguments however many there are. */
@@ -28,9 +27,8 @@ EXPORT UNINSTRUMENTED long syscall(long number, ...)
 		last_thread_note_bare_exit((int)words[0]);
 	else if (number == SYS_userfaultfd && CALLED_BY_PROGRAM())
 		pages_expect_userfaultfd();
-	else if (number == SYS_rt_sigaction && is_memory_fault((int)words[0]) &&
-		 words[3] == sizeof(uint64_t))
-		return fault_sigaction_syscall((int)words[0], (void *)words[1], (void *)words[2]);
+	else if (number == SYS_rt_sigaction && words[3] == sizeof(uint64_t))
+		return sigaction_syscall((int)words[0], (void *)words[1], (void *)words[2]);
 	else if (is_unmapping_syscall(number) && backing_any())
 		return unmapping_syscall(number, words);
 	if (CALLED_BY_PROGRAM())
