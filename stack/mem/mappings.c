@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "stack/base/descriptor.h"
@@ -33,7 +34,9 @@ struct query {
 	uint64_t page_size;
 	uint64_t offset;
 	uint64_t inode;
-	uint64_t unused[4];
+	uint32_t major;
+	uint32_t minor;
+	uint64_t unused[3];
 };
 
 struct mapping_walk {
@@ -54,6 +57,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static THREAD_LOCAL bool inside;
 static atomic_int list_fd = -1;
 static atomic_bool always_fault_in;
+static atomic_bool checked_a_file;
 static const struct mapping_watcher *watcher;
 
 /* /proc/self/maps is empty once the main thread has exited. */
@@ -92,6 +96,7 @@ static bool walk_by_query(struct mapping_walk *walk)
 			.shared = query.access & QUERY_SHARED,
 			.offset = query.offset,
 			.inode = query.inode,
+			.device = makedev(query.major, query.minor),
 		};
 
 		if (!walk->visit(&mapping, walk->context))
@@ -104,6 +109,7 @@ static bool walk_by_query(struct mapping_walk *walk)
 static bool visit_line(const char *line, struct mapping_walk *walk)
 {
 	struct mapping_entry mapping;
+	unsigned int major;
 	char *rest;
 
 	mapping.span.start = strtoull(line, &rest, 16);
@@ -116,7 +122,9 @@ static bool visit_line(const char *line, struct mapping_walk *walk)
 	mapping.executable = rest[3] == 'x';
 	mapping.shared = rest[4] == 's';
 	mapping.offset = strtoull(rest + 5, &rest, 16);
-	mapping.inode = strtoull(strchrnul(rest + 1, ' '), &rest, 10);
+	major = (unsigned int)strtoul(rest, &rest, 16);
+	mapping.device = makedev(major, (unsigned int)strtoul(rest + 1, &rest, 16));
+	mapping.inode = strtoull(rest, &rest, 10);
 	mapping.name = rest + strspn(rest, " ");
 	return walk->visit(&mapping, walk->context);
 }
@@ -182,12 +190,15 @@ static int by_start(const void *left, const void *right)
 static bool cover(const struct mapping_entry *mapping, void *context)
 {
 	struct coverage *coverage = context;
+	bool is_checked = !span_empty(span_overlap(mapping->span, *coverage->next));
 
 	if (coverage->writable ? mapping->writable : mapping->readable) {
 		if (mapping->span.start > coverage->usable.end)
 			coverage->usable.start = mapping->span.start;
 		coverage->usable.end = mapping->span.end;
-		if (watcher && !span_empty(span_overlap(mapping->span, *coverage->next)))
+		if (is_checked && mapping->inode)
+			checked_a_file = true;
+		if (is_checked && watcher)
 			watcher->watch(mapping->span);
 	}
 	while (coverage->next != coverage->end && coverage->next->start >= coverage->usable.start &&
@@ -210,6 +221,11 @@ static void cover_by_faulting(struct coverage *coverage)
 			    coverage->writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
 			return;
 	}
+}
+
+bool mappings_checked_a_file(void)
+{
+	return checked_a_file;
 }
 
 void mappings_always_fault_in(void)

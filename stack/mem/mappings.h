@@ -15,6 +15,7 @@ struct mapping_entry {
 	bool shared;
 	uint64_t offset; /* in its file */
 	uint64_t inode;
+	uint64_t device;
 	const char *name; /* its start; only for mappings_visit_named() */
 };
 
@@ -60,3 +61,5 @@ void mappings_set_watcher(const struct mapping_watcher *chosen);
  * touched, unless there is no list: they are then faulted in, as pinning them would.
  */
 int mappings_check(struct span *spans, size_t count, bool writable);
+/* Whether any span so far has been in a file's mapping. */
+bool mappings_checked_a_file(void);

@@ -30,6 +30,11 @@ OUTCOMES = {
     "unwrapped_in_child": UNWRAPPED | {"parent": "reached"},
     "unwrapped_before_child_attaches": {"replaced": "refused", "rest": "reached"},
     "thread_stack": {"ended": "refused"},
+    "kept_stacks": dict.fromkeys(["returned", "exited", "C thread"], "refused")
+    | dict.fromkeys(["running", "top", "supplied"], "reached"),
+    "holes": {"hole": "refused"}
+    | dict.fromkeys(["not punched", "edge", "private", "other file", "new key"], "reached"),
+    "regrown": {"edge": "reached", "cut": "refused"},
     "library": {"open": "reached", "closed": "refused"},
     "reused": {"reused": "reached"},
     "own_userfaultfd": {"watched": "reached", "unmapped": "refused"},

@@ -2,6 +2,7 @@
 /* An access by key never crashes the program, whose own handlers and masks work as without us. */
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -28,6 +29,7 @@ static sigset_t mask_in_handler;
 static void set_up(void)
 {
 	int file = memfd_create("truncated", 0);
+	char path[32];
 
 	probe_open();
 	forbidden = truncated = prober;
@@ -37,7 +39,9 @@ static void set_up(void)
 	succeeds(ftruncate(file, (off_t)page));
 	truncated.buffer = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
 	truncated.mr = region_over(truncated.buffer, page);
-	succeeds(ftruncate(file, 0));
+	/* No wrapper sees this, so the key stays good and an access faults. */
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
+	succeeds(close(creat(path, 0)));
 }
 
 TestSuite(faults, .init = set_up, .fini = rig_close, .timeout = TEST_SECONDS);

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <err.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <linux/userfaultfd.h>
 #include <malloc.h>
@@ -14,6 +15,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <threads.h>
 #include <unistd.h>
 
 #include "test/lab/masks.h"
@@ -390,6 +392,126 @@ static void thread_stack(void)
 	report_refilled("ended", mr, 0);
 }
 
+static struct ibv_mr *on_stack;
+
+static void *mark_own_stack(void *how)
+{
+	volatile char bytes[MIB];
+
+	for (size_t i = 0; i < MIB; i++)
+		bytes[i] = 1;
+	on_stack = registered((void *)bytes, MIB);
+	report("running", on_stack, 0);
+	if (how)
+		pthread_exit(NULL);
+	return NULL;
+}
+
+static int mark_c_stack(void *unused)
+{
+	return !mark_own_stack(unused);
+}
+
+/* The key is to reach just the pages that still have their contents. */
+static void report_stack(const char *what)
+{
+	const volatile char *bytes = on_stack->addr;
+	size_t kept = 0;
+
+	while (kept < MIB && !bytes[kept])
+		kept++;
+	report(what, on_stack, kept ? kept - 8 : 0);
+	report("top", on_stack, kept);
+	ibv_dereg_mr(on_stack);
+}
+
+static void kept_stacks(void)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+	thrd_t c_thread;
+	int result;
+
+	pthread_create(&thread, NULL, mark_own_stack, NULL);
+	pthread_join(thread, NULL);
+	report_stack("returned");
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, 2 * MIB);
+	pthread_create(&thread, &attributes, mark_own_stack, "exit");
+	pthread_join(thread, NULL);
+	report_stack("exited");
+	thrd_create(&c_thread, mark_c_stack, NULL);
+	if (thrd_join(c_thread, &result) != thrd_success || result != 1)
+		errx(1, "the thread's result is lost");
+	report_stack("C thread");
+	pthread_attr_setstack(&attributes, map_bare(NULL, 2 * MIB, 0), 2 * MIB);
+	pthread_create(&thread, &attributes, mark_own_stack, NULL);
+	pthread_join(thread, NULL);
+	report_stack("supplied");
+}
+
+static struct ibv_mr *registered_file(int fd, size_t size, int flags, off_t offset)
+{
+	return registered(mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, offset), size);
+}
+
+static int open_file(void)
+{
+	int fd = memfd_create("registered", 0);
+
+	if (ftruncate(fd, 8 * MIB))
+		err(1, "file");
+	return fd;
+}
+
+static void holes(void)
+{
+	int punch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+	int fd = open_file();
+	struct ibv_mr *mr = registered_file(fd, 8 * MIB, MAP_SHARED, 0);
+	struct ibv_mr *alias = registered_file(fd, 2 * MIB, MAP_SHARED, MIB);
+	struct ibv_mr *copy = registered_file(fd, 8 * MIB, MAP_PRIVATE, 0);
+	struct ibv_mr *other = registered_file(open_file(), 8 * MIB, MAP_SHARED, 0);
+
+	if (!fallocate(fd, FALLOC_FL_PUNCH_HOLE, 0, MIB) || fallocate(fd, 0, 0, MIB) ||
+	    fallocate(fd, punch, 2 * MIB - 1, MIB + 2) ||
+	    syscall(SYS_fallocate, fd, punch, 4 * MIB, MIB))
+		err(1, "fallocate");
+	report("not punched", mr, 0);
+	report("edge", mr, 2 * MIB - 8);
+	report("edge", mr, 3 * MIB);
+	report("hole", mr, 2 * MIB);
+	report("hole", mr, 3 * MIB - 8);
+	report("hole", mr, 4 * MIB);
+	report("edge", alias, MIB - 8);
+	report("hole", alias, MIB);
+	report("private", copy, 2 * MIB);
+	report("other file", other, 2 * MIB);
+	report("new key", registered(mr->addr, 8 * MIB), 2 * MIB);
+}
+
+static void regrown(void)
+{
+	int fd = open_file();
+	struct ibv_mr *mr = registered_file(fd, 8 * MIB, MAP_SHARED, 0);
+	struct ibv_mr *copy = registered_file(fd, 8 * MIB, MAP_PRIVATE, 0);
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	for (size_t way = 0, size = 7 * MIB + 1; way < 4; way++, size -= MIB) {
+		long failed = way == 0	 ? ftruncate(fd, (off_t)size)
+			      : way == 1 ? truncate(path, (off_t)size)
+			      : way == 2 ? syscall(SYS_ftruncate, fd, size)
+					 : syscall(SYS_truncate, path, size);
+
+		if (failed || ftruncate(fd, 8 * MIB))
+			err(1, "truncate");
+		report("edge", mr, size);
+		report("cut", mr, size - 1 + getpagesize());
+		report("cut", copy, size - 1 + getpagesize());
+	}
+}
+
 static void library(void)
 {
 	void *handle = need(dlopen(getenv("PLUGIN"), RTLD_NOW), "dlopen");
@@ -464,6 +586,9 @@ int main(int count, char **words)
 		       {"unwrapped_in_child", unwrapped_in_child},
 		       {"unwrapped_before_child_attaches", unwrapped_before_child_attaches},
 		       {"thread_stack", thread_stack},
+		       {"kept_stacks", kept_stacks},
+		       {"holes", holes},
+		       {"regrown", regrown},
 		       {"library", library},
 		       {"reused", reused},
 		       {"own_userfaultfd", own_userfaultfd}};

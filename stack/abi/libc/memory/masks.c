@@ -5,11 +5,9 @@
 
 #include <pthread.h>
 #include <setjmp.h>
-#include <threads.h>
 #include <unistd.h>
 
 #include "stack/abi/libc/frameless.h"
-#include "stack/abi/libc/threads/scheduling.h"
 #include "stack/mem/fault_mask.h"
 
 /* The old calls are wrapped for the programs that still make them. */
@@ -66,16 +64,6 @@ WITH_TRUE_MASK(sigsetmask, (int signals), signals)
 WITH_TRUE_MASK(sighold, (int number), number)
 WITH_TRUE_MASK(sigrelse, (int number), number)
 WITH_TRUE_MASK(sigsuspend, (const sigset_t *signals), signals)
-WITH_TRUE_MASK(thrd_create, (thrd_t * thread, thrd_start_t run, void *argument), thread, run,
-	       argument)
-
-EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
-			  void *argument)
-{
-	fault_mask_restore();
-	before_new_thread(attributes);
-	return NEXT(pthread_create)(thread, attributes, run, argument);
-}
 
 _Noreturn void __longjmp_chk(struct __jmp_buf_tag place[1], int value);
 

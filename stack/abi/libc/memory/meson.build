@@ -1,4 +1,5 @@
-abi_sources += files('allocator.c', 'diversion.c', 'masks.c', 'pages.c', 'signals.c', 'syscall.c')
+abi_sources += files('allocator.c', 'diversion.c', 'files.c', 'masks.c', 'pages.c', 'signals.c',
+                     'stacks.c', 'syscall.c')
 # A sanitizer starts up inside its own malloc(), which instrumented code must not precede.
 if get_option('b_sanitize') == 'none'
   abi_sources += files('uninterrupted.c')

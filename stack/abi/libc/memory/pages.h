@@ -58,3 +58,6 @@ long bare_syscall(long number, ...);
 /* Whether a system call can unmap. If so, unmapping_syscall() makes it as syscall() would. */
 bool is_unmapping_syscall(long number);
 long unmapping_syscall(long number, const long arguments[6]);
+/* The same for one that can take pages from a file. */
+bool is_cutting_syscall(long number);
+long cutting_syscall(long number, const long words[6]);

@@ -31,6 +31,8 @@ EXPORT UNINSTRUMENTED long syscall(long number, ...)
 		return sigaction_syscall((int)words[0], (void *)words[1], (void *)words[2]);
 	else if (is_unmapping_syscall(number) && backing_any())
 		return unmapping_syscall(number, words);
+	else if (is_cutting_syscall(number) && backing_any())
+		return cutting_syscall(number, words);
 	if (CALLED_BY_PROGRAM())
 		return program_syscall(number, words);
 	return NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
