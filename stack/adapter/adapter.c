@@ -221,10 +221,8 @@ void adapter_resume_engines(void)
 /* Neither wait lasts if this thread is the holder, as it may be in a signal handler. */
 struct stilling adapter_still_threads(void)
 {
-	struct stilling stilling = {.begun = true};
+	struct stilling stilling = {.control = reactor_pause()};
 
-	signals_hold();
-	stilling.control = !thread_is_ours() && reactor_pause();
 	while (adapter_runs_here() && stilling.engines < engines_count() &&
 	       engine_lock_unless_stuck(engines_at(stilling.engines)))
 		stilling.engines++;
@@ -235,13 +233,9 @@ void adapter_free_threads(struct stilling stilling)
 {
 	int error = errno;
 
-	if (!stilling.begun)
-		return;
 	while (stilling.engines--)
 		engine_unlock(engines_at(stilling.engines));
-	if (stilling.control)
-		reactor_resume();
-	signals_release();
+	reactor_resume(stilling.control);
 	errno = error;
 }
 

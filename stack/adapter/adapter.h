@@ -56,7 +56,6 @@ void adapter_flush_and_go_on(void);
 void adapter_expect_cancellation(bool expected);
 
 struct stilling {
-	bool begun;
 	bool control;
 	unsigned int engines;
 };

@@ -11,6 +11,7 @@
 #include "stack/base/clock.h"
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
+#include "stack/base/signals.h"
 #include "stack/base/thread.h"
 
 #define PAUSE_PATIENCE_NS (100 * MILLISECOND)
@@ -69,15 +70,24 @@ bool reactor_pause(void)
 {
 	struct timespec limit;
 
+	if (thread_is_ours())
+		return false;
 	clock_gettime(CLOCK_REALTIME, &limit);
 	limit = timespec_from_ns((uint64_t)limit.tv_sec * SECOND + (uint64_t)limit.tv_nsec +
 				 PAUSE_PATIENCE_NS);
-	return !pthread_mutex_timedlock(&callback_lock, &limit);
+	signals_hold();
+	if (!pthread_mutex_timedlock(&callback_lock, &limit))
+		return true;
+	signals_release();
+	return false;
 }
 
-void reactor_resume(void)
+void reactor_resume(bool paused)
 {
+	if (!paused)
+		return;
 	pthread_mutex_unlock(&callback_lock);
+	signals_release();
 }
 
 void reactor_expect_vacancy(int fd)
@@ -132,6 +142,11 @@ static void await_callback(void)
 	pthread_mutex_lock(&callback_lock);
 }
 
+static void allow_callbacks(void)
+{
+	pthread_mutex_unlock(&callback_lock);
+}
+
 static void forget_callback(void)
 {
 	pthread_mutex_init(&callback_lock, NULL);
@@ -144,7 +159,7 @@ static void forget_callback(void)
 CONSTRUCTOR(RANK_CALLBACKS) static void fork_between_callbacks(void)
 {
 	if (SANITIZED)
-		pthread_atfork(await_callback, reactor_resume, reactor_resume);
+		pthread_atfork(await_callback, allow_callbacks, allow_callbacks);
 	else
 		pthread_atfork(NULL, NULL, forget_callback);
 }

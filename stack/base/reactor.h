@@ -26,9 +26,12 @@ bool reactor_is_running(void);
 /* Ends it after the tasks that are due. Only fork_pretend() may follow. */
 void reactor_stop(void);
 
-/* Keeps the thread between callbacks. False if one takes too long, and it goes on. */
+/*
+ * Keeps the thread between callbacks, and holds the caller's signals. False if a callback takes too
+ * long or the caller is a thread of ours. The second call takes that answer.
+ */
 bool reactor_pause(void);
-void reactor_resume(void);
+void reactor_resume(bool paused);
 
 /*
  * A program that closes descriptor 0, 1 or 2 counts on getting it next, so no callback runs until

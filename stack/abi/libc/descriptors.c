@@ -26,7 +26,6 @@
 #include "stack/base/log.h"
 #include "stack/base/reactor.h"
 #include "stack/base/signals.h"
-#include "stack/base/thread.h"
 #include "stack/mem/guard.h"
 #include "stack/sdp/tenure.h"
 
@@ -72,22 +71,8 @@ static COLD int close_hidden(int fd, void *caller)
  */
 static bool pause_openings(void)
 {
-	if (descriptor_highest() < 0 || signals_are_held() || thread_is_ours() ||
-	    sockets_memory_is_borrowed())
-		return false;
-	signals_hold();
-	if (reactor_pause())
-		return true;
-	signals_release();
-	return false;
-}
-
-static void resume_openings(bool paused)
-{
-	if (!paused)
-		return;
-	reactor_resume();
-	signals_release();
+	return descriptor_highest() >= 0 && !signals_are_held() && !sockets_memory_is_borrowed() &&
+	       reactor_pause();
 }
 
 static bool is_standard(int fd)
@@ -100,7 +85,7 @@ void descriptor_before_close(int fd, bool by_program)
 	descriptor_forget(fd);
 	if (unlikely(is_standard(fd)) && by_program && pause_openings()) {
 		reactor_expect_vacancy(fd);
-		resume_openings(true);
+		reactor_resume(true);
 	}
 }
 
@@ -151,7 +136,7 @@ EXPORT int close_range(unsigned int first, unsigned int last, int flags)
 		reactor_expect_vacancy((int)fd);
 		reactor_note_vacancy((int)fd);
 	}
-	resume_openings(paused);
+	reactor_resume(paused);
 	return result;
 }
 
@@ -194,7 +179,7 @@ static int copy_onto(int from, int to, int flags)
 	paused = pause_openings();
 	/* To replace an open file may take long, and none of ours can take its number. */
 	if (paused && NEXT(fcntl)(to, F_GETFD) >= 0) {
-		resume_openings(true);
+		reactor_resume(true);
 		paused = false;
 	}
 	errno = error;
@@ -205,7 +190,7 @@ static int copy_onto(int from, int to, int flags)
 	} else {
 		result = flags ? NEXT(dup3)(from, to, flags) : NEXT(dup2)(from, to);
 	}
-	resume_openings(paused);
+	reactor_resume(paused);
 	return copied(from, result);
 }
 
