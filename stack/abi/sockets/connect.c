@@ -107,9 +107,13 @@ static bool may_come_yet(int verdict)
 static int insist(struct socket *socket, const struct tcp_ends *ends, int verdict)
 {
 	uint64_t start_ns = clock_now_ns();
+	struct tcp_ends found;
 	struct tcp_view view;
 
 	socket_seek(socket, HASTE_INSISTS);
+	/* One that has reached itself has no listener to ask. */
+	if (tcp_read_ends(socket_fd(socket), &found) && endpoint_equal(&found.local, &found.remote))
+		return 0;
 	while (verdict && verdict != SOCKETS_PASS &&
 	       clock_now_ns() - start_ns < (verdict == -ETIMEDOUT ? GRACE_FOR_SILENCE : GRACE)) {
 		/* If the kernel's attempt has failed, the program learns that from the kernel. */

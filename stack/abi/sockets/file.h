@@ -44,6 +44,7 @@ struct socket {
 	struct owner owner;
 	struct detour *detour;
 	struct cm_id *knocks; /* a listener's */
+	uint16_t knocked_port;
 	atomic_bool defers;
 	atomic_bool never_waits; /* nor do the streams that it accepts */
 	enum tcp_role role;

@@ -218,6 +218,12 @@ static void answer_knocks(struct socket *listener)
 
 	tcp_read_ends(listener->file.fd, &ends);
 	listener->defers = tcp_option(listener->file.fd, IPPROTO_TCP, TCP_DEFER_ACCEPT);
+	/* After a shutdown, listen() chooses an ephemeral port anew. */
+	if (listener->knocks && listener->knocked_port != ends.local.port) {
+		cm_destroy(listener->knocks);
+		listener->knocks = NULL;
+	}
+	listener->knocked_port = ends.local.port;
 	if (!listener->knocks && sdp_takes_port(settings_get(), ends.local.port))
 		knocks_listen(ends.local.port, &listener->defers, &listener->knocks);
 }

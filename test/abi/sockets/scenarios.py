@@ -888,6 +888,24 @@ def exit_while_threads_write() -> None:
 
 
 @scenario
+def listener_begins_anew_after_a_shutdown() -> None:
+    with listen() as listener:
+        listener.shutdown(socket.SHUT_RD)
+        listener.listen()
+        with dial(listener.getsockname()) as client, listener.accept()[0] as server:
+            warm(client, server)
+
+
+@scenario
+def socket_reaches_itself() -> None:
+    with socket.socket() as sock:
+        sock.bind(("127.0.0.1", 0))
+        sock.connect(sock.getsockname())
+        sock.send(b"a")
+        assert sock.recv(9) == b"a"
+
+
+@scenario
 def daemon_inherits_the_listener() -> None:
     output, intake = os.pipe()
 
