@@ -12,6 +12,8 @@
 /* What we ask of the peer, in Linux's figures: four seconds for an answer, and 15 retries. */
 #define RESPONSE_TIME 20
 #define RETRIES 15
+/* An MRA asks for about a minute. */
+#define SERVICE_TIME 24
 #define ACK_DELAY 12
 #define RETRY_COUNT_MAX 7
 
@@ -107,11 +109,33 @@ int connection_accept(struct cm_connection *connection, const struct cm_paramete
 	return 0;
 }
 
-void connection_release_reply(struct cm_connection *connection)
+static void send_receipt(struct cm_connection *connection, enum cm_subject subject,
+			 uint8_t wait_time)
 {
-	if (connection->withholds_reply && connection->state == CONNECTION_AWAITS_RTU)
-		send_again(connection);
-	connection->withholds_reply = false;
+	struct cm_message receipt = compose(connection, CM_MRA);
+
+	receipt.subject = subject;
+	receipt.wait_time = wait_time;
+	receipt.lifeline_port = subject == CM_SUBJECT_REP ? 0 : connection->lifeline_port;
+	send_once(connection->exchange, &connection->way, &receipt);
+}
+
+void connection_ask_for_time(struct cm_connection *connection)
+{
+	send_receipt(connection,
+		     connection->state == CONNECTION_AWAITS_ACCEPT ? CM_SUBJECT_REQ
+								   : CM_SUBJECT_REP,
+		     SERVICE_TIME);
+}
+
+void connection_name_lifeline(struct cm_connection *connection)
+{
+	send_receipt(connection, CM_SUBJECT_REQ, 0);
+}
+
+void connection_ask_for_life(struct cm_connection *connection)
+{
+	send_receipt(connection, CM_SUBJECT_OTHER, 0);
 }
 
 static struct cm_message compose_rejection(const struct cm_connection *connection,
@@ -125,6 +149,7 @@ static struct cm_message compose_rejection(const struct cm_connection *connectio
 		rejection.subject = CM_SUBJECT_REP;
 	else if (connection->state != CONNECTION_AWAITS_ACCEPT)
 		rejection.subject = CM_SUBJECT_OTHER;
+	rejection.receiver_id = rejection.receiver_id ?: connection->hinted_peer_id;
 	/* The peer's ID may be unknown, so this reason comes with our GUID to find it by. */
 	if (reason == CM_REASON_TIMEOUT)
 		rejection.guid = connection->exchange->guid;
@@ -244,27 +269,37 @@ void connection_lose_peer(struct cm_connection *connection, uint64_t now_ns)
 	count(connection->exchange->counters, COUNTER_CM_PEER_DIED);
 	if (connection->state >= CONNECTION_ESTABLISHED)
 		end_connection(connection, -ECONNRESET, NULL, now_ns);
+	else if (connection->state == CONNECTION_AWAITS_ACCEPT) /* as the peer would have said */
+		end_unmade(connection, CM_REASON_TIMEOUT, NULL, now_ns);
 	else
 		end_unmade(connection, CM_REASON_CONSUMER, NULL, now_ns);
+}
+
+bool connection_compose_farewell(const struct cm_connection *connection,
+				 struct cm_message *farewell)
+{
+	enum cm_state state = connection->state;
+
+	if (connection->type == IBV_QPT_UD && state != CONNECTION_AWAITS_ACCEPT)
+		return false;
+	if (reason_to_leave(connection))
+		*farewell = compose_rejection(connection, reason_to_leave(connection));
+	else if (state == CONNECTION_AWAITS_RTU || state == CONNECTION_ESTABLISHED)
+		*farewell = compose_disconnection(connection);
+	else
+		return false;
+	return true;
 }
 
 static void say_farewell(const void *node, VISIT visit, int depth UNUSED)
 {
 	struct cm_connection *connection =
 		container_of(*(uint32_t *const *)node, struct cm_connection, id);
-	enum cm_state state = connection->state;
 	struct cm_message farewell;
 
-	if ((visit != postorder && visit != leaf) ||
-	    (connection->type == IBV_QPT_UD && state != CONNECTION_AWAITS_ACCEPT))
-		return;
-	if (reason_to_leave(connection))
-		farewell = compose_rejection(connection, reason_to_leave(connection));
-	else if (state == CONNECTION_AWAITS_RTU || state == CONNECTION_ESTABLISHED)
-		farewell = compose_disconnection(connection);
-	else
-		return;
-	send_once(connection->exchange, &connection->way, &farewell);
+	if ((visit == postorder || visit == leaf) &&
+	    connection_compose_farewell(connection, &farewell))
+		send_once(connection->exchange, &connection->way, &farewell);
 }
 
 void exchange_say_farewell(struct exchange *exchange)

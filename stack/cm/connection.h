@@ -52,6 +52,7 @@ struct cm_connection {
 
 	struct peer_key peer_id;
 	struct peer_key peer_qpn;
+	uint32_t hinted_peer_id; /* by an MRA, before a REP has settled it */
 	uint64_t transaction;
 	uint32_t qpn;
 	uint32_t receive_psn;
@@ -61,9 +62,8 @@ struct cm_connection {
 	uint8_t retry_count;
 	uint8_t rnr_retry_count;
 
-	/* The user sets the first two before it connects or accepts: see lifelines.c. */
+	/* The user sets the first before the message that names it: see lifelines.c. */
 	uint16_t lifeline_port;
-	bool withholds_reply; /* until connection_release_reply(), or the REP's first retry */
 	uint16_t peer_lifeline_port;
 
 	bool extended;	    /* an MRA has lengthened this wait */
@@ -93,6 +93,10 @@ struct exchange_ops {
 	void (*report)(struct cm_connection *connection, const struct cm_event *event);
 	/* During a handshake: whether the peer is known to be stopped, and is to be waited for. */
 	bool (*waits_for_stopped)(const struct cm_connection *connection);
+	/* An MRA has brought `peer_lifeline_port`. */
+	void (*hear_lifeline)(struct cm_connection *connection);
+	/* The peer has answered connection_ask_for_life(). Like the last, only with a user. */
+	void (*hear_life)(struct cm_connection *connection);
 };
 
 /* Zero it, then set the first group. */
@@ -145,8 +149,18 @@ int connection_establish(struct cm_connection *connection);
 int connection_disconnect(struct cm_connection *connection, const void *private_data, size_t length,
 			  uint64_t now_ns);
 
-/* Sends a REP that was withheld, if it is still wanted. */
-void connection_release_reply(struct cm_connection *connection);
+/* Sends the MRA for a REQ or a REP that the user has yet to answer. */
+void connection_ask_for_time(struct cm_connection *connection);
+
+/* The same for a REQ from uroce, but it asks for no time. */
+void connection_name_lifeline(struct cm_connection *connection);
+
+/* Asks an active side that runs uroce whether it lives. The question names our lifeline. */
+void connection_ask_for_life(struct cm_connection *connection);
+
+/* What to tell the peer if our process ended now. False if it needs no word. */
+bool connection_compose_farewell(const struct cm_connection *connection,
+				 struct cm_message *farewell);
 
 /* The peer is known to be gone, and will answer nothing. */
 void connection_lose_peer(struct cm_connection *connection, uint64_t now_ns);

@@ -121,6 +121,7 @@ static int start_connection(struct cm_id *id, struct cm_parameters parameters)
 	id->service = connection->service;
 	id->connection = connection;
 	id->state = ID_CONNECTION;
+	farewell_update(id);
 	return 0;
 }
 
@@ -156,8 +157,7 @@ int cm_accept(struct cm_id *id, const struct cm_parameters *parameters)
 	if (!error)
 		error = lifeline_dial(id)
 				?: connection_accept(id->connection, &offer, clock_now_ns());
-	if (!error)
-		farewell_add(id);
+	farewell_update(id);
 	return manager_leave(error);
 }
 
@@ -174,7 +174,11 @@ int cm_establish(struct cm_id *id)
 {
 	int error = enter_connection(id);
 
-	return error ? error : manager_leave(connection_establish(id->connection));
+	if (error)
+		return error;
+	error = connection_establish(id->connection);
+	farewell_update(id);
+	return manager_leave(error);
 }
 
 int cm_disconnect(struct cm_id *id, const void *private_data, size_t length)

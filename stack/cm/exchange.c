@@ -238,9 +238,7 @@ void send_until_answered(struct cm_connection *connection, const struct cm_messa
 	connection->interval_ns = FIRST_RETRY_NS;
 	connection->first_sent_ns = now_ns;
 	connection->give_up_ns = now_ns + patience_ns;
-	message_build(message, connection->last);
-	if (state != CONNECTION_AWAITS_RTU || !connection->withholds_reply)
-		send_again(connection);
+	send_and_keep(connection, message);
 	wait_for_answer(connection, now_ns);
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The DREQs that the holder of the port sends for a guest that was killed. They reach what a
- * lifeline cannot: Linux's CM, and a peer behind a firewall.
+ * The DREQs and REJs that the holder of the port sends for a guest that was killed. They reach what
+ * a lifeline cannot: Linux's CM, and a peer behind a firewall.
  *
  * A guest lists its connections to other hosts in a table in shared memory, and gives that to each
  * holder in turn, who reads it only once the guest has gone. So does a process on the UDP link.
@@ -11,7 +11,6 @@
 
 #include "stack/base/descriptor.h"
 #include "stack/base/fork.h"
-#include "stack/base/random.h"
 #include "stack/base/reactor.h"
 #include "stack/cm/id.h"
 #include "stack/cm/mad_queue.h"
@@ -22,7 +21,7 @@
 #include "stack/uplink/uplink.h"
 
 #define FAREWELLS_MAX (1U << 18)
-/* The guest's last frames leave first. Nobody hears the DREPs, so each DREQ goes several times. */
+/* The guest's last frames leave first. Nobody hears the DREPs, so each goes several times. */
 #define FIRST_ROUND_NS (100 * MILLISECOND)
 #define NEXT_ROUND_NS SECOND
 #define ROUNDS 3
@@ -30,10 +29,15 @@
 #define BATCH_NS MILLISECOND
 
 struct farewell {
-	_Atomic uint32_t
-		id; /* 0 while it is free; written last, since a kill can come at any point */
+	/* 0 while it is free or changing. Written last, since a kill can come at any point. */
+	_Atomic uint32_t id;
 	uint32_t peer_id;
 	uint32_t peer_qpn;
+	uint16_t kind;
+	uint8_t reason;
+	uint8_t subject;
+	uint64_t transaction;
+	uint64_t service;
 	struct way way;
 	uint32_t next_free; /* one more than its index, like the two below */
 };
@@ -74,24 +78,43 @@ void farewells_start(void)
 	uplink_give_farewells(fd);
 }
 
-void farewell_add(struct cm_id *id)
+static struct farewell *take_entry(void)
 {
-	const struct cm_connection *connection = id->connection;
 	struct farewell *entry;
 
-	if (!ours || id->type == IBV_QPT_UD || port_owns(&id->way.remote))
-		return;
 	if (!ours->first_free && ours->last_used == FAREWELLS_MAX)
-		return;
-	id->farewell =
-		&ours->entries[((ours->first_free ?: ++ours->last_used) - 1) % FAREWELLS_MAX];
-	entry = id->farewell;
+		return NULL;
+	entry = &ours->entries[((ours->first_free ?: ++ours->last_used) - 1) % FAREWELLS_MAX];
 	ours->first_free = entry->next_free;
 	entry->next_free = 0;
-	entry->peer_id = connection->peer_id.number;
-	entry->peer_qpn = connection->peer_qpn.number;
-	entry->way = connection->way;
-	store_release(&entry->id, connection->id);
+	return entry;
+}
+
+void farewell_update(struct cm_id *id)
+{
+	struct cm_message message;
+	struct farewell *entry;
+
+	if (!ours || port_owns(&id->way.remote))
+		return;
+	if (!connection_compose_farewell(id->connection, &message)) {
+		if (id->connection->state != CONNECTION_AWAITS_DREP)
+			farewell_remove(id);
+		return;
+	}
+	entry = id->farewell = id->farewell ?: take_entry();
+	if (!entry)
+		return;
+	entry->id = 0;
+	entry->peer_id = message.receiver_id;
+	entry->peer_qpn = message.parameters.qpn;
+	entry->kind = message.kind;
+	entry->reason = message.reason;
+	entry->subject = message.subject;
+	entry->transaction = message.transaction;
+	entry->service = message.service;
+	entry->way = id->connection->way;
+	store_release(&entry->id, message.sender_id);
 }
 
 void farewell_remove(struct cm_id *id)
@@ -118,18 +141,25 @@ void farewells_forget(void)
 /* The table is hostile, and may be changing. A living process speaks for itself. */
 static void send_farewell(const struct farewell *entry)
 {
-	struct cm_message request = {.kind = CM_DREQ,
-				     .sender_id = load_acquire(&entry->id),
+	struct cm_message message = {.sender_id = load_acquire(&entry->id),
+				     .kind = entry->kind,
 				     .receiver_id = entry->peer_id,
-				     .parameters.qpn = entry->peer_qpn};
+				     .parameters.qpn = entry->peer_qpn,
+				     .reason = entry->reason,
+				     .subject = entry->subject,
+				     .transaction = entry->transaction,
+				     .service = entry->service};
 	struct way way = entry->way;
 	uint8_t mad[MAD_LENGTH];
 
-	if (!request.sender_id || port_owns(&way.remote) || gid_is_multicast(&way.remote) ||
-	    owner_alive(owner_of_block(request.sender_id >> CONNECTION_ID_BITS)))
+	if (message.kind != CM_DREQ && message.kind != CM_REJ && message.kind != CM_SIDR_REP)
 		return;
-	request.transaction = random_secret();
-	message_build(&request, mad);
+	if (!message.sender_id || port_owns(&way.remote) || gid_is_multicast(&way.remote) ||
+	    owner_alive(owner_of_block(message.sender_id >> CONNECTION_ID_BITS)))
+		return;
+	if (message.kind == CM_REJ && message.reason == CM_REASON_TIMEOUT)
+		message.guid = be64toh(port_guid());
+	message_build(&message, mad);
 	mad_queue_send(&way, mad);
 	count_shared(COUNTER_CM_FAREWELLS, 1);
 }

@@ -52,6 +52,7 @@ struct cm_id {
 	struct cm_connection *connection;
 	struct list peer_node; /* in peers.c or lifelines.c, whichever watches its peer */
 	struct lifeline *lifeline;
+	bool unwatched; /* it has been given up on, and counted */
 	bool has_spare; /* a descriptor, for the lifeline that its REQ has invited */
 	struct farewell *farewell;
 
@@ -86,6 +87,9 @@ int manager_enter(const struct cm_id *id);
 int manager_leave(int result);
 
 void id_report(struct cm_id *id, const struct cm_event *event);
+
+/* Its events, which lifeline_holds_request() has kept back, may go to its handler. */
+void id_resume(struct cm_id *id);
 
 /* Frees it, with the requests that its handler has not heard of. */
 void id_free(struct cm_id *id);
@@ -129,10 +133,19 @@ void peers_forget(void);
 int lifeline_offer(struct cm_id *id, struct cm_connection *connection);
 int lifeline_dial(struct cm_id *id);
 
-/* The REP has come. From now on, the death of a peer on another host will end the connection. */
+/*
+ * Comes before a request goes to its handler. It dials where it can, and returns true if the
+ * request must wait for id_resume().
+ */
+bool lifeline_holds_request(struct cm_id *id);
+
+/* An MRA or the REP has come. From now on, the death of a peer on another host will be noticed. */
 void lifeline_expect(struct cm_id *id);
-/* Follows each REP, so that its lifeline is confirmed before the program can end. */
+/* Follows each of those, so that its lifeline is confirmed before the program can end. */
 void lifelines_take_due_call(void);
+
+/* The peer lives, whatever has become of its lifeline. */
+void lifeline_hear_life(struct cm_id *id);
 
 /* Stops watching the ID's peer, on whichever host that is. */
 void lifeline_leave(struct cm_id *id);
@@ -143,8 +156,8 @@ void lifelines_forget(void);
 
 void farewells_start(void);
 
-/* From when both communication IDs are known, until the connection is over. */
-void farewell_add(struct cm_id *id);
+/* Follows each change of its connection that the peer can know of. */
+void farewell_update(struct cm_id *id);
 void farewell_remove(struct cm_id *id);
 
 /* The process is exiting, and has said its own. */

@@ -4,9 +4,12 @@
  *
  * A lifeline is an idle TCP connection between two uroce processes. The kernel closes it when
  * either ends, however that happens, and keeps it while either is stopped or has no port. A REQ
- * names the TCP port on which its sender listens. The passive side dials that, once for all its
- * connections from that process, and its REP names the port that it dialled from. The active side
- * confirms that, so that a proxy which takes the call and hangs up is not mistaken for it.
+ * names the TCP port on which its sender listens. The passive side dials that before its user hears
+ * of the request, once for all its connections from that process. An MRA, and then the REP, name
+ * the port that it dialled from. The active side confirms that.
+ *
+ * A call that ends unconfirmed may have met a dead process, a firewall or a proxy. The caller then
+ * asks the active side over RoCE, and takes it for dead only if that never answers.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -26,17 +29,20 @@
 /* How long an unused lifeline is kept. The side that dialled lets go first. */
 #define DIALLED_LINGER_NS (2 * SECOND)
 #define ACCEPTED_LINGER_NS (30 * SECOND)
-/* After this, replies no longer wait for the handshake: a firewall may be dropping it. */
+/* After this, requests no longer wait for the handshake: a firewall may be dropping it. */
 #define HANDSHAKE_WAIT_NS (32 * MILLISECOND)
 /* Long enough for a SYN to be sent three times. */
 #define CALL_WAIT_NS (4 * SECOND)
+#define QUESTION_WAIT_NS (200 * MILLISECOND)
+#define QUESTIONS_MAX 10
 #define ACCEPT_PAUSE_NS (100 * MILLISECOND)
 #define EVENTS_AT_ONCE 64
 
 enum lifeline_state {
 	LIFELINE_LISTENS,	   /* no lifeline, but where those to one address are accepted */
 	LIFELINE_AWAITS_HANDSHAKE, /* we have dialled */
-	LIFELINE_AWAITS_CALL,	   /* a REP has named it, and it has no socket yet */
+	LIFELINE_AWAITS_CALL,	   /* the peer has named it, and it has no socket yet */
+	LIFELINE_AWAITS_ANSWER,	   /* our call has ended unconfirmed */
 	LIFELINE_UP,
 	LIFELINE_CUT,
 };
@@ -53,9 +59,10 @@ struct lifeline {
 	struct lifeline_name name;
 	enum lifeline_state state;
 	bool confirmed;
+	bool holds_requests; /* until the handshake, or until it is due */
+	unsigned int questions;
 	int fd;
 	uint16_t local_port;
-	uint64_t made_ns;
 	uint64_t due_ns;
 	struct list ids;
 	struct list node;
@@ -68,7 +75,7 @@ static struct list lifelines = LIST_INITIALIZER(lifelines);
 static struct list callers = LIST_INITIALIZER(callers); /* IDs whose REQ has named a listener */
 static unsigned int socket_count;
 static bool calls_are_waiting; /* in the kernel, for want of a descriptor */
-static bool call_is_due;       /* the last REP named one that was not accepted yet */
+static bool call_is_due;       /* the last message named one that was not accepted yet */
 /* An epoll of its own, so that whichever thread has the manager's lock can close a socket. */
 static struct watch sockets = {.fd = -1, .ready = hear_sockets};
 static struct task expiring = {.run = expire_due};
@@ -97,11 +104,7 @@ static struct lifeline *add(const struct lifeline_name *name, enum lifeline_stat
 
 	if (!lifeline)
 		return NULL;
-	*lifeline = (struct lifeline){.name = *name,
-				      .state = state,
-				      .fd = -1,
-				      .made_ns = clock_now_ns(),
-				      .due_ns = NEVER};
+	*lifeline = (struct lifeline){.name = *name, .state = state, .fd = -1, .due_ns = NEVER};
 	list_init(&lifeline->ids);
 	list_append(&lifelines, &lifeline->node);
 	return lifeline;
@@ -147,18 +150,25 @@ static void close_socket(struct lifeline *lifeline)
 	socket_count--;
 }
 
-static void release_replies(struct lifeline *lifeline)
+static void release_requests(struct lifeline *lifeline)
 {
+	lifeline->holds_requests = false;
 	list_for_each(node, &lifeline->ids)
-		connection_release_reply(id_at(node)->connection);
+		id_resume(id_at(node));
+}
+
+static void leave_unwatched(struct cm_id *id)
+{
+	count_shared(COUNTER_CM_UNWATCHED, 1);
+	id->unwatched = true;
 }
 
 /* Its connections go on, unwatched. The side that accepted may have new ones on their way. */
 static void drop(struct lifeline *lifeline)
 {
-	release_replies(lifeline);
+	release_requests(lifeline);
 	list_for_each(node, &lifeline->ids) {
-		count_shared(COUNTER_CM_UNWATCHED, 1);
+		leave_unwatched(id_at(node));
 		id_at(node)->lifeline = NULL;
 		list_remove(node);
 	}
@@ -169,13 +179,25 @@ static void drop(struct lifeline *lifeline)
 	free(lifeline);
 }
 
+static void lose_peer(struct cm_id *id)
+{
+	id->lifeline = NULL;
+	list_remove(&id->peer_node);
+	connection_lose_peer(id->connection, clock_now_ns());
+}
+
 static void end_connections(struct lifeline *lifeline)
 {
-	list_for_each(node, &lifeline->ids) {
-		id_at(node)->lifeline = NULL;
-		list_remove(node);
-		connection_lose_peer(id_at(node)->connection, clock_now_ns());
-	}
+	list_for_each(node, &lifeline->ids)
+		lose_peer(id_at(node));
+}
+
+static void stop_holding(struct lifeline *lifeline)
+{
+	release_requests(lifeline);
+	lifeline->due_ns = NEVER;
+	if (list_empty(&lifeline->ids))
+		linger(lifeline);
 }
 
 static void confirm(struct lifeline *lifeline)
@@ -193,7 +215,9 @@ static void join(struct lifeline *lifeline, struct cm_id *id)
 		expire_in(lifeline, LAST_WORDS_NS);
 	else if (lifeline->state == LIFELINE_AWAITS_CALL)
 		expire_in(lifeline, CALL_WAIT_NS);
-	else
+	else if (lifeline->state == LIFELINE_AWAITS_ANSWER)
+		lifeline->questions = 0;
+	else if (!lifeline->holds_requests)
 		lifeline->due_ns = NEVER;
 }
 
@@ -222,7 +246,7 @@ static bool is_calling(const union ibv_gid *remote)
 	return false;
 }
 
-/* A call may come before the REP that names it, or after. Returns NULL for a stranger's. */
+/* A call may come before the message that names it, or after. Returns NULL for a stranger's. */
 static struct lifeline *place_for_call(const struct lifeline_name *name)
 {
 	struct lifeline *lifeline = find(name);
@@ -271,14 +295,42 @@ static void accept_call(struct lifeline *listener)
 		confirm(lifeline);
 }
 
+static bool is_in_handshake(struct list *node)
+{
+	return id_at(node)->connection->state < CONNECTION_ESTABLISHED;
+}
+
+/* Silence ends only handshakes. A connection that is established has had its RTU for an answer. */
+static void ask_for_life(struct lifeline *lifeline)
+{
+	bool silent = lifeline->questions++ == QUESTIONS_MAX;
+
+	list_for_each(node, &lifeline->ids) {
+		if (!is_in_handshake(node))
+			continue;
+		if (!silent) {
+			connection_ask_for_life(id_at(node)->connection);
+			expire_in(lifeline, QUESTION_WAIT_NS);
+			return;
+		}
+		lose_peer(id_at(node));
+	}
+	drop(lifeline);
+}
+
 static void hear(struct lifeline *lifeline)
 {
 	enum tcp_news news = tcp_read_news(lifeline->fd);
 
 	lifeline->confirmed |= news == TCP_NEWS_CONFIRMED;
-	if (news == TCP_NEWS_VOID ||
-	    (news == TCP_NEWS_CLOSED && lifeline->name.dialled_block && !lifeline->confirmed)) {
+	if (news == TCP_NEWS_VOID) {
 		drop(lifeline);
+	} else if (news == TCP_NEWS_CLOSED && lifeline->name.dialled_block &&
+		   !lifeline->confirmed) {
+		close_socket(lifeline);
+		lifeline->state = LIFELINE_AWAITS_ANSWER;
+		release_requests(lifeline);
+		ask_for_life(lifeline);
 	} else if (news == TCP_NEWS_CLOSED) {
 		close_socket(lifeline);
 		lifeline->state = LIFELINE_CUT;
@@ -286,7 +338,7 @@ static void hear(struct lifeline *lifeline)
 	} else if (lifeline->state == LIFELINE_AWAITS_HANDSHAKE) {
 		lifeline->state = LIFELINE_UP;
 		watch_for(lifeline, EPOLL_CTL_MOD, EPOLLIN);
-		release_replies(lifeline);
+		stop_holding(lifeline);
 	}
 }
 
@@ -317,6 +369,10 @@ static void expire(struct lifeline *lifeline)
 	lifeline->due_ns = NEVER;
 	if (lifeline->state == LIFELINE_LISTENS) {
 		watch_for(lifeline, EPOLL_CTL_MOD, EPOLLIN);
+	} else if (lifeline->holds_requests) {
+		stop_holding(lifeline);
+	} else if (lifeline->state == LIFELINE_AWAITS_ANSWER) {
+		ask_for_life(lifeline);
 	} else if (lifeline->state == LIFELINE_CUT && !list_empty(&lifeline->ids)) {
 		end_connections(lifeline);
 		linger(lifeline);
@@ -361,12 +417,12 @@ static int start_watching(void)
 }
 
 /* A shortage fails the call. Where the kernel has no TCP between the two, they do without. */
-static int judge_failure(int error, const struct way *way)
+static int judge_failure(int error, struct cm_id *id)
 {
-	log_debug("no lifeline to %s: %s", gid_text(&way->remote).text, strerror(-error));
+	log_debug("no lifeline to %s: %s", gid_text(&id->way.remote).text, strerror(-error));
 	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -EBADF)
 		return error;
-	count_shared(COUNTER_CM_UNWATCHED, 1);
+	leave_unwatched(id);
 	return 0;
 }
 
@@ -378,7 +434,8 @@ static bool has_lifeline_to(const union ibv_gid *remote)
 	return false;
 }
 
-/* Only the REP will say which process answers. Those past a host's first take the common spares. */
+/* Only the answer will say which process answers. Those past a host's first take the common spares.
+ */
 static int join_callers(struct cm_id *id)
 {
 	bool first = !has_lifeline_to(&id->way.remote) && !is_calling(&id->way.remote);
@@ -417,7 +474,7 @@ int lifeline_offer(struct cm_id *id, struct cm_connection *connection)
 		if (error && listener)
 			drop(listener);
 		if (error)
-			return judge_failure(error, &id->way);
+			return judge_failure(error, id);
 	}
 	connection->lifeline_port = listener->local_port;
 	return join_callers(id);
@@ -435,17 +492,16 @@ static int dial(const struct lifeline_name *name, const struct way *way, struct 
 		return -ENOMEM;
 	error = give_socket(lifeline, tcp_dial(way, name->remote_port, &lifeline->local_port),
 			    EPOLLIN | EPOLLOUT);
-	if (error)
+	if (error) {
 		drop(lifeline);
-	else
-		*dialled = lifeline;
-	return error;
+		return error;
+	}
+	lifeline->holds_requests = true;
+	expire_in(lifeline, HANDSHAKE_WAIT_NS);
+	*dialled = lifeline;
+	return 0;
 }
 
-/*
- * The REP waits for the handshake. Otherwise either process could be established and then killed
- * before there was a lifeline to close.
- */
 int lifeline_dial(struct cm_id *id)
 {
 	struct cm_connection *connection = id->connection;
@@ -455,40 +511,58 @@ int lifeline_dial(struct cm_id *id)
 	int error;
 
 	if (connection->state != CONNECTION_AWAITS_ACCEPT || !name.remote_port ||
-	    !name.dialled_block || id->lifeline || port_owns(&name.remote))
+	    !name.dialled_block || id->lifeline || id->unwatched || port_owns(&name.remote))
 		return 0;
 	if (sockets.fd >= 0)
 		catch_up();
 	lifeline = find(&name);
 	error = lifeline ? 0 : dial(&name, &id->way, &lifeline);
 	if (error)
-		return judge_failure(error, &id->way);
+		return judge_failure(error, id);
 	join(lifeline, id);
 	connection->lifeline_port = lifeline->local_port;
-	connection->withholds_reply = lifeline->state == LIFELINE_AWAITS_HANDSHAKE &&
-				      clock_now_ns() < lifeline->made_ns + HANDSHAKE_WAIT_NS;
 	return 0;
 }
 
+/*
+ * Otherwise the program could hear of the request and be killed before there was a lifeline to
+ * close. A shortage is left for the call that accepts.
+ */
+bool lifeline_holds_request(struct cm_id *id)
+{
+	if (id->lifeline || lifeline_dial(id) || !id->lifeline)
+		return false;
+	connection_name_lifeline(id->connection);
+	return id->lifeline->holds_requests;
+}
+
+/* Listeners that share a claim may each name one for the same request. The last stands. */
 void lifeline_expect(struct cm_id *id)
 {
 	struct lifeline_name name = {id->way.local, id->way.remote,
 				     id->connection->peer_lifeline_port, 0};
-	struct lifeline *lifeline;
+	struct lifeline *lifeline = id->lifeline;
 
-	if (!id->connection->lifeline_port)
+	if (!id->connection->lifeline_port || id->unwatched ||
+	    (lifeline && lifeline->name.remote_port == name.remote_port))
 		return;
-	leave_list(id);
+	lifeline_leave(id);
 	if (!name.remote_port)
 		return;
 	lifeline = find(&name) ?: add(&name, LIFELINE_AWAITS_CALL);
 	if (!lifeline) {
-		count_shared(COUNTER_CM_UNWATCHED, 1);
+		leave_unwatched(id);
 		return;
 	}
 	join(lifeline, id);
 	confirm(lifeline);
 	call_is_due = lifeline->state == LIFELINE_AWAITS_CALL;
+}
+
+void lifeline_hear_life(struct cm_id *id)
+{
+	if (id->lifeline && id->lifeline->state == LIFELINE_AWAITS_ANSWER)
+		drop(id->lifeline);
 }
 
 void lifelines_take_due_call(void)
@@ -500,9 +574,12 @@ void lifelines_take_due_call(void)
 
 void lifeline_leave(struct cm_id *id)
 {
+	struct lifeline *lifeline = id->lifeline;
+
 	leave_list(id);
-	if (id->lifeline && list_empty(&id->lifeline->ids))
-		linger(id->lifeline);
+	if (lifeline && list_empty(&lifeline->ids) && !lifeline->holds_requests &&
+	    lifeline->state != LIFELINE_AWAITS_ANSWER)
+		linger(lifeline);
 	id->lifeline = NULL;
 }
 

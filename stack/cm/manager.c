@@ -27,10 +27,12 @@
 static void send_datagram(struct exchange *exchange, const struct way *way, const uint8_t *mad);
 static void report_event(struct cm_connection *connection, const struct cm_event *event);
 static bool waits_for_stopped(const struct cm_connection *connection);
+static void hear_lifeline(struct cm_connection *connection);
+static void hear_life(struct cm_connection *connection);
 static void dispatch_task(struct task *task);
 
-static const struct exchange_ops exchange_ops = {send_datagram, listener_admit, report_event,
-						 waits_for_stopped};
+static const struct exchange_ops exchange_ops = {send_datagram,	    listener_admit, report_event,
+						 waits_for_stopped, hear_lifeline,  hear_life};
 
 struct exchange manager_exchange = {.ops = &exchange_ops, .counters = &shared_counters};
 _Atomic uint32_t manager_owner;
@@ -92,6 +94,23 @@ static bool waits_for_stopped(const struct cm_connection *connection)
 	       adapter_mad_owner_is_stopped(connection->last);
 }
 
+static void hear_lifeline(struct cm_connection *connection)
+{
+	lifeline_expect(connection->user);
+	farewell_update(connection->user);
+}
+
+static void hear_life(struct cm_connection *connection)
+{
+	lifeline_hear_life(connection->user);
+}
+
+void id_resume(struct cm_id *id)
+{
+	if (id->pending && !id->muted && !list_linked(&id->ready_node))
+		list_append(&ready, &id->ready_node);
+}
+
 /* Only a datagram brings parameters, and its events are handled before the next one is read. */
 void id_report(struct cm_id *id, const struct cm_event *event)
 {
@@ -103,8 +122,7 @@ void id_report(struct cm_id *id, const struct cm_event *event)
 		id->parameters_of = event->type;
 		id->parameters = event->parameters;
 	}
-	if (!list_linked(&id->ready_node))
-		list_append(&ready, &id->ready_node);
+	id_resume(id);
 }
 
 /* A firewall that drops gives no other sign. The commands and SDP have words of their own. */
@@ -130,12 +148,9 @@ static void report_event(struct cm_connection *connection, const struct cm_event
 		ip_header_remove(&id->parameters);
 	if (event->type == CM_EVENT_REQUEST || event->type == CM_EVENT_REPLY)
 		peer_watch(id);
-	if (event->type == CM_EVENT_REPLY) {
+	if (event->type == CM_EVENT_REPLY)
 		lifeline_expect(id);
-		farewell_add(id);
-	} else if (event->type > CM_EVENT_ESTABLISHED) {
-		farewell_remove(id);
-	}
+	farewell_update(id);
 }
 
 static void run_handler(struct cm_id *id)
@@ -201,7 +216,12 @@ static bool step(void)
 	uint64_t now_ns;
 
 	if (!list_empty(&ready)) {
-		run_handler(container_of(ready.next, struct cm_id, ready_node));
+		struct cm_id *id = container_of(ready.next, struct cm_id, ready_node);
+
+		if (id->pending == 1U << CM_EVENT_REQUEST && lifeline_holds_request(id))
+			list_remove(&id->ready_node);
+		else
+			run_handler(id);
 		return true;
 	}
 	now_ns = clock_now_ns();

@@ -20,10 +20,12 @@
 #define SIDR_REQ_PKEY 4
 /*
  * Only reliable datagrams use the Q_Key of a REQ or REP, and Linux sends 0 and ignores it. Ours is
- * this mark, and then the TCP port of a lifeline.
+ * this mark, and then the TCP port of a lifeline. An MRA has the two as its private data, which
+ * rdma_cm never shows.
  */
 #define REQ_QKEY 28
 #define REP_QKEY 8
+#define MRA_PRIVATE_DATA 10
 #define LIFELINE_MARK 0x7572
 
 enum cm_transport {
@@ -223,6 +225,8 @@ bool message_parse(struct cm_message *message, const uint8_t mad[MAD_LENGTH])
 		parse_request(message, wire->body);
 	else if (kind == CM_REP)
 		message->lifeline_port = parse_lifeline(wire->body + REP_QKEY);
+	else if (kind == CM_MRA)
+		message->lifeline_port = parse_lifeline(wire->body + MRA_PRIVATE_DATA);
 	else if (kind == CM_SIDR_REQ)
 		message->type = IBV_QPT_UD;
 	return true;
@@ -271,6 +275,8 @@ void message_build(const struct cm_message *message, uint8_t mad[MAD_LENGTH])
 		build_request(message, wire->body);
 	else if (message->kind == CM_REP)
 		build_lifeline(wire->body + REP_QKEY, message->lifeline_port);
+	else if (message->kind == CM_MRA)
+		build_lifeline(wire->body + MRA_PRIVATE_DATA, message->lifeline_port);
 	else if (message->kind == CM_SIDR_REQ)
 		memcpy(wire->body + SIDR_REQ_PKEY, &(__be16){htobe16(PKEY_DEFAULT)},
 		       sizeof(__be16));

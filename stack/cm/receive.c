@@ -6,8 +6,7 @@
 #include "stack/cm/ip_header.h"
 #include "stack/wire/envelope.h"
 
-/* An MRA of ours asks for about a minute, and a peer's gets no more than a few. */
-#define SERVICE_TIME 24
+/* A peer's MRA gets no more than a few minutes. */
 #define SERVICE_TIME_MAX 26
 #define DATAGRAM_ACK_TIMEOUT 17
 #define RELISTEN_WAIT_NS (900 * MILLISECOND)
@@ -49,15 +48,6 @@ static void refuse_request(const struct cm_arrival *arrival, enum cm_reason reas
 		       reason == CM_REASON_INVALID_SERVICE ? SIDR_NO_SERVICE : SIDR_REJECTED);
 }
 
-static void ask_for_time(struct cm_connection *connection, enum cm_subject subject)
-{
-	struct cm_message message = compose(connection, CM_MRA);
-
-	message.subject = subject;
-	message.wait_time = SERVICE_TIME;
-	send_once(connection->exchange, &connection->way, &message);
-}
-
 /* 12.9.8.3: a peer that offers a queue pair again has forgotten the connection that had it. */
 static bool ends_stale(const struct cm_arrival *arrival, uint32_t qpn)
 {
@@ -80,7 +70,7 @@ static void on_duplicate_request(const struct cm_arrival *arrival, struct cm_con
 {
 	note(arrival, COUNTER_CM_DUPLICATES);
 	if (connection->state == CONNECTION_AWAITS_ACCEPT && connection->type != IBV_QPT_UD)
-		ask_for_time(connection, CM_SUBJECT_REQ);
+		connection_ask_for_time(connection);
 	else if (connection->state == CONNECTION_AWAITS_RTU || connection->answers_again)
 		send_again(connection);
 	else if (connection->state == CONNECTION_TIME_WAIT)
@@ -206,7 +196,7 @@ static bool on_reply(const struct cm_arrival *arrival, struct cm_connection *con
 		on_first_reply(arrival, connection);
 		return true;
 	case CONNECTION_AWAITS_ESTABLISH:
-		ask_for_time(connection, CM_SUBJECT_REP);
+		connection_ask_for_time(connection);
 		break;
 	case CONNECTION_ESTABLISHED:
 	case CONNECTION_AWAITS_DREP:
@@ -230,14 +220,40 @@ static bool on_ready(const struct cm_arrival *arrival, struct cm_connection *con
 	return true;
 }
 
+/* See connection_ask_for_life(). The answer names no lifeline, so it draws none in turn. */
+static bool on_sign_of_life(const struct cm_arrival *arrival, struct cm_connection *connection)
+{
+	if (!connection->lifeline_port || !connection->user)
+		return false;
+	if (arrival->message->lifeline_port)
+		answer(arrival, CM_MRA, 0);
+	else
+		arrival->exchange->ops->hear_life(connection);
+	return true;
+}
+
+static void take_hints(struct cm_connection *connection, const struct cm_message *receipt)
+{
+	connection->hinted_peer_id = receipt->sender_id;
+	if (!receipt->lifeline_port)
+		return;
+	connection->peer_lifeline_port = receipt->lifeline_port;
+	connection->exchange->ops->hear_lifeline(connection);
+}
+
 /* Once only, or a peer that never answers could hold us for ever. */
 static bool on_more_time(const struct cm_arrival *arrival, struct cm_connection *connection)
 {
 	const struct cm_message *message = arrival->message;
 
-	if (!(connection->state == CONNECTION_AWAITS_REP && message->subject == CM_SUBJECT_REQ) &&
-	    !(connection->state == CONNECTION_AWAITS_RTU && message->subject == CM_SUBJECT_REP))
+	if (message->subject == CM_SUBJECT_OTHER)
+		return on_sign_of_life(arrival, connection);
+	if (connection->state == CONNECTION_AWAITS_REP && message->subject == CM_SUBJECT_REQ)
+		take_hints(connection, message);
+	else if (connection->state != CONNECTION_AWAITS_RTU || message->subject != CM_SUBJECT_REP)
 		return false;
+	if (!message->wait_time)
+		return true;
 	if (connection->extended)
 		note(arrival, COUNTER_CM_DUPLICATES);
 	else

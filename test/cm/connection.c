@@ -463,21 +463,25 @@ SCENARIO(any_message_in_any_state_is_survived)
 	}
 }
 
-SCENARIO(a_withheld_reply_leaves_when_it_is_released_or_at_its_first_retry)
+SCENARIO(an_mra_names_the_lifeline_and_a_question_gets_one_answer)
 {
-	fabric.server.script.on_offer = DO_NOTHING;
-	for (uint32_t i = 0; i < 2; i++) {
-		struct end *client = connect_and_run(IBV_QPT_RC, 0x100 + i, MILLISECOND);
+	struct end *client;
+	unsigned int sent;
 
-		server[i].connection->withholds_reply = true;
-		server[i].connection->lifeline_port = 4000;
-		end_do(&server[i], DO_AGREE);
-		fabric_run(MILLISECOND);
-		cr_assert_not(end_saw(client, CM_EVENT_REPLY));
-		if (i)
-			connection_release_reply(server[i].connection);
-		fabric_run(i ? MILLISECOND : 40 * MILLISECOND);
-		cr_assert(end_saw(&server[i], CM_EVENT_ESTABLISHED));
-		cr_assert_eq(client->connection->peer_lifeline_port, 4000);
-	}
+	fabric.server.script.on_offer = DO_NOTHING;
+	client = connect_and_run(IBV_QPT_RC, 1, MILLISECOND);
+	client->connection->lifeline_port = 3000;
+	server->connection->lifeline_port = 4000;
+	connection_name_lifeline(server->connection);
+	fabric_run(MILLISECOND);
+	cr_assert_not(client->connection->extended);
+	cr_assert(client->lifelines_heard == 1 && client->connection->peer_lifeline_port == 4000);
+	sent = fabric.sent;
+	connection_ask_for_life(server->connection);
+	fabric_run(MILLISECOND);
+	cr_assert(server->lives_heard == 1 && !client->lives_heard && fabric.sent == sent + 2);
+	end_do(client, DO_ABANDON);
+	cr_assert_eq(fabric.last_sent.receiver_id, server->connection->id);
+	fabric_run(MILLISECOND);
+	cr_assert(end_saw(server, CM_EVENT_REJECTED) && server->status == CM_REASON_TIMEOUT);
 }

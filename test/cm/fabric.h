@@ -42,6 +42,8 @@ struct end {
 	unsigned int events; /* a bit for each type */
 	int status;	     /* the last that was not 0 */
 	struct cm_parameters offer;
+	unsigned int lifelines_heard;
+	unsigned int lives_heard;
 };
 
 struct side {

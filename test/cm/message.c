@@ -73,7 +73,7 @@ Test(message, a_lifeline_is_a_marked_q_key) {
 	static const struct {
 		enum cm_kind kind;
 		size_t qkey;
-	} cases[] = {{CM_REQ, BODY + 28}, {CM_REP, BODY + 8}};
+	} cases[] = {{CM_REQ, BODY + 28}, {CM_REP, BODY + 8}, {CM_MRA, BODY + 10}};
 	struct cm_message message;
 	uint8_t mad[MAD_LENGTH];
 

@@ -14,7 +14,7 @@ import pytest
 
 from lab import traffic
 from lab.host import Host
-from lab.network import Lab, Pair
+from lab.network import Lab, Pair, add_rules
 from lab.process import Process, wait_until
 
 FULL = pytest.mark.full
@@ -83,6 +83,128 @@ def test_a_client_that_ends_as_it_connects_is_disconnected(
         address = pair.server.address6 if count == 2 else pair.server.address
         pair.client.start(f"{peer} open connect={address} {ending}")
         server.wait_for_output(f"^disconnected {count}$")
+
+
+def wait_for_rejection(survivor: Process) -> None:
+    """Giving up would take longer, and be UNREACHABLE."""
+    assert "RDMA_CM_EVENT_REJECTED" in survivor.wait(status=1).errors
+
+
+def check_that_accepting_fails(server: Process) -> None:
+    """As on Linux, a request that the program has yet to accept gets no event."""
+    server.send_signal(signal.SIGUSR1)
+    assert "rdma_accept: Invalid argument" in server.wait(status=1).errors
+
+
+@pytest.mark.parametrize(("link", "served", "options"), PORTS)
+def test_a_death_in_the_handshake_rejects(
+    peer: Path, pair: Pair, served: bool, options: str
+) -> None:
+    """A server ends as it hears the request, and a client while its server thinks."""
+    pair = arrange(pair, served, options)
+    connect = f"{peer} open connect={pair.server.address}"
+    server = listen(peer, pair.server, after="ponder end=kill")
+    wait_for_rejection(pair.client.start(connect))
+    server.wait(status=-signal.SIGKILL)
+
+    server = listen(peer, pair.server, after="ponder wait answer")
+    client = pair.client.start(connect)
+    server.wait_for_output("^requested")
+    client.kill()
+    server.wait_for(lambda: has_heard_of_death(pair.server, server), "news of the death")
+    check_that_accepting_fails(server)
+
+
+def has_heard_of_death(host: Host, server: Process) -> bool:
+    """By a lifeline, or from a holder, whose REJ is unexpected when it comes again."""
+    counters = traffic.counters_now(host, server)
+    return bool(counters["cm_peer_died"] or counters["cm_rx_unexpected"])
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("stops", [True, pytest.param(False, marks=FULL)])
+@pytest.mark.parametrize("link", ["udp"])
+def test_a_client_that_ends_before_it_knows_its_lifeline_rejects(
+    peer: Path, pair: Pair, stops: bool
+) -> None:
+    """The server dials when the client is stopped, or is dead already."""
+    server = listen(peer, pair.server)
+    server.send_signal(signal.SIGSTOP)
+    client = pair.client.start(f"{peer} open ask={pair.server.address} wait")
+    client.wait_for_output("^waiting")
+    client.send_signal(signal.SIGSTOP if stops else signal.SIGKILL)
+    client.wait_for(lambda: not stops or is_stopped(client), "it to stop")
+    server.send_signal(signal.SIGCONT)
+    if stops:
+        server.wait_for(lambda: tcp_sockets(pair.server, "established"), "a lifeline")
+        client.kill()
+    wait_for_rejection(server)
+
+
+def is_stopped(process: Process) -> bool:
+    threads = Path(f"/proc/{process.pid}/task").glob("*/status")
+    return all("State:\tT" in thread.read_text() for thread in threads)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("link", ["udp"])
+def test_a_handshake_outlasts_a_stop_of_either_side(peer: Path, pair: Pair) -> None:
+    """By the time that a later death is reported, any false one would have been."""
+    server = listen(peer, pair.server, after="ponder wait answer accept write")
+    client = pair.client.start(f"{peer} open connect={pair.server.address} write")
+    server.wait_for_output("^waiting")
+    for stopped in server, client:
+        stopped.send_signal(signal.SIGSTOP)
+        doomed = listen(peer, pair.server, after="ponder end=kill", address=pair.server.address6)
+        wait_for_rejection(pair.client.start(f"{peer} open connect={pair.server.address6}"))
+        doomed.wait(status=-signal.SIGKILL)
+        stopped.send_signal(signal.SIGCONT)
+    server.send_signal(signal.SIGUSR1)
+    for side in server, client:
+        side.wait_for_output("^written 1$")
+
+
+@pytest.mark.parametrize(("verdict", "stops"), [("reject with tcp reset", False), ("reject", True)])
+@pytest.mark.parametrize("link", ["udp"])
+def test_a_firewall_ends_no_handshake(peer: Path, pair: Pair, verdict: str, stops: bool) -> None:
+    add_rules(pair.client, "input", f"meta l4proto tcp {verdict}")
+    server = listen(peer, pair.server, after="ponder wait answer")
+    server.send_signal(signal.SIGSTOP)
+    client = pair.client.start(f"{peer} open ask={pair.server.address} wait")
+    client.wait_for_output("^waiting")
+    if stops:
+        client.send_signal(signal.SIGSTOP)
+    server.send_signal(signal.SIGCONT)
+    traffic.wait_for_count(pair.server, server, "cm_unwatched")
+    for side in client, server:
+        side.send_signal(signal.SIGCONT)
+        side.send_signal(signal.SIGUSR1)
+    server.wait_for_output("^established 1$")
+
+
+@pytest.mark.parametrize("link", ["udp"])
+def test_the_holder_rejects_for_a_guest_that_has_no_lifeline(peer: Path, pair: Pair) -> None:
+    """The client that outlives its server is stopped, so that no repeated request can tell."""
+    add_rules(pair.client, "input", "meta l4proto tcp drop")
+    holder = traffic.serve(pair.server)
+    traffic.serve(pair.client)
+    connect = f"{peer} open connect={pair.server.address}"
+    server = listen(peer, pair.server, after="ponder wait answer")
+    client = pair.client.start(connect)
+    server.wait_for_output("^requested")
+    traffic.wait_for_count(pair.server, server, "cm_rx_duplicates", 2)
+    client.kill()
+    server.wait_for(lambda: has_heard_of_death(pair.server, server), "news of the death")
+    check_that_accepting_fails(server)
+
+    server = listen(peer, pair.server, after="ponder")
+    client = pair.client.start(connect)
+    server.wait_for_output("^requested")
+    client.send_signal(signal.SIGSTOP)
+    server.kill()
+    traffic.wait_for_count(pair.server, holder, "cm_tx_for_dead_guests")
+    client.send_signal(signal.SIGCONT)
+    wait_for_rejection(client)
 
 
 @pytest.mark.parametrize("link", ["shm", "udp"])

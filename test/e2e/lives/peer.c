@@ -39,6 +39,7 @@ static int hoard[DESCRIPTORS];
 static int hoarded;
 static bool thrifty; /* it connects with the fewest descriptors that rdma_connect() takes */
 static bool rejects_in_need;
+static bool ponders; /* it leaves the next request unanswered */
 
 static void check(bool failed, const char *call)
 {
@@ -91,8 +92,9 @@ static void offer(struct rdma_cm_id *id, int (*call)(struct rdma_cm_id *, struct
 	}
 }
 
-static void handle_event(void)
+static enum rdma_cm_event_type handle_event(void)
 {
+	enum rdma_cm_event_type type;
 	struct rdma_cm_event *event;
 
 	check(rdma_get_cm_event(channel, &event), "rdma_get_cm_event");
@@ -101,6 +103,8 @@ static void handle_event(void)
 		check(rdma_resolve_route(latest, TIMEOUT_MS), "rdma_resolve_route");
 	else if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED)
 		offer(latest, rdma_connect);
+	else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST && ponders)
+		puts("requested");
 	else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
 		offer(latest, rdma_accept);
 	else if (event->event == RDMA_CM_EVENT_ESTABLISHED)
@@ -109,7 +113,9 @@ static void handle_event(void)
 		printf("disconnected %d\n", ++disconnected);
 	else
 		errx(EXIT_FAILURE, "%s", rdma_event_str(event->event));
+	type = event->event;
 	rdma_ack_cm_event(event);
+	return type;
 }
 
 static struct rdma_cm_id *create_id(const char *host, struct rdma_addrinfo **address)
@@ -137,12 +143,32 @@ static void accept_one(const char *unused)
 		handle_event();
 }
 
-static void connect_to(const char *host)
+static void take_request(const char *unused)
+{
+	ponders = true;
+	while (handle_event() != RDMA_CM_EVENT_CONNECT_REQUEST)
+		;
+	ponders = false;
+}
+
+static void answer_request(const char *unused)
+{
+	offer(latest, rdma_accept);
+}
+
+static void send_request(const char *host)
 {
 	struct rdma_addrinfo *address;
 	struct rdma_cm_id *id = create_id(host, &address);
 
 	check(rdma_resolve_addr(id, NULL, address->ai_dst_addr, TIMEOUT_MS), "rdma_resolve_addr");
+	while (handle_event() != RDMA_CM_EVENT_ROUTE_RESOLVED)
+		;
+}
+
+static void connect_to(const char *host)
+{
+	send_request(host);
 	accept_one(NULL);
 }
 
@@ -312,6 +338,9 @@ static const struct {
 	{"open", open_device},
 	{"listen", listen_on},
 	{"accept", accept_one},
+	{"ponder", take_request},
+	{"answer", answer_request},
+	{"ask", send_request},
 	{"connect", connect_to},
 	{"write", write_once},
 	{"send", send_once},
