@@ -37,9 +37,9 @@ ethdev_dependencies = []
 command_sources = []
 
 foreach room : ['stack/base', 'stack/wire', 'stack/mem', 'stack/net', 'stack/ipc', 'stack/transport',
-                'drivers/shm', 'drivers/ethdev', 'drivers/udp', 'stack/host', 'stack/engine',
-                'stack/observe', 'stack/uplink', 'stack/adapter', 'stack/cm', 'stack/sdp',
-                'stack/check', 'stack/abi/verbs', 'stack/abi/rdmacm', 'stack/abi/sockets',
+                'drivers/shm', 'drivers/ethdev', 'drivers/udp', 'drivers/packet', 'stack/host',
+                'stack/engine', 'stack/observe', 'stack/uplink', 'stack/adapter', 'stack/cm',
+                'stack/sdp', 'stack/check', 'stack/abi/verbs', 'stack/abi/rdmacm', 'stack/abi/sockets',
                 'stack/abi/netlink', 'stack/abi/libc',
                 'stack/abi/libc/threads', 'stack/abi/libc/loader', 'apps/uroce']
   subdir(room)

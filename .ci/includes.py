@@ -13,7 +13,7 @@ LAYERS = (
     ("stack/mem",),
     ("stack/net",),
     ("stack/ipc", "stack/transport"),
-    ("drivers/shm", "drivers/ethdev", "drivers/udp"),
+    ("drivers/shm", "drivers/ethdev", "drivers/udp", "drivers/packet"),
     ("stack/host",),
     ("stack/engine",),
     ("stack/observe",),

@@ -10,6 +10,7 @@
 #include <net/ethernet.h>
 
 #include "stack/base/link.h"
+#include "stack/net/roce_filter.h"
 
 #define ETHDEV_MODULE "uroce-ethdev.so"
 #define ETHDEV_SYMBOL "uroce_ethdev"
@@ -56,6 +57,7 @@ struct ethdev_request {
 };
 
 struct ethdev_port {
+	enum ethdev_kind kind;
 	uint8_t mac[ETH_ALEN];
 	unsigned int link_mtu;
 	int numa_node; /* -1 when unknown */
@@ -86,6 +88,8 @@ struct ethdev_ops {
 	void (*check)(struct ethdev_status *status);
 	/* Tells a shared interface's port whether it is up, and which addresses are ours. */
 	void (*follow)(bool up, const union ibv_gid *addresses, unsigned int count);
+	/* Has such a port take only the frames for these blocks, and leave the kernel the rest. */
+	int (*keep_to)(const struct block_set *blocks);
 	/*
 	 * For a port whose attachers need DMA: pins a range, and returns the NIC's address for it,
 	 * or 0. Before it is unmapped, every attacher must have recalled its payloads.

@@ -13,6 +13,9 @@
 #define ROCE_UDP_PORT 4791
 #define FRAGMENT_OFFSET_MASK 0x1fff
 #define VLAN_TAG_LENGTH 4
+#define BTH_LENGTH 12
+#define BTH_QPN 5
+#define QPN_BLOCKS 4096
 
 /* DPDK looks for this name. */
 struct {
@@ -29,6 +32,26 @@ struct {
 	__type(key, struct in6_addr);
 	__type(value, __u8);
 } addresses SEC(".maps");
+
+/* A bit for each block of QPNs that is left to packet sockets. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u8[QPN_BLOCKS / 8]);
+} passed SEC(".maps");
+
+static __always_inline int is_passed(const __u8 *bth, void *end)
+{
+	__u32 key = 0;
+	const __u8 *blocks = bpf_map_lookup_elem(&passed, &key);
+	__u32 block;
+
+	if (!blocks || (void *)(bth + BTH_LENGTH) > end)
+		return 0;
+	block = bth[BTH_QPN] << 4 | bth[BTH_QPN + 1] >> 4;
+	return blocks[block / 8 % (QPN_BLOCKS / 8)] >> block % 8 & 1;
+}
 
 static __always_inline struct udphdr *open_ipv4(struct iphdr *ip, void *end, struct in6_addr *gid)
 {
@@ -70,6 +93,8 @@ int uroce_filter(struct xdp_md *context)
 	if (!udp || (void *)(udp + 1) > end || udp->dest != bpf_htons(ROCE_UDP_PORT))
 		return XDP_PASS;
 	if (!(ethernet->h_dest[0] & 1) && !bpf_map_lookup_elem(&addresses, &gid))
+		return XDP_PASS;
+	if (is_passed((__u8 *)(udp + 1), end))
 		return XDP_PASS;
 	return (int)bpf_redirect_map(&xsks_map, context->rx_queue_index, XDP_PASS);
 }

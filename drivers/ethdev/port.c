@@ -362,6 +362,7 @@ static void undo_open(void)
 static void describe(struct ethdev_port *port)
 {
 	rte_eth_macaddr_get(port_id, (struct rte_ether_addr *)port->mac);
+	port->kind = asked.kind;
 	port->link_mtu = profile.link_mtu;
 	port->queue_count = queue_count;
 	for (unsigned int id = 0; id < queue_count; id++) {
@@ -472,6 +473,16 @@ static void follow(bool up, const union ibv_gid *addresses, unsigned int count)
 	pthread_mutex_unlock(&control_lock);
 }
 
+static int keep_to(const struct block_set *blocks)
+{
+	int error;
+
+	pthread_mutex_lock(&control_lock);
+	error = asked.kind == ETHDEV_AF_XDP ? xdp_keep_to(blocks) : sockets_keep_to(blocks);
+	pthread_mutex_unlock(&control_lock);
+	return error;
+}
+
 static void park(unsigned int queue, bool parked)
 {
 	queue_park(queues[queue], parked);
@@ -527,6 +538,7 @@ EXPORT const struct ethdev_ops uroce_ethdev = {
 	.explain = failure_text,
 	.check = check,
 	.follow = follow,
+	.keep_to = keep_to,
 	.map = iommu_map,
 	.unmap = iommu_unmap,
 	.park = park,

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -13,7 +12,6 @@
 #include <unistd.h>
 
 #include "drivers/ethdev/ethdev.h"
-#include "stack/wire/headers.h"
 
 #define FOREIGN_MAX 256
 /* A new descriptor takes the lowest free number, so none lies beyond a gap this wide. */
@@ -123,40 +121,25 @@ int sockets_withhold(int (*start)(void))
 	return error;
 }
 
+int sockets_keep_to(const struct block_set *blocks)
+{
+	int error = 0;
+
+	for (unsigned int i = foreign_count; !error && family == AF_PACKET && i < found_count; i++)
+		error = roce_filter_attach(found[i], blocks);
+	return error;
+}
+
 int sockets_tune(void)
 {
-	/* The kernel has taken any VLAN tag aside by now. */
-	struct sock_filter code[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_PKTTYPE),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_OUTGOING, 15, 0),
-		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, 12), /* EtherType */
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_IPV6, 0, 3),
-		BPF_STMT(BPF_LDX | BPF_W | BPF_IMM, 40),
-		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, ETH_HLEN + 6), /* next header */
-		BPF_STMT(BPF_JMP | BPF_JA, 6),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_IP, 0, 9),
-		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, ETH_HLEN + 6), /* fragment offset */
-		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, 0x1fff),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 6),
-		BPF_STMT(BPF_LDX | BPF_B | BPF_MSH, ETH_HLEN),	  /* header length */
-		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, ETH_HLEN + 9), /* protocol */
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, IPPROTO_UDP, 0, 3),
-		BPF_STMT(BPF_LD | BPF_H | BPF_IND, ETH_HLEN + 2), /* destination port */
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ROCE_UDP_PORT, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, FRAME_MAX),
-		BPF_STMT(BPF_RET | BPF_K, 0),
-	};
-	struct sock_fprog program = {ARRAY_SIZE(code), code};
+	struct block_set all = block_set_others((struct block_set){0});
 	int bytes = SEND_BUFFER_BYTES;
 
-	for (unsigned int i = foreign_count; family == AF_PACKET && i < found_count; i++) {
-		if (setsockopt(found[i], SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program)))
-			return -errno;
-		/* Frames that pass this limit stay in the ring until something else is sent. */
+	/* Frames that pass this limit stay in the ring until something else is sent. */
+	for (unsigned int i = foreign_count; family == AF_PACKET && i < found_count; i++)
 		if (setsockopt(found[i], SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof(bytes)))
 			setsockopt(found[i], SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
-	}
-	return 0;
+	return sockets_keep_to(&all);
 }
 
 void sockets_clear_errors(void)

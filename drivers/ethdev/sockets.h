@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "stack/net/roce_filter.h"
+
 /* This process's first socket of that family above descriptor `after`, or -1. */
 int sockets_next(int family, int after);
 
@@ -32,8 +34,9 @@ bool sockets_are_promiscuous(const char *interface);
  */
 int sockets_withhold(int (*start)(void));
 
-/* Makes packet sockets take only RoCE. Returns 0 or -errno. */
+/* Make packet sockets take only RoCE, and only that for some blocks. They return 0 or -errno. */
 int sockets_tune(void);
+int sockets_keep_to(const struct block_set *blocks);
 
 /* An interface that goes down leaves an error on them, which would wake every poll. */
 void sockets_clear_errors(void);

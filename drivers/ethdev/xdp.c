@@ -13,6 +13,7 @@
 #include "stack/wire/envelope.h"
 
 static int addresses_fd = -1;
+static int passed_fd = -1;
 
 int xdp_program_file(void)
 {
@@ -38,9 +39,9 @@ int xdp_check_vacant(const char *interface)
 		    "it has an XDP program already: remove that, or use --driver af_packet");
 }
 
-static int open_addresses(int program_fd)
+static int open_map(int program_fd, const char *name)
 {
-	uint32_t map_ids[2] = {0};
+	uint32_t map_ids[3] = {0};
 	struct bpf_prog_info program = {.nr_map_ids = ARRAY_SIZE(map_ids),
 					.map_ids = (uintptr_t)map_ids};
 
@@ -52,7 +53,7 @@ static int open_addresses(int program_fd)
 		if (fd < 0)
 			return fd;
 		bpf_obj_get_info_by_fd(fd, &map, &(uint32_t){sizeof(map)});
-		if (!strcmp(map.name, "addresses"))
+		if (!strcmp(map.name, name))
 			return fd;
 		close(fd);
 	}
@@ -68,8 +69,9 @@ int xdp_adopt(const char *interface)
 
 	bpf_xdp_query_id(ifindex, 0, &program_id);
 	program_fd = bpf_prog_get_fd_by_id(program_id);
-	addresses_fd = program_fd < 0 ? program_fd : open_addresses(program_fd);
-	error = addresses_fd < 0 ? addresses_fd : bpf_xdp_detach(ifindex, 0, NULL);
+	addresses_fd = program_fd < 0 ? program_fd : open_map(program_fd, "addresses");
+	passed_fd = addresses_fd < 0 ? addresses_fd : open_map(program_fd, "passed");
+	error = passed_fd < 0 ? passed_fd : bpf_xdp_detach(ifindex, 0, NULL);
 	/* The link's descriptor stays open for as long as the process lasts. */
 	if (!error) {
 		int link_fd = bpf_link_create(program_fd, ifindex, BPF_XDP, NULL);
@@ -82,7 +84,9 @@ int xdp_adopt(const char *interface)
 		return 0;
 	if (addresses_fd >= 0)
 		close(addresses_fd);
-	addresses_fd = -1;
+	if (passed_fd >= 0)
+		close(passed_fd);
+	addresses_fd = passed_fd = -1;
 	return fail(error,
 		    "its XDP filter was refused (%s): af_xdp needs Linux 5.9 and CAP_SYS_ADMIN; or "
 		    "use --driver af_packet",
@@ -115,4 +119,11 @@ void xdp_set_addresses(const union ibv_gid *addresses, unsigned int count)
 	}
 	for (unsigned int i = 0; i < count; i++)
 		bpf_map_update_elem(addresses_fd, &addresses[i], &(uint8_t){0}, BPF_NOEXIST);
+}
+
+int xdp_keep_to(const struct block_set *blocks)
+{
+	struct block_set passed = block_set_others(*blocks);
+
+	return bpf_map_update_elem(passed_fd, &(uint32_t){0}, &passed, BPF_ANY);
 }

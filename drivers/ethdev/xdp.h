@@ -4,6 +4,8 @@
 
 #include <infiniband/verbs.h>
 
+#include "stack/net/roce_filter.h"
+
 /* A descriptor from which the driver can read the program, or -1. */
 int xdp_program_file(void);
 
@@ -18,3 +20,6 @@ int xdp_adopt(const char *interface);
 
 /* Does nothing unless a program was adopted. */
 void xdp_set_addresses(const union ibv_gid *addresses, unsigned int count);
+
+/* Returns 0 or -errno. */
+int xdp_keep_to(const struct block_set *blocks);

@@ -165,7 +165,7 @@ static uint32_t steer(const uint8_t mad[MAD_LENGTH])
 		owner = owner_of_block(message.receiver_id >> CONNECTION_ID_BITS);
 	else if (ip_header_read(&addresses, &message))
 		owner = service_owner(message.service, &addresses.destination, message.sender_id);
-	return owner_is_us(owner) ? 0 : owner_home_qpn(owner);
+	return owner_is_us(owner) ? GSI_FOR_US : owner_home_qpn(owner);
 }
 
 static void deliver(const uint8_t mad[MAD_LENGTH], const struct addressing *addressing)

@@ -3,6 +3,7 @@
 
 #include "stack/engine/engine.h"
 #include "stack/host/backlog.h"
+#include "stack/host/direct_blocks.h"
 #include "stack/host/gsi.h"
 #include "stack/host/multicast.h"
 #include "stack/net/port.h"
@@ -215,7 +216,7 @@ static bool receive_unchecked(struct engine *engine, const struct frame *frame,
 		       hand_over(engine, frame, owner->host.leases.home_qpn);
 	if (!special && !owner && !(frame->flags & FRAME_STEERED) &&
 	    !leases_include(&engine->host.leases, packet->qpn))
-		return hand_over(engine, frame, packet->qpn);
+		return !direct_is_our_task(packet->qpn) || hand_over(engine, frame, packet->qpn);
 	if (!envelope_icrc_matches(envelope))
 		return drop_packet(engine, packet, envelope, COUNTER_BAD_ICRC);
 	if (packet->qpn == QPN_MULTICAST)

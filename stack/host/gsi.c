@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/host/gsi.h"
 
+#include "stack/host/direct_blocks.h"
 #include "stack/host/host.h"
 #include "stack/transport/send_queue.h"
 
@@ -14,11 +15,16 @@ void gsi_set_handler(const struct gsi_handler *chosen)
 	handler = chosen;
 }
 
-/* The owner of a datagram, if that is another process and it is there. */
-static struct peer *other_owner(struct host *host, const uint8_t *mad)
+static uint32_t steer(const uint8_t *mad)
 {
-	uint32_t qpn = handler ? handler->steer(mad) & QPN_MASK : 0;
-	struct peer *peer = qpn && qpn != host->leases.home_qpn ? peers_dial(host, qpn) : NULL;
+	return handler ? handler->steer(mad) & QPN_MASK : 0;
+}
+
+/* The owner of a datagram that is steered to `qpn`, if that is another process and it is there. */
+static struct peer *other_owner(struct host *host, uint32_t qpn)
+{
+	struct peer *peer =
+		qpn > GSI_FOR_US && qpn != host->leases.home_qpn ? peers_dial(host, qpn) : NULL;
 
 	return peer && peer_is_connected(peer) ? peer : NULL;
 }
@@ -37,7 +43,8 @@ static bool is_mad(const struct packet *packet, enum counter *cause)
 void gsi_pass_on(struct host *host, const struct frame *frame, const struct packet *packet)
 {
 	enum counter cause;
-	struct peer *peer = is_mad(packet, &cause) ? other_owner(host, packet->payload) : NULL;
+	struct peer *peer =
+		is_mad(packet, &cause) ? other_owner(host, steer(packet->payload)) : NULL;
 
 	peer = peer ? peer : peers_dial(host, host->leases.home_qpn);
 	if (peer && peer_forward(peer, frame, FRAME_STEERED))
@@ -53,13 +60,17 @@ void gsi_receive(struct host *host, const struct frame *frame, const struct enve
 	struct addressing addressing;
 	struct peer *owner;
 	enum counter cause;
+	uint32_t qpn;
 
 	if (!is_mad(packet, &cause)) {
 		host_count(host, cause);
 		return;
 	}
 	memcpy(mad, packet->payload, sizeof(mad));
-	owner = frame->flags & FRAME_STEERED ? NULL : other_owner(host, mad);
+	qpn = frame->flags & FRAME_STEERED ? GSI_FOR_US : steer(mad);
+	if (qpn != GSI_FOR_US && !direct_is_our_task(qpn))
+		return;
+	owner = other_owner(host, qpn);
 	if (owner) {
 		if (!peer_forward(owner, frame, FRAME_STEERED))
 			host_count(host, COUNTER_FORWARD_FULL);
@@ -98,7 +109,7 @@ static void follow_mad(struct peer *peer)
 
 bool gsi_owner_is_stopped(struct host *host, const void *mad)
 {
-	const struct peer *peer = other_owner(host, mad);
+	const struct peer *peer = other_owner(host, steer(mad));
 
 	return peer && host->transport->now_ns > peer->mad_sent_ns + STOPPED_AFTER_NS &&
 	       has_unread_mad(peer);
@@ -114,7 +125,7 @@ int gsi_send(struct host *host, const struct path *path, const void *mad)
 		.other_queue = QPN_GSI,
 		.qkey = QKEY_GSI,
 	};
-	struct peer *peer = path->local ? other_owner(host, mad) : &host->peers.uplink;
+	struct peer *peer = path->local ? other_owner(host, steer(mad)) : &host->peers.uplink;
 	uint32_t length = packet_length(&packet);
 	struct link_tx *link;
 	uint8_t *frame;

@@ -12,12 +12,15 @@ struct host;
 struct packet;
 struct path;
 
+/* What steering gives for this process. No block has that QPN. */
+#define GSI_FOR_US QPN_GSI
+
 /* Both are called with an engine held: they must not block, nor call the adapter. */
 struct gsi_handler {
 	/*
-	 * Returns the home QPN of the process that the datagram is for, or 0 for this one. A
-	 * datagram is steered once: by its sender's process if that is on this host, and
-	 * otherwise by the holder of the uplink. If that owner is gone, it is delivered here.
+	 * Returns the home QPN of the process that the datagram is for, GSI_FOR_US, or 0 if it is
+	 * nobody's. A datagram is steered once: by its sender's process if that is on this host,
+	 * and otherwise by whoever takes it from the wire. With no owner, it is delivered here.
 	 */
 	uint32_t (*steer)(const uint8_t mad[MAD_LENGTH]);
 	/* Queues a copy of the datagram, which is private but not yet checked. */

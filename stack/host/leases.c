@@ -41,6 +41,7 @@ struct pending_link {
 };
 
 static const struct link_filter *_Atomic link_filter;
+static void (*hear_new_block)(void);
 
 void leases_set_filter(const struct link_filter *filter)
 {
@@ -166,6 +167,11 @@ static void resume_accepting(struct task *task)
 		reactor_schedule(task, clock_now_ns() + ACCEPT_PAUSE_NS);
 }
 
+void leases_on_new_block(void (*hear)(void))
+{
+	hear_new_block = hear;
+}
+
 int leases_add_block(struct host *host)
 {
 	struct leased_block *leased = calloc(1, sizeof(*leased));
@@ -190,6 +196,8 @@ int leases_add_block(struct host *host)
 	lease->next = host->leases.first;
 	host->leases.first = lease;
 	host->leases.by_block[lease->block] = lease;
+	if (hear_new_block)
+		hear_new_block();
 	return 0;
 }
 

@@ -36,6 +36,8 @@ int leases_add_qp(struct host *host, struct qp *qp);
 void leases_remove_qp(struct host *host, struct qp *qp);
 /* From any thread. Every shm link that this process accepts from now on goes through `filter`. */
 void leases_set_filter(const struct link_filter *filter);
+/* From a constructor. `hear` is called with the engine held. */
+void leases_on_new_block(void (*hear)(void));
 
 static inline bool leases_include(const struct lease_table *leases, uint32_t qpn)
 {

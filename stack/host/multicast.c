@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "stack/host/multicast.h"
 
+#include "stack/host/direct_blocks.h"
 #include "stack/host/groups.h"
 
 struct group {
@@ -138,7 +139,8 @@ static unsigned int copy_to_members(struct host *host, const struct frame *frame
 	for (unsigned int i = 0; i < count; i++) {
 		struct peer *peer;
 
-		if (!sends && members[i] == host->leases.home_qpn)
+		if (!sends && (members[i] == host->leases.home_qpn ||
+			       !direct_is_our_task(members[i] & QPN_MASK)))
 			continue;
 		peer = peers_find(host, members[i] & QPN_MASK);
 		if (!peer || !peer_forward(peer, frame, FRAME_STEERED))

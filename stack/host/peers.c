@@ -103,8 +103,6 @@ static void note_departure(struct peer *peer)
 	put_spare_back(peer);
 	for (uint32_t qpn = 0; peer->block && qpn < QPN_BLOCK_SIZE; qpn++)
 		peer_save_shown_ack(peer, qpn);
-	if (!peer->block)
-		peer->expected_until_ns = peer->host->transport->now_ns + HOLDER_ABSENCE_NS;
 }
 
 int peer_set_link(struct peer *peer, struct link_tx *link)
@@ -117,6 +115,8 @@ int peer_set_link(struct peer *peer, struct link_tx *link)
 		return -ENOMEM;
 	if (peer_is_connected(peer) && peer->raw->reader)
 		note_departure(peer);
+	if (peer_is_connected(peer) && !peer->block)
+		peer->expected_until_ns = peer->host->transport->now_ns + HOLDER_ABSENCE_NS;
 	peer->egress.link->ops->close(peer->egress.link);
 	peer->egress.link = monitored;
 	peer->mad_sent_ns = 0;

@@ -20,6 +20,8 @@ enum record_kind {
 	RECORD_GID,
 	RECORD_SOCKET,
 	RECORD_LISTENER,
+	RECORD_DIRECT_BLOCK,
+	RECORD_INVITATION,
 };
 
 struct record {

@@ -14,6 +14,7 @@
 #include "stack/base/reactor.h"
 #include "stack/engine/engine.h"
 #include "stack/mem/dma.h"
+#include "stack/uplink/direct.h"
 #include "stack/uplink/dpdk.h"
 #include "stack/uplink/ethtool.h"
 #include "stack/uplink/guests.h"
@@ -94,6 +95,7 @@ static void check_port(struct task *task)
 		reset_port();
 	if (needs_sink) /* whoever had its UDP port may have let go */
 		sink_open();
+	direct_review();
 	if (owned && status.up && status.speed_mbps != welcome.attachment.speed_mbps) {
 		welcome.attachment.speed_mbps = status.speed_mbps;
 		follow_attachment(&welcome.attachment);
@@ -127,6 +129,11 @@ int holder_open(const struct plan *plan, unsigned int engine_count, struct attac
 		.held = true,
 	};
 	return 0;
+}
+
+void holder_invite(const struct plan *plan, const struct engines *engines)
+{
+	direct_invite(plan, engines, ops, &port);
 }
 
 void holder_surveyed(const struct survey *survey)

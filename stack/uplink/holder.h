@@ -11,6 +11,9 @@
  */
 int holder_open(const struct plan *plan, unsigned int engine_count, struct attachment *attachment);
 
+/* May follow that at once, for a shared interface: see direct_invite(). */
+void holder_invite(const struct plan *plan, const struct engines *engines);
+
 /*
  * Follows holder_open(), once the port has been surveyed. Guests are admitted from `listener`,
  * and with `served`, from SERVED_NAME's listener `served_listener` too. Returns as above.

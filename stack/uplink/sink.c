@@ -76,9 +76,14 @@ static bool udp_link_has_port(void)
 	return found;
 }
 
+bool sink_is_ours(void)
+{
+	return sinks[0].bound && sinks[1].bound;
+}
+
 void sink_open(void)
 {
-	if ((sinks[0].bound && sinks[1].bound) || udp_link_has_port())
+	if (sink_is_ours() || udp_link_has_port())
 		return;
 	for (size_t i = 0; i < ARRAY_SIZE(sinks); i++)
 		bind_sink(&sinks[i]);

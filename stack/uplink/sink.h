@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 /*
@@ -13,10 +14,11 @@
  * that there is no gap between one holder and the next.
  */
 void sink_open(void);
+bool sink_is_ours(void);
 
 /*
- * The same, for a driver that leaves the kernel a copy of each frame. Returns 0 if no other user
- * gets that, or -errno after one line with the cause and the fix.
+ * Like sink_open(), for a driver that leaves the kernel a copy of each frame. Returns 0 if no other
+ * user gets that, or -errno after one line with the cause and the fix.
  */
 int sink_secure(void);
 

@@ -21,6 +21,7 @@
 #include "stack/transport/limits.h"
 #include "stack/uplink/borrower.h"
 #include "stack/uplink/capability.h"
+#include "stack/uplink/direct.h"
 #include "stack/uplink/door.h"
 #include "stack/uplink/dpdk.h"
 #include "stack/uplink/holder.h"
@@ -76,7 +77,7 @@ static uint64_t inherit_from_ns;
 
 static void solicit(const struct hop *hop)
 {
-	if (holder_is_open() || udp_port_is_open()) {
+	if (holder_is_open() || udp_port_is_open() || direct_is_joined()) {
 		arp_solicit(hop);
 		return;
 	}
@@ -115,6 +116,7 @@ static void surveyed(const struct survey *survey)
 {
 	holder_surveyed(survey);
 	udp_port_surveyed(survey);
+	direct_surveyed(survey);
 }
 
 static int attach(void)
@@ -180,6 +182,8 @@ static int open_dpdk(int listener, int served_listener)
 		sink_open();
 	if (!error)
 		error = holder_open(&plan, engines.count, &attachment);
+	if (!error && plan.choice == PORT_SHARED && !serving && !directory_open(geteuid()))
+		holder_invite(&plan, &engines);
 	if (!error)
 		error = attach();
 	return error
@@ -209,12 +213,14 @@ static int open_udp(int listener, int served_listener)
 
 	if (error == -EADDRINUSE && udp_link_is_a_strangers())
 		return error;
-	if (error)
+	if (error) {
 		udp_port_explain(&plan);
-	else
+	} else {
+		direct_leave();
 		error = attach()
 				?: udp_port_run(listener, served_listener,
 						serving ? &served_to : NULL);
+	}
 	if (error && !udp_port_is_open() && plan.may_be_raw && dpdk_can_start())
 		plan.udp = false;
 	else
@@ -293,11 +299,27 @@ static void stop_borrowing(void)
 	descriptor_close(fd);
 }
 
+static bool join_directly(void)
+{
+	return plan.choice == PORT_SHARED && !borrower.welcome.served &&
+	       (direct_is_joined() || (borrower.holder.uid == geteuid() && is_privileged() &&
+				       !directory_open(geteuid()))) &&
+	       direct_join(&plan, &engines, &attachment);
+}
+
+static int use_holder(void)
+{
+	if (join_directly())
+		return 0;
+	direct_leave();
+	return borrower_attach(&borrower, &engines);
+}
+
 static int take_welcome(int timeout_ms)
 {
 	int error = borrower_read_welcome(&borrower, timeout_ms);
 
-	if (!error && !borrowing && borrower_attach(&borrower, &engines))
+	if (!error && !borrowing && use_holder())
 		error = -ECONNRESET;
 	if (error)
 		return error;
@@ -345,6 +367,18 @@ static void seek_holder(struct task *task UNUSED)
 	}
 }
 
+/* With no sink, another user could now bind RoCE's port, and get a copy of a direct guest's frames.
+ */
+static void lose_holder(void)
+{
+	if (direct_is_joined() && sink_is_ours())
+		return;
+	direct_leave();
+	borrower_detach(&engines);
+	if (attachment.held)
+		reactor_schedule(&giving_up, clock_now_ns() + GRACE_NS);
+}
+
 static void hear_holder(struct watch *watch)
 {
 	int error = take_welcome(0);
@@ -355,13 +389,11 @@ static void hear_holder(struct watch *watch)
 		return;
 	reactor_unwatch(watch);
 	stop_borrowing();
-	if (attachment.held)
-		reactor_schedule(&giving_up, clock_now_ns() + GRACE_NS);
+	lose_holder();
 	if (!borrowing) {
 		seek_later();
 		return;
 	}
-	borrower_detach(&engines);
 	reactor_cancel(&preparing);
 	lost_ns = inherit_from_ns = clock_now_ns();
 	if (borrower.welcome.served & SERVED_WITH_SUCCESSOR)
@@ -369,9 +401,10 @@ static void hear_holder(struct watch *watch)
 	seek_holder(NULL);
 }
 
+/* An invitation spares us the wait for a holder that is stopped. */
 static int borrow(void)
 {
-	int error = ask_holder() ?: take_welcome(WELCOME_WAIT_MS);
+	int error = ask_holder() ?: join_directly() ? attach() : take_welcome(WELCOME_WAIT_MS);
 
 	if (!error && plan.choice == PORT_SHARED && !plan.udp && is_privileged())
 		sink_open();

@@ -301,6 +301,45 @@ def wait_for_writes(writer: Process) -> None:
     writer.wait_for_output(f"^written {writer.output.count('written') + 20}$")
 
 
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("link", "options"),
+    [
+        ("af_packet", ""),
+        ("af_xdp", ""),
+        *(pytest.param(link, "--lcores 0,1", marks=FULL) for link in ("af_packet", "af_xdp")),
+    ],
+)
+def test_guests_outlast_a_holder_that_is_stopped(peer: Path, pair: Pair, options: str) -> None:
+    """Both sides send. A server and a forked client even start while it is stopped."""
+    near, far = pair.server, pair.client
+    holder = near.start(f"{peer} open wait")
+    holder.wait_for_output("^waiting")
+    early = listen(peer, near.with_options(options), after="accept stream")
+    writers = [early, far.start(f"{peer} open connect={near.address} stream")]
+    wait_for_writes(early)
+    holder.send_signal(signal.SIGSTOP)
+    holder.wait_for(lambda: is_stopped(holder), "it to stop")
+    writers += [
+        listen(peer, near, after="accept stream", address=near.address6),
+        far.start(f"{peer} open connect={near.address6} stream"),
+        listen(peer, far, after="accept stream"),
+        near.start(f"{peer} open worker open connect={far.address} stream"),
+    ]
+    for number in signal.SIGCONT, signal.SIGSTOP, signal.SIGKILL:
+        for writer in writers:
+            wait_for_writes(writer)
+        holder.send_signal(number)
+        if number == signal.SIGCONT:
+            # It answers this behind all that came while it was stopped.
+            refused = far.start_uroce(["connect", *far.options, near.address, "--service", "1"])
+            assert "reason 8" in refused.wait(status=1).errors
+            assert traffic.counters_now(near, holder)["forwarded_pkts"] == 0
+    for writer in writers:
+        wait_for_writes(writer)
+        assert (writer.errors, "disconnected" in writer.output) == ("", False)
+
+
 def standby_of(holder: Process) -> Path:
     [child] = Path(f"/proc/{holder.pid}/task/{holder.pid}/children").read_text().split()
     return Path(f"/proc/{child}")
