@@ -26,6 +26,23 @@ for frame, times in [{frames}]:
     for raw in [bytes(frame)] * times:
         wire.outs.send(raw)
 """
+# It is a guest, and prints a QPN of its second block.
+CROWDED = """
+import signal
+import pyverbs.enums as e
+from pyverbs.cq import CQ
+from pyverbs.device import Context
+from pyverbs.pd import PD
+from pyverbs.qp import QP, QPCap, QPInitAttr
+context = Context(name="uroce0")
+pd, cq = PD(context), CQ(context, 4)
+wanted = QPInitAttr(qp_type=e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap())
+qps = [QP(pd, wanted)]
+while qps[-1].qp_num >> 12 == qps[0].qp_num >> 12:
+    qps.append(QP(pd, wanted))
+print("qpn", qps[-1].qp_num, flush=True)
+signal.pause()
+"""
 
 
 def inject(host: Host, mac: str, frames: str) -> None:
@@ -194,6 +211,34 @@ def test_frames_that_come_to_a_full_queue_are_counted(pair):
     traffic.wait_for_count(pair.server, holder, "port_rx_missed", 1000)
 
 
+@pytest.mark.parametrize("link", ["af_xdp", pytest.param("af_packet", marks=pytest.mark.full)])
+def test_a_guests_own_socket_follows_its_blocks_tags_and_losses(pair):
+    """The holder is stopped throughout. A tag with no VLAN is as good as none."""
+    holder = pair.server.start("stdbuf -oL ibv_asyncwatch")
+    holder.wait_for_output("async event FD")
+    holder.send_signal(signal.SIGSTOP)
+    guest = pair.server.start(["/usr/bin/python3", "-c", CROWDED])
+    qpn = int(guest.wait_for_output(r"^qpn (\d+)")[1])
+    traffic.counters_now(pair.server, guest)  # the same thread has changed the filter by then
+    guest.send_signal(signal.SIGSTOP)
+    wait_until(lambda: states(guest) == {"T"}, "the guest to stop")
+    roce = f"UDP(dport=4791) / bytes.fromhex('0400ffff00{qpn:06x}') / bytes(24)"
+    frames = f"""
+        (ether / Dot1Q(vlan=200) / ip() / {roce}, 3),
+        (ether / Dot1Q(vlan=0, prio=3) / ip() / {roce}, 2000),
+    """
+    mac = traffic.describe(pair.server)["address"]
+    inject(pair.client, mac, frames)
+    guest.send_signal(signal.SIGCONT)
+    traffic.wait_for_count(pair.server, guest, "rx_icrc_encapsulated", 1000)
+    inject(pair.client, mac, f"(ether / ip() / {roce}, 1)")
+    traffic.wait_for_count(pair.server, guest, "port_rx_missed")
+    assert traffic.counters_now(pair.server, guest)["port_rx_foreign_vlan"] == 3
+
+    pair.server.ip(f"link set {INTERFACE} down")
+    wait_until(lambda: states(guest) == {"S"}, "the guest to stop polling")
+
+
 @pytest.mark.parametrize("link", ["memif"])
 def test_frames_that_a_port_or_its_tap_cannot_take_are_counted(pair):
     """The server's client never comes, so it has no link."""
@@ -233,16 +278,16 @@ def test_payloads_are_copied_when_asked_or_captured(pair):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("link", ["af_xdp", "memif"])
+@pytest.mark.parametrize("link", ["af_packet", "af_xdp", "memif"])
 @pytest.mark.parametrize("group", ["239.1.2.3", "ff0e::1:2"])
-def test_multicast_reaches_the_holder_and_a_borrower(pair, group):
+def test_multicast_reaches_the_holder_and_each_guest_once(pair, group):
     def mckey(host: Host, options: str = "") -> Process:
         address = host.address6 if ":" in group else host.address
         process = host.start(f"stdbuf -oL mckey -m {group} -C 20 -b {address} {options}")
         process.wait_for_output("joined dgid")
         return process
 
-    receivers = [mckey(pair.server), mckey(pair.server)]
+    receivers = [mckey(pair.server) for _ in range(3)]
     mckey(pair.client, "-s").wait()
     for receiver in receivers:
         assert receiver.wait().counters["rcvd_pkts"] == 20

@@ -13,16 +13,17 @@ from lab.process import wait_until
 
 FORKER = """
 import os, sys
+import pyverbs.enums as e
+from pyverbs.addr import AH, AHAttr, GID, GlobalRoute
+from pyverbs.cq import CQ
 from pyverbs.device import Context
+from pyverbs.mr import MR
+from pyverbs.pd import PD
+from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
+from pyverbs.wr import SGE, SendWR
 Context(name="uroce0").query_port(1)
+os.setuid(65534)
 if not os.fork():
-    import pyverbs.enums as e
-    from pyverbs.addr import AH, AHAttr, GID, GlobalRoute
-    from pyverbs.cq import CQ
-    from pyverbs.mr import MR
-    from pyverbs.pd import PD
-    from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
-    from pyverbs.wr import SGE, SendWR
     context = Context(name="uroce0")
     pd, cq = PD(context), CQ(context, 4)
     qp = QP(pd, QPInitAttr(qp_type=e.IBV_QPT_UD, scq=cq, rcq=cq, cap=QPCap()), QPAttr())
@@ -156,7 +157,7 @@ def test_guests_get_port_events_when_serve_is_killed_and_comes_back(pair):
 
 
 @pytest.mark.parametrize("link", ["af_packet"])
-def test_a_forked_child_sends_through_its_parent(pair):
+def test_a_child_without_privilege_sends_through_its_parent(pair):
     receiver = traffic.serve(pair.server)
     before = traffic.frames_sent(pair.client)
     forker = pair.client.run(["/usr/bin/python3", "-c", FORKER])

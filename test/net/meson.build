@@ -1,3 +1,3 @@
 test('net', executable('test_net', files('address.c', 'neighbour.c', 'path.c', 'port.c', 'qos.c',
-                                         'world.c'), dependencies: unit),
+                                         'roce_filter.c', 'world.c'), dependencies: unit),
      kwargs: threaded_test)
