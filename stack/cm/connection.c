@@ -269,6 +269,8 @@ void connection_lose_peer(struct cm_connection *connection, uint64_t now_ns)
 	count(connection->exchange->counters, COUNTER_CM_PEER_DIED);
 	if (connection->state >= CONNECTION_ESTABLISHED)
 		end_connection(connection, -ECONNRESET, NULL, now_ns);
+	else if (connection->type == IBV_QPT_UD)
+		end_unmade(connection, SIDR_REJECTED, NULL, now_ns);
 	else if (connection->state == CONNECTION_AWAITS_ACCEPT) /* as the peer would have said */
 		end_unmade(connection, CM_REASON_TIMEOUT, NULL, now_ns);
 	else

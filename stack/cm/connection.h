@@ -152,7 +152,7 @@ int connection_disconnect(struct cm_connection *connection, const void *private_
 /* Sends the MRA for a REQ or a REP that the user has yet to answer. */
 void connection_ask_for_time(struct cm_connection *connection);
 
-/* The same for a REQ from uroce, but it asks for no time. */
+/* The same for a request from uroce, but it asks for no time. */
 void connection_name_lifeline(struct cm_connection *connection);
 
 /* Asks an active side that runs uroce whether it lives. The question names our lifeline. */

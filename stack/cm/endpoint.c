@@ -157,6 +157,8 @@ int cm_accept(struct cm_id *id, const struct cm_parameters *parameters)
 	if (!error)
 		error = lifeline_dial(id)
 				?: connection_accept(id->connection, &offer, clock_now_ns());
+	if (!error && id->type == IBV_QPT_UD)
+		lifeline_leave(id);
 	farewell_update(id);
 	return manager_leave(error);
 }

@@ -52,7 +52,7 @@ struct cm_id {
 	struct cm_connection *connection;
 	struct list peer_node; /* in peers.c or lifelines.c, whichever watches its peer */
 	struct lifeline *lifeline;
-	bool unwatched; /* it has been given up on, and counted */
+	bool unwatched; /* it is to get no further lifeline */
 	bool has_spare; /* a descriptor, for the lifeline that its REQ has invited */
 	struct farewell *farewell;
 

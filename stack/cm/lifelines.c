@@ -20,6 +20,7 @@
 #include "stack/base/log.h"
 #include "stack/base/reactor.h"
 #include "stack/cm/id.h"
+#include "stack/cm/ip_header.h"
 #include "stack/cm/tcp.h"
 #include "stack/net/address.h"
 #include "stack/net/port.h"
@@ -179,11 +180,15 @@ static void drop(struct lifeline *lifeline)
 	free(lifeline);
 }
 
+/* As on Linux, a datagram service hears nothing of a client that has gone. */
 static void lose_peer(struct cm_id *id)
 {
 	id->lifeline = NULL;
 	list_remove(&id->peer_node);
-	connection_lose_peer(id->connection, clock_now_ns());
+	if (id->type != IBV_QPT_UD || id->connection->state == CONNECTION_AWAITS_REP)
+		connection_lose_peer(id->connection, clock_now_ns());
+	else
+		id->unwatched = true;
 }
 
 static void end_connections(struct lifeline *lifeline)
@@ -462,7 +467,9 @@ int lifeline_offer(struct cm_id *id, struct cm_connection *connection)
 	struct lifeline *listener;
 	int error;
 
-	if (id->type == IBV_QPT_UD || port_owns(&id->way.remote))
+	/* SDP's own datagram service needs none, with its short patience. */
+	if (port_owns(&id->way.remote) ||
+	    (id->type == IBV_QPT_UD && !service_has_ip_header(connection->service)))
 		return 0;
 	listener = find(&name);
 	if (!listener) {

@@ -150,6 +150,8 @@ static void report_event(struct cm_connection *connection, const struct cm_event
 		peer_watch(id);
 	if (event->type == CM_EVENT_REPLY)
 		lifeline_expect(id);
+	else if (id->type == IBV_QPT_UD && event->type != CM_EVENT_REQUEST)
+		lifeline_leave(id);
 	farewell_update(id);
 }
 

@@ -115,7 +115,10 @@ static const struct layout layouts[] = {
 	[CM_RTU] = {FIELDS(IDS), 224},
 	[CM_DREQ] = {FIELDS(IDS, FIELD(parameters.qpn, 8, 0, 24)), 220},
 	[CM_DREP] = {FIELDS(IDS), 224},
-	[CM_SIDR_REQ] = {FIELDS(FIELD(sender_id, 0, 0, 32), FIELD(service, 8, 0, 64)), 216},
+	[CM_SIDR_REQ] = {FIELDS(
+		FIELD(sender_id, 0, 0, 32),
+		FIELD(lifeline_port, 6, 0, 16), /* reserved, so others send 0 */
+		FIELD(service, 8, 0, 64)), 216},
 	[CM_SIDR_REP] = {FIELDS(
 		FIELD(receiver_id, 0, 0, 32),
 		FIELD(reason, 4, 0, 8),

@@ -59,7 +59,7 @@ struct cm_message {
 	uint8_t retries;
 	uint8_t subject;
 	uint16_t reason;	/* or a SIDR status */
-	uint16_t lifeline_port; /* in uroce's own REQ, MRA or REP: see lifelines.c */
+	uint16_t lifeline_port; /* in uroce's own request, MRA or REP: see lifelines.c */
 	struct cm_parameters parameters;
 };
 

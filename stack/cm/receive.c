@@ -71,6 +71,8 @@ static void on_duplicate_request(const struct cm_arrival *arrival, struct cm_con
 	note(arrival, COUNTER_CM_DUPLICATES);
 	if (connection->state == CONNECTION_AWAITS_ACCEPT && connection->type != IBV_QPT_UD)
 		connection_ask_for_time(connection);
+	else if (connection->state == CONNECTION_AWAITS_ACCEPT && connection->lifeline_port)
+		connection_name_lifeline(connection);
 	else if (connection->state == CONNECTION_AWAITS_RTU || connection->answers_again)
 		send_again(connection);
 	else if (connection->state == CONNECTION_TIME_WAIT)
@@ -384,6 +386,15 @@ static bool (*const handlers[])(const struct cm_arrival *, struct cm_connection 
 	[CM_SIDR_REP] = on_datagram_reply,
 };
 
+/* SIDR has no MRA, but uroce names a lifeline by one. */
+static bool is_of_its_protocol(const struct cm_message *message,
+			       const struct cm_connection *connection)
+{
+	if (connection->type != IBV_QPT_UD)
+		return message->kind != CM_SIDR_REP;
+	return message->kind == CM_SIDR_REP || (message->kind == CM_MRA && !message->wait_time);
+}
+
 /*
  * A message counts only from the peer's address, and with the peer's ID. Until that is known, it
  * must repeat the request's transaction; or, as a DREQ, name the queue pair.
@@ -400,7 +411,7 @@ static struct cm_connection *addressee(const struct cm_arrival *arrival)
 		connection = find_by_id(arrival->exchange, message->receiver_id);
 	if (!connection || connection->state == CONNECTION_NEW ||
 	    !gid_equal(&connection->way.remote, &arrival->way.remote) ||
-	    (connection->type == IBV_QPT_UD) != (message->kind == CM_SIDR_REP))
+	    !is_of_its_protocol(message, connection))
 		return NULL;
 	if (connection->peer_id.number)
 		return connection->peer_id.number == message->sender_id ? connection : NULL;

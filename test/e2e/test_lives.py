@@ -15,7 +15,7 @@ import pytest
 from lab import traffic
 from lab.host import Host
 from lab.network import Lab, Pair, add_rules
-from lab.process import Process, wait_until
+from lab.process import Process, states, wait_until
 
 FULL = pytest.mark.full
 # A port that is served to nobody, or held by the program; and more options for the program.
@@ -133,7 +133,7 @@ def test_a_client_that_ends_before_it_knows_its_lifeline_rejects(
     client = pair.client.start(f"{peer} open ask={pair.server.address} wait")
     client.wait_for_output("^waiting")
     client.send_signal(signal.SIGSTOP if stops else signal.SIGKILL)
-    client.wait_for(lambda: not stops or is_stopped(client), "it to stop")
+    client.wait_for(lambda: not stops or states(client) == {"T"}, "it to stop")
     server.send_signal(signal.SIGCONT)
     if stops:
         server.wait_for(lambda: tcp_sockets(pair.server, "established"), "a lifeline")
@@ -141,9 +141,15 @@ def test_a_client_that_ends_before_it_knows_its_lifeline_rejects(
     wait_for_rejection(server)
 
 
-def is_stopped(process: Process) -> bool:
-    threads = Path(f"/proc/{process.pid}/task").glob("*/status")
-    return all("State:\tT" in thread.read_text() for thread in threads)
+@pytest.mark.parametrize("link", ["udp"])
+def test_a_datagram_service_has_a_lifeline_until_it_answers(peer: Path, pair: Pair) -> None:
+    connect = f"{peer} open datagrams connect={pair.server.address}"
+    doomed = listen(peer, pair.server, "datagrams", "ponder end=kill")
+    assert "RDMA_CM_EVENT_UNREACHABLE" in pair.client.start(connect).wait(status=1).errors
+    doomed.wait(status=-signal.SIGKILL)
+    server = listen(peer, pair.server, "datagrams")
+    pair.client.start(connect).wait_for_output("^established 1$")
+    server.wait_for(lambda: not tcp_sockets(pair.server, "established"), "the lifeline to go")
 
 
 @pytest.mark.threads
@@ -319,7 +325,7 @@ def test_guests_outlast_a_holder_that_is_stopped(peer: Path, pair: Pair, options
     writers = [early, far.start(f"{peer} open connect={near.address} stream")]
     wait_for_writes(early)
     holder.send_signal(signal.SIGSTOP)
-    holder.wait_for(lambda: is_stopped(holder), "it to stop")
+    holder.wait_for(lambda: states(holder) == {"T"}, "it to stop")
     writers += [
         listen(peer, near, after="accept stream", address=near.address6),
         far.start(f"{peer} open connect={near.address6} stream"),

@@ -39,6 +39,7 @@ static int hoard[DESCRIPTORS];
 static int hoarded;
 static bool thrifty; /* it connects with the fewest descriptors that rdma_connect() takes */
 static bool rejects_in_need;
+static enum rdma_port_space space = RDMA_PS_TCP;
 static bool ponders; /* it leaves the next request unanswered */
 
 static void check(bool failed, const char *call)
@@ -72,10 +73,11 @@ static bool free_a_descriptor(void)
 static void offer(struct rdma_cm_id *id, int (*call)(struct rdma_cm_id *, struct rdma_conn_param *))
 {
 	struct ibv_qp_init_attr attributes = {
-		.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+		.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = id->qp_type};
 
-	check(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
-			      &(uint8_t){ACK_TIMEOUT}, 1),
+	check(space == RDMA_PS_TCP &&
+		      rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
+				      &(uint8_t){ACK_TIMEOUT}, 1),
 	      "rdma_set_option");
 	check(rdma_create_qp(id, pd, &attributes), "rdma_create_qp");
 	if (thrifty)
@@ -124,7 +126,7 @@ static struct rdma_cm_id *create_id(const char *host, struct rdma_addrinfo **add
 	struct rdma_cm_id *id;
 
 	check(rdma_getaddrinfo(host, PORT, &hints, address), "rdma_getaddrinfo");
-	check(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP), "rdma_create_id");
+	check(rdma_create_id(channel, &id, NULL, space), "rdma_create_id");
 	return id;
 }
 
@@ -272,6 +274,11 @@ static void open_in_need(const char *unused)
 		close(hoard[--hoarded]);
 }
 
+static void use_datagrams(const char *unused)
+{
+	space = RDMA_PS_UDP;
+}
+
 static void be_thrifty(const char *unused)
 {
 	thrifty = true;
@@ -359,6 +366,7 @@ static const struct {
 	{"end", end},
 	{"exhaust", use_every_descriptor},
 	{"open-in-need", open_in_need},
+	{"datagrams", use_datagrams},
 	{"thrifty", be_thrifty},
 	{"rejecting", reject_in_need},
 	{"small-files", forbid_files},
