@@ -138,11 +138,14 @@ def test_tshark_decodes_every_kind_of_message(pair: Pair) -> None:
     program += f"i.bind_addr(cm.AddrInfo(src='{address}', src_service='{PORT}', flags=1, "
     program += "port_space=0x106)); i.listen(); signal.pause()"
     services.wait_for_listener(pair.server, pair.server.start([sys.executable, "-c", program]))
+
+    def count_mras() -> int:
+        bodies = capture.read_bytes().split(bytes([1, 7, 2, 3]))
+        return sum(body[12:16] == bytes([0, MRA, 0, 0]) for body in bodies)
+
+    earlier = count_mras()
     waiting = watched.client.start(f"rping -c -a {address} -p {PORT}")
-    mra = bytes([1, 7, 2, 3]), bytes([0, MRA, 0, 0])
-    waiting.wait_for(
-        lambda: any(part[12:16] == mra[1] for part in capture.read_bytes().split(mra[0])), "an MRA"
-    )
+    waiting.wait_for(lambda: count_mras() > earlier, "an MRA")
     waiting.kill()
 
     seen = tshark.fields(capture, "infiniband.mad", "infiniband.mad.attributeid")
