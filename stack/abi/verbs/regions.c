@@ -182,6 +182,8 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 
 	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
 		error = refuse(EINVAL, "re-register: flags %#x", flags);
+	else if (flags & IBV_REREG_MR_CHANGE_TRANSLATION && (!addr || !length))
+		error = refuse(EINVAL, "re-register: a new range needs an address and a length");
 	else if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		error = refuse(EINVAL, "re-register: access is given, but flags do not change it");
 	else if (!pd || pd->context != mr->context)

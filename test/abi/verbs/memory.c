@@ -131,6 +131,11 @@ Test(memory, a_failed_reregistration_leaves_the_region_as_it_was) {
 
 	gives(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, NULL, 8, 0),
 	      IBV_REREG_MR_ERR_INPUT);
+	gives(errno, EINVAL);
+	gives(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, second, 0, 0),
+	      IBV_REREG_MR_ERR_INPUT);
+	gives(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, first, 1UL << 40, 0),
+	      IBV_REREG_MR_ERR_INPUT);
 	gives(try_remote(IBV_WR_RDMA_WRITE, (uintptr_t)first, mr->rkey), IBV_WC_SUCCESS);
 	succeeds(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, second, 8, 0));
 	gives(try_remote(IBV_WR_RDMA_WRITE, (uintptr_t)second, old_key), IBV_WC_SUCCESS);
