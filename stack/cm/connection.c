@@ -133,11 +133,6 @@ void connection_name_lifeline(struct cm_connection *connection)
 	send_receipt(connection, CM_SUBJECT_REQ, 0);
 }
 
-void connection_ask_for_life(struct cm_connection *connection)
-{
-	send_receipt(connection, CM_SUBJECT_OTHER, 0);
-}
-
 static struct cm_message compose_rejection(const struct cm_connection *connection,
 					   enum cm_reason reason)
 {

@@ -93,10 +93,8 @@ struct exchange_ops {
 	void (*report)(struct cm_connection *connection, const struct cm_event *event);
 	/* During a handshake: whether the peer is known to be stopped, and is to be waited for. */
 	bool (*waits_for_stopped)(const struct cm_connection *connection);
-	/* An MRA has brought `peer_lifeline_port`. */
+	/* An MRA has brought `peer_lifeline_port`. Only with a user. */
 	void (*hear_lifeline)(struct cm_connection *connection);
-	/* The peer has answered connection_ask_for_life(). Like the last, only with a user. */
-	void (*hear_life)(struct cm_connection *connection);
 };
 
 /* Zero it, then set the first group. */
@@ -154,9 +152,6 @@ void connection_ask_for_time(struct cm_connection *connection);
 
 /* The same for a request from uroce, but it asks for no time. */
 void connection_name_lifeline(struct cm_connection *connection);
-
-/* Asks an active side that runs uroce whether it lives. The question names our lifeline. */
-void connection_ask_for_life(struct cm_connection *connection);
 
 /* What to tell the peer if our process ended now. False if it needs no word. */
 bool connection_compose_farewell(const struct cm_connection *connection,

@@ -144,9 +144,6 @@ void lifeline_expect(struct cm_id *id);
 /* Follows each of those, so that its lifeline is confirmed before the program can end. */
 void lifelines_take_due_call(void);
 
-/* The peer lives, whatever has become of its lifeline. */
-void lifeline_hear_life(struct cm_id *id);
-
 /* Stops watching the ID's peer, on whichever host that is. */
 void lifeline_leave(struct cm_id *id);
 

@@ -8,8 +8,8 @@
  * of the request, once for all its connections from that process. An MRA, and then the REP, name
  * the port that it dialled from. The active side confirms that.
  *
- * A call that ends unconfirmed may have met a dead process, a firewall or a proxy. The caller then
- * asks the active side over RoCE, and takes it for dead only if that never answers.
+ * A call that ends unconfirmed says nothing: a firewall or a proxy looks like a dead process, and
+ * one that is stopped could not answer if it were asked over RoCE.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -34,8 +34,6 @@
 #define HANDSHAKE_WAIT_NS (32 * MILLISECOND)
 /* Long enough for a SYN to be sent three times. */
 #define CALL_WAIT_NS (4 * SECOND)
-#define QUESTION_WAIT_NS (200 * MILLISECOND)
-#define QUESTIONS_MAX 10
 #define ACCEPT_PAUSE_NS (100 * MILLISECOND)
 #define EVENTS_AT_ONCE 64
 
@@ -43,7 +41,6 @@ enum lifeline_state {
 	LIFELINE_LISTENS,	   /* no lifeline, but where those to one address are accepted */
 	LIFELINE_AWAITS_HANDSHAKE, /* we have dialled */
 	LIFELINE_AWAITS_CALL,	   /* the peer has named it, and it has no socket yet */
-	LIFELINE_AWAITS_ANSWER,	   /* our call has ended unconfirmed */
 	LIFELINE_UP,
 	LIFELINE_CUT,
 };
@@ -61,7 +58,6 @@ struct lifeline {
 	enum lifeline_state state;
 	bool confirmed;
 	bool holds_requests; /* until the handshake, or until it is due */
-	unsigned int questions;
 	int fd;
 	uint16_t local_port;
 	uint64_t due_ns;
@@ -220,8 +216,6 @@ static void join(struct lifeline *lifeline, struct cm_id *id)
 		expire_in(lifeline, LAST_WORDS_NS);
 	else if (lifeline->state == LIFELINE_AWAITS_CALL)
 		expire_in(lifeline, CALL_WAIT_NS);
-	else if (lifeline->state == LIFELINE_AWAITS_ANSWER)
-		lifeline->questions = 0;
 	else if (!lifeline->holds_requests)
 		lifeline->due_ns = NEVER;
 }
@@ -300,42 +294,14 @@ static void accept_call(struct lifeline *listener)
 		confirm(lifeline);
 }
 
-static bool is_in_handshake(struct list *node)
-{
-	return id_at(node)->connection->state < CONNECTION_ESTABLISHED;
-}
-
-/* Silence ends only handshakes. A connection that is established has had its RTU for an answer. */
-static void ask_for_life(struct lifeline *lifeline)
-{
-	bool silent = lifeline->questions++ == QUESTIONS_MAX;
-
-	list_for_each(node, &lifeline->ids) {
-		if (!is_in_handshake(node))
-			continue;
-		if (!silent) {
-			connection_ask_for_life(id_at(node)->connection);
-			expire_in(lifeline, QUESTION_WAIT_NS);
-			return;
-		}
-		lose_peer(id_at(node));
-	}
-	drop(lifeline);
-}
-
 static void hear(struct lifeline *lifeline)
 {
 	enum tcp_news news = tcp_read_news(lifeline->fd);
 
 	lifeline->confirmed |= news == TCP_NEWS_CONFIRMED;
-	if (news == TCP_NEWS_VOID) {
+	if (news == TCP_NEWS_VOID ||
+	    (news == TCP_NEWS_CLOSED && lifeline->name.dialled_block && !lifeline->confirmed)) {
 		drop(lifeline);
-	} else if (news == TCP_NEWS_CLOSED && lifeline->name.dialled_block &&
-		   !lifeline->confirmed) {
-		close_socket(lifeline);
-		lifeline->state = LIFELINE_AWAITS_ANSWER;
-		release_requests(lifeline);
-		ask_for_life(lifeline);
 	} else if (news == TCP_NEWS_CLOSED) {
 		close_socket(lifeline);
 		lifeline->state = LIFELINE_CUT;
@@ -376,8 +342,6 @@ static void expire(struct lifeline *lifeline)
 		watch_for(lifeline, EPOLL_CTL_MOD, EPOLLIN);
 	} else if (lifeline->holds_requests) {
 		stop_holding(lifeline);
-	} else if (lifeline->state == LIFELINE_AWAITS_ANSWER) {
-		ask_for_life(lifeline);
 	} else if (lifeline->state == LIFELINE_CUT && !list_empty(&lifeline->ids)) {
 		end_connections(lifeline);
 		linger(lifeline);
@@ -566,12 +530,6 @@ void lifeline_expect(struct cm_id *id)
 	call_is_due = lifeline->state == LIFELINE_AWAITS_CALL;
 }
 
-void lifeline_hear_life(struct cm_id *id)
-{
-	if (id->lifeline && id->lifeline->state == LIFELINE_AWAITS_ANSWER)
-		drop(id->lifeline);
-}
-
 void lifelines_take_due_call(void)
 {
 	if (call_is_due)
@@ -584,8 +542,7 @@ void lifeline_leave(struct cm_id *id)
 	struct lifeline *lifeline = id->lifeline;
 
 	leave_list(id);
-	if (lifeline && list_empty(&lifeline->ids) && !lifeline->holds_requests &&
-	    lifeline->state != LIFELINE_AWAITS_ANSWER)
+	if (lifeline && list_empty(&lifeline->ids) && !lifeline->holds_requests)
 		linger(lifeline);
 	id->lifeline = NULL;
 }

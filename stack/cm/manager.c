@@ -28,11 +28,10 @@ static void send_datagram(struct exchange *exchange, const struct way *way, cons
 static void report_event(struct cm_connection *connection, const struct cm_event *event);
 static bool waits_for_stopped(const struct cm_connection *connection);
 static void hear_lifeline(struct cm_connection *connection);
-static void hear_life(struct cm_connection *connection);
 static void dispatch_task(struct task *task);
 
-static const struct exchange_ops exchange_ops = {send_datagram,	    listener_admit, report_event,
-						 waits_for_stopped, hear_lifeline,  hear_life};
+static const struct exchange_ops exchange_ops = {send_datagram, listener_admit, report_event,
+						 waits_for_stopped, hear_lifeline};
 
 struct exchange manager_exchange = {.ops = &exchange_ops, .counters = &shared_counters};
 _Atomic uint32_t manager_owner;
@@ -98,11 +97,6 @@ static void hear_lifeline(struct cm_connection *connection)
 {
 	lifeline_expect(connection->user);
 	farewell_update(connection->user);
-}
-
-static void hear_life(struct cm_connection *connection)
-{
-	lifeline_hear_life(connection->user);
 }
 
 void id_resume(struct cm_id *id)

@@ -222,18 +222,6 @@ static bool on_ready(const struct cm_arrival *arrival, struct cm_connection *con
 	return true;
 }
 
-/* See connection_ask_for_life(). The answer names no lifeline, so it draws none in turn. */
-static bool on_sign_of_life(const struct cm_arrival *arrival, struct cm_connection *connection)
-{
-	if (!connection->lifeline_port || !connection->user)
-		return false;
-	if (arrival->message->lifeline_port)
-		answer(arrival, CM_MRA, 0);
-	else
-		arrival->exchange->ops->hear_life(connection);
-	return true;
-}
-
 static void take_hints(struct cm_connection *connection, const struct cm_message *receipt)
 {
 	connection->hinted_peer_id = receipt->sender_id;
@@ -248,8 +236,6 @@ static bool on_more_time(const struct cm_arrival *arrival, struct cm_connection 
 {
 	const struct cm_message *message = arrival->message;
 
-	if (message->subject == CM_SUBJECT_OTHER)
-		return on_sign_of_life(arrival, connection);
 	if (connection->state == CONNECTION_AWAITS_REP && message->subject == CM_SUBJECT_REQ)
 		take_hints(connection, message);
 	else if (connection->state != CONNECTION_AWAITS_RTU || message->subject != CM_SUBJECT_REP)

@@ -74,23 +74,16 @@ int tcp_accept(int listener, union ibv_gid *remote, uint16_t *remote_port)
 	return fd;
 }
 
-/* A closed port answers with a reset. Most firewalls use ICMP, which leaves a report behind. */
-static bool was_reset(int fd, int error)
-{
-	return error == ECONNRESET ||
-	       (error == ECONNREFUSED &&
-		syscall(SYS_recvmsg, fd, &(struct msghdr){0}, MSG_ERRQUEUE) < 0);
-}
-
+/* A refused or unanswered SYN says nothing of the process: a firewall does the same. */
 enum tcp_news tcp_read_news(int fd)
 {
 	uint8_t byte = TCP_NEWS_VOID;
 	long length = syscall(SYS_recvfrom, fd, &byte, sizeof(byte), 0, NULL, NULL);
 
+	if (!length || (length < 0 && errno == ECONNRESET))
+		return TCP_NEWS_CLOSED;
 	if (length < 0 && errno == EAGAIN)
 		return TCP_NEWS_NONE;
-	if (!length || (length < 0 && was_reset(fd, errno)))
-		return TCP_NEWS_CLOSED;
 	return byte == TCP_NEWS_CONFIRMED ? TCP_NEWS_CONFIRMED : TCP_NEWS_VOID;
 }
 

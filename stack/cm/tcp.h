@@ -9,7 +9,7 @@
 
 enum tcp_news {
 	TCP_NEWS_NONE,
-	TCP_NEWS_CLOSED, /* or refused, as by a port that nobody has */
+	TCP_NEWS_CLOSED,
 	/* The side that accepts says these, as one byte each. */
 	TCP_NEWS_CONFIRMED, /* an MRA or a REP has named this very connection */
 	TCP_NEWS_VOID,	    /* the close that follows is no death; or the handshake failed */

@@ -463,10 +463,9 @@ SCENARIO(any_message_in_any_state_is_survived)
 	}
 }
 
-SCENARIO(an_mra_names_the_lifeline_and_a_question_gets_one_answer)
+SCENARIO(an_mra_names_the_lifeline_and_the_servers_id)
 {
 	struct end *client;
-	unsigned int sent;
 
 	fabric.server.script.on_offer = DO_NOTHING;
 	client = connect_and_run(IBV_QPT_RC, 1, MILLISECOND);
@@ -476,10 +475,6 @@ SCENARIO(an_mra_names_the_lifeline_and_a_question_gets_one_answer)
 	fabric_run(MILLISECOND);
 	cr_assert_not(client->connection->extended);
 	cr_assert(client->lifelines_heard == 1 && client->connection->peer_lifeline_port == 4000);
-	sent = fabric.sent;
-	connection_ask_for_life(server->connection);
-	fabric_run(MILLISECOND);
-	cr_assert(server->lives_heard == 1 && !client->lives_heard && fabric.sent == sent + 2);
 	end_do(client, DO_ABANDON);
 	cr_assert_eq(fabric.last_sent.receiver_id, server->connection->id);
 	fabric_run(MILLISECOND);

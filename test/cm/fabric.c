@@ -111,11 +111,6 @@ static void hear_lifeline(struct cm_connection *connection)
 	((struct end *)connection->user)->lifelines_heard++;
 }
 
-static void hear_life(struct cm_connection *connection)
-{
-	((struct end *)connection->user)->lives_heard++;
-}
-
 static bool waits_for_stopped(const struct cm_connection *connection)
 {
 	return side_at(&connection->way.remote)->stopped;
@@ -123,8 +118,8 @@ static bool waits_for_stopped(const struct cm_connection *connection)
 
 static void start_side(struct side *side, uint32_t number)
 {
-	static const struct exchange_ops ops = {send_datagram,	   admit,	  report,
-						waits_for_stopped, hear_lifeline, hear_life};
+	static const struct exchange_ops ops = {send_datagram, admit, report, waits_for_stopped,
+						hear_lifeline};
 
 	side->exchange = (struct exchange){.ops = &ops,
 					   .counters = &side->counters,

@@ -43,7 +43,6 @@ struct end {
 	int status;	     /* the last that was not 0 */
 	struct cm_parameters offer;
 	unsigned int lifelines_heard;
-	unsigned int lives_heard;
 };
 
 struct side {

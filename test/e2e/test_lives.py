@@ -110,35 +110,20 @@ def test_a_death_in_the_handshake_rejects(
     server = listen(peer, pair.server, after="ponder wait answer")
     client = pair.client.start(connect)
     server.wait_for_output("^requested")
+    server.wait_for(lambda: has_confirmed_lifeline(pair.server), "the client to confirm")
     client.kill()
     server.wait_for(lambda: has_heard_of_death(pair.server, server), "news of the death")
     check_that_accepting_fails(server)
+
+
+def has_confirmed_lifeline(host: Host) -> bool:
+    return "bytes_received:1 " in host.run_plain("ss --info --tcp state established").output
 
 
 def has_heard_of_death(host: Host, server: Process) -> bool:
     """By a lifeline, or from a holder, whose REJ is unexpected when it comes again."""
     counters = traffic.counters_now(host, server)
     return bool(counters["cm_peer_died"] or counters["cm_rx_unexpected"])
-
-
-@pytest.mark.sanitized
-@pytest.mark.parametrize("stops", [True, pytest.param(False, marks=FULL)])
-@pytest.mark.parametrize("link", ["udp"])
-def test_a_client_that_ends_before_it_knows_its_lifeline_rejects(
-    peer: Path, pair: Pair, stops: bool
-) -> None:
-    """The server dials when the client is stopped, or is dead already."""
-    server = listen(peer, pair.server)
-    server.send_signal(signal.SIGSTOP)
-    client = pair.client.start(f"{peer} open ask={pair.server.address} wait")
-    client.wait_for_output("^waiting")
-    client.send_signal(signal.SIGSTOP if stops else signal.SIGKILL)
-    client.wait_for(lambda: not stops or states(client) == {"T"}, "it to stop")
-    server.send_signal(signal.SIGCONT)
-    if stops:
-        server.wait_for(lambda: tcp_sockets(pair.server, "established"), "a lifeline")
-        client.kill()
-    wait_for_rejection(server)
 
 
 @pytest.mark.parametrize("link", ["udp"])
@@ -170,16 +155,18 @@ def test_a_handshake_outlasts_a_stop_of_either_side(peer: Path, pair: Pair) -> N
         side.wait_for_output("^written 1$")
 
 
-@pytest.mark.parametrize(("verdict", "stops"), [("reject with tcp reset", False), ("reject", True)])
+@pytest.mark.sanitized
+@pytest.mark.parametrize("verdict", ["reject with tcp reset", pytest.param("reject", marks=FULL)])
 @pytest.mark.parametrize("link", ["udp"])
-def test_a_firewall_ends_no_handshake(peer: Path, pair: Pair, verdict: str, stops: bool) -> None:
+def test_a_firewall_ends_no_handshake(peer: Path, pair: Pair, verdict: str) -> None:
+    """To the server, a stopped client behind it looks like a dead one."""
     add_rules(pair.client, "input", f"meta l4proto tcp {verdict}")
     server = listen(peer, pair.server, after="ponder wait answer")
     server.send_signal(signal.SIGSTOP)
     client = pair.client.start(f"{peer} open ask={pair.server.address} wait")
     client.wait_for_output("^waiting")
-    if stops:
-        client.send_signal(signal.SIGSTOP)
+    client.send_signal(signal.SIGSTOP)
+    client.wait_for(lambda: states(client) == {"T"}, "it to stop")
     server.send_signal(signal.SIGCONT)
     traffic.wait_for_count(pair.server, server, "cm_unwatched")
     for side in client, server:
