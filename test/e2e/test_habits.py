@@ -14,7 +14,7 @@ PROGRAMS = product.BUILD / "test/endurance"
 OWN_ACTS = ["_exit", "execl", "execvpe", "fexecve", "quick_exit", "exit_group", "abort"]
 OWN_ACTS += ["assert", "raise", "kill", "pthread_kill", "sigqueue", "last-thread", "crash"]
 DEATHS = ["pipe", "pipe-again", "file-size", "alarm", "timer", "trap", "trap-handled"]
-DEATHS += ["double-free", "smash", "abort-handled", "abort-ignored"]
+DEATHS += ["double-free", "smash", "abort-handled", "abort-raw", "abort-ignored"]
 DEATHS += ["divide", "breakpoint"] * (platform.machine() == "x86_64")
 INLINE = ["inline-early", "inline", "inline-late"]
 LCORE = f"--lcores {max(os.sched_getaffinity(0))}"

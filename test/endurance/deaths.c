@@ -2,9 +2,11 @@
 #include "test/endurance/deaths.h"
 
 #include <signal.h>
+#include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
@@ -115,6 +117,17 @@ static void abort_past_handler(void)
 	smash_stack();
 }
 
+static void abort_past_raw_handler(void)
+{
+	uint64_t action[4]; /* the kernel's, which starts with the handler */
+
+	signal(SIGABRT, do_nothing);
+	insist(!syscall(SYS_rt_sigaction, SIGABRT, NULL, action, sizeof(uint64_t)));
+	action[0] = (uintptr_t)do_nothing;
+	insist(!syscall(SYS_rt_sigaction, SIGABRT, action, NULL, sizeof(uint64_t)));
+	abort();
+}
+
 static void abort_while_ignoring(void)
 {
 	signal(SIGABRT, SIG_IGN);
@@ -136,6 +149,7 @@ static const struct death deaths[] = {
 	{"double-free", SIGABRT, free_twice},
 	{"smash", SIGABRT, smash_stack},
 	{"abort-handled", SIGABRT, abort_past_handler},
+	{"abort-raw", SIGABRT, abort_past_raw_handler},
 	{"abort-ignored", SIGABRT, abort_while_ignoring},
 };
 
