@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "stack/adapter/adapter.h"
@@ -21,6 +22,16 @@
 		int noted = before_signal(process, number);                                        \
                                                                                                    \
 		return (int)after_signal(noted, NEXT(name)(__VA_ARGS__));                          \
+	}
+
+/* A handler that was set past the wrappers may return, and then no stand-in sees the end. */
+#define ABORTS(name, parameters, ...)                                                              \
+	_Noreturn void name parameters;                                                            \
+	EXPORT void name parameters                                                                \
+	{                                                                                          \
+		adapter_flush();                                                                   \
+		NEXT(name)(__VA_ARGS__);                                                           \
+		__builtin_unreachable();                                                           \
 	}
 
 /*
@@ -60,3 +71,9 @@ SENDS_TO(process, kill, (pid_t process, int number), process, number)
 SENDS_TO(process, tgkill, (pid_t process, pid_t thread, int number), process, thread, number)
 SENDS_TO(process, sigqueue, (pid_t process, int number, union sigval value), process, number, value)
 SENDS_TO(group < 0 ? -1 : -group, killpg, (pid_t group, int number), group, number)
+
+ABORTS(abort, (void))
+ABORTS(__assert_fail, (const char *claim, const char *file, unsigned int line, const char *caller),
+       claim, file, line, caller)
+ABORTS(__assert_perror_fail, (int error, const char *file, unsigned int line, const char *caller),
+       error, file, line, caller)
