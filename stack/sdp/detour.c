@@ -227,20 +227,22 @@ void detour_depart(struct detour *detour, enum departure departure, const char *
 	detour_return(detour, reason);
 }
 
-static COLD bool review(struct detour *detour, int fd, const struct tcp_view *view)
+static COLD bool review(struct detour *detour, int fd)
 {
-	bool written = view->written != detour->view.written || view->phase != detour->view.phase;
+	struct tcp_view view;
+	bool written;
 
-	if (tcp_identity(fd) != detour->identity)
+	if (!tcp_look(fd, &view) || tcp_identity(fd) != detour->identity)
 		return false;
+	written = view.written != detour->view.written || view.phase != detour->view.phase;
 	detour->known_fd = fd == detour->fd && detour->taken ? detour->known_fd : fd;
-	detour->view = *view;
+	detour->view = view;
 	if (written && output_is_ours(detour) && output_is_overtaken(detour))
 		detour_give_up(detour, "it was written to past the C library");
 	if (output_is_ours(detour) && output_answers_upload(detour))
 		detour->output_returns = true;
 	input_advance(detour, true);
-	if (view->phase == PHASE_CLOSED)
+	if (view.phase == PHASE_CLOSED)
 		detour_give_up(detour, "the connection has ended");
 	detour_advance(detour);
 	return true;
@@ -275,9 +277,9 @@ bool detour_check(struct detour *detour, int fd)
 
 	if (unlikely(detour->state == DETOUR_OVER))
 		return true;
-	if (unlikely(!tcp_look(fd, &view) || (((fd != detour->known_fd && fd != detour->fd) ||
-					       memcmp(&view, &detour->view, sizeof(view)) != 0) &&
-					      !review(detour, fd, &view)))) {
+	if (unlikely(!tcp_glance(fd, &view) || (((fd != detour->known_fd && fd != detour->fd) ||
+						 memcmp(&view, &detour->view, sizeof(view)) != 0) &&
+						!review(detour, fd)))) {
 		if (fd == detour->fd)
 			detour_return(detour, "it was closed past the C library");
 		detour_tell(detour, POLLNVAL);

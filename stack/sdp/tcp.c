@@ -134,7 +134,7 @@ static bool read_info(int fd, struct tcp_info *info)
 	return !NEXT(getsockopt)(fd, IPPROTO_TCP, TCP_INFO, info, &length) && length == needed;
 }
 
-bool tcp_look(int fd, struct tcp_view *view)
+bool tcp_glance(int fd, struct tcp_view *view)
 {
 	struct tcp_info info;
 
@@ -143,6 +143,18 @@ bool tcp_look(int fd, struct tcp_view *view)
 	*view = (struct tcp_view){info.tcpi_state, info.tcpi_bytes_received,
 				  info.tcpi_bytes_sent - info.tcpi_bytes_retrans +
 					  info.tcpi_notsent_bytes};
+	return true;
+}
+
+/* The kernel reads the phase, then waits for a packet that it is handling, and then the counts. */
+bool tcp_look(int fd, struct tcp_view *view)
+{
+	struct tcp_view next;
+
+	if (!tcp_glance(fd, view))
+		return false;
+	while (tcp_glance(fd, &next) && next.phase != view->phase)
+		*view = next;
 	return true;
 }
 

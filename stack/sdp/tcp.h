@@ -53,6 +53,8 @@ union cm_address address_from_endpoint(const struct endpoint *endpoint, unsigned
 bool tcp_read_ends(int fd, struct tcp_ends *ends);
 /* False if it is no TCP socket. */
 bool tcp_look(int fd, struct tcp_view *view);
+/* At half the cost. The phase may lag the counts, and what poll() has said. */
+bool tcp_glance(int fd, struct tcp_view *view);
 /*
  * The socket at the other end, if it is on this host. Returns its identity, which is 0 until it has
  * been accepted; `*queued` says that it waits for that.

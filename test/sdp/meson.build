@@ -1,4 +1,5 @@
-test('sdp', executable('test_sdp', files('ledger.c', 'ports.c', 'stream.c', 'turns.c', 'wire.c'),
+test('sdp', executable('test_sdp', files('ledger.c', 'ports.c', 'stream.c', 'tcp.c', 'turns.c',
+                                         'wire.c'),
                        dependencies: unit),
      kwargs: unit_test)
 executable('rogue', 'rogue.c', dependencies: whole_stack, override_options: 'b_lto=false',

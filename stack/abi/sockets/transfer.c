@@ -342,7 +342,7 @@ static ssize_t serve(int fd, enum direction direction, struct buffers buffers, i
 	socket_engage(socket);
 	transfer.is_long = is_long(socket, direction, buffers.left, flags);
 	if (likely(load_relaxed(&socket->file.needs) & NEED_SERVICE) || socket->barred_ns ||
-	    (transfer.is_long && !tcp_obstacle(fd) && tcp_look(fd, &(struct tcp_view){0})))
+	    (transfer.is_long && !tcp_obstacle(fd) && tcp_glance(fd, &(struct tcp_view){0})))
 		result = transfer_all(&transfer);
 	if (unlikely(result == -ERESTART) && !transfer.done && !signals_arrived() &&
 	    !(socket->file.needs & NEED_SERVICE))
