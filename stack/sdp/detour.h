@@ -111,6 +111,7 @@ struct detour {
 	int ledger_fd;
 	size_t window;
 	size_t first_window;  /* until the peer has read what TCP still has */
+	uint64_t answer_end;  /* see output_answers_upload() */
 	struct linger linger; /* the program's own, while `guarded` */
 	bool guarded;	      /* a close would be a reset, since bytes would be lost with it */
 	bool starved;	      /* found unwritable since the owner last heard otherwise */
@@ -282,7 +283,7 @@ static inline bool output_is_ours(const struct detour *detour)
 bool output_prepare(struct detour *detour);
 void output_advance(struct detour *detour);
 bool output_is_writable(struct detour *detour);
-bool output_answers_upload(const struct detour *detour);
+bool output_answers_upload(struct detour *detour);
 /* Whether the peer's FIN must not show yet, since that answer is still on its way back to TCP. */
 bool output_hides_end(struct detour *detour);
 /* Whether something has written to the socket past us. */

@@ -17,9 +17,9 @@
 #define CLOSING_SWEEPS 60
 /* A peer that closes gives us longer than this to answer. */
 #define ECHO_LIFE (200 * MILLISECOND)
-/* An answer to fewer bytes fits the window. One that is this much longer would fill TCP's too. */
+/* An answer to fewer bytes fits the window. A longer one would fill TCP's buffer too. */
 #define UPLOAD_MIN (16U << 10)
-#define ANSWER_SURPLUS (4U << 20)
+#define ANSWER_MAX (4U << 20)
 
 bool output_prepare(struct detour *detour)
 {
@@ -62,12 +62,15 @@ static void unguard(struct detour *detour)
  * TCP's larger buffer would take the answer to a finished upload without a wait. A proxy that has
  * to wait can mistake a FIN for the end of bytes that it has not read, as haproxy 2.6 does.
  */
-bool output_answers_upload(const struct detour *detour)
+bool output_answers_upload(struct detour *detour)
 {
-	uint64_t received = detour->view.received + detour->stream.arrived;
+	uint64_t written = detour->view.written + detour->stream.written;
 
-	return detour->view.phase == PHASE_CLOSE_WAIT && !detour->haste && received > UPLOAD_MIN &&
-	       detour->view.written + detour->stream.written < received + ANSWER_SURPLUS;
+	if (detour->view.phase != PHASE_CLOSE_WAIT || detour->haste ||
+	    detour->view.received + detour->stream.arrived <= UPLOAD_MIN)
+		return false;
+	detour->answer_end = detour->answer_end ?: written + ANSWER_MAX;
+	return written < detour->answer_end;
 }
 
 bool output_hides_end(struct detour *detour)

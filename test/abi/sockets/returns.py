@@ -36,6 +36,7 @@ from abi.sockets.scenarios import (
     listen,
     read_all,
     received_by_tcp,
+    send_until_moved,
     warm,
     with_peer,
 )
@@ -139,16 +140,15 @@ def answer_to_a_peers_last_bytes_does_not_wait() -> None:
 @case
 def answer_to_an_upload_has_tcps_room_until_it_is_a_download() -> None:
     ours, theirs = connected()
-    theirs.sendall(REPLY[:50_000])
-    assert ours.recv(50_000, socket.MSG_WAITALL) == REPLY[:50_000]
+    uploaded = 1 << 30
+    for _ in range(uploaded >> 16):
+        theirs.sendall(REPLY[: 1 << 16])
+        assert ours.recv(1 << 16, socket.MSG_WAITALL) == REPLY[: 1 << 16]
     theirs.shutdown(socket.SHUT_WR)
     assert ours.recv(1) == b""
     assert ours.send(BULK[:400_000], socket.MSG_DONTWAIT) == 400_000
     assert theirs.recv(400_000, socket.MSG_WAITALL) == BULK[:400_000]
-    before = -1
-    while ON_SDP and before != (before := received_by_tcp(theirs)):
-        ours.sendall(REPLY[:50_000])
-        assert theirs.recv(50_000, socket.MSG_WAITALL) == REPLY[:50_000]
+    assert send_until_moved(ours, theirs) < uploaded
 
 
 @case

@@ -75,6 +75,16 @@ def warm(*ends: socket.socket) -> None:
     raise AssertionError("the stream did not move")
 
 
+def send_until_moved(writer: socket.socket, reader: socket.socket) -> int:
+    """Returns how many bytes that took."""
+    before, sent = -1, 0
+    while ON_SDP and before != (before := received_by_tcp(reader)):
+        writer.sendall(BULK[:50_000])
+        assert reader.recv(50_000, socket.MSG_WAITALL) == BULK[:50_000]
+        sent += 50_000
+    return sent
+
+
 def connected() -> tuple[socket.socket, socket.socket]:
     with listen() as listener:
         ends = dial(listener.getsockname()), listener.accept()[0]
@@ -594,8 +604,12 @@ def one_long_call_moves_its_stream() -> None:
 
 
 @scenario
-def half_closed_stream_stays_busy() -> None:
-    client, server = connected()
+def half_closed_download_stays_busy() -> None:
+    with listen() as listener:
+        client, server = dial(listener.getsockname()), listener.accept()[0]
+    client.send(b"?")
+    assert server.recv(1) == b"?"
+    send_until_moved(server, client)
     client.shutdown(socket.SHUT_WR)
     assert server.recv(1) == b""
     server.send(b"still")
