@@ -381,7 +381,7 @@ static int open_port(const struct ethdev_request *request, struct ethdev_port *p
 
 	asked = *request;
 	if (!error && asked.kind == ETHDEV_AF_XDP)
-		error = xdp_check_vacant(request->name);
+		error = xdp_make_room(request->name);
 	if (error)
 		return error;
 	failure_forget();

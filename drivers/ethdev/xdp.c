@@ -10,7 +10,11 @@
 #include <unistd.h>
 
 #include "drivers/ethdev/failure.h"
+#include "stack/base/clock.h"
 #include "stack/wire/envelope.h"
+
+#define DEATH_WAIT_NS (5 * SECOND)
+#define DEATH_POLL_US 2000
 
 static int addresses_fd = -1;
 static int passed_fd = -1;
@@ -28,11 +32,38 @@ int xdp_program_file(void)
 	return write(fd, object, sizeof(object)) == sizeof(object) ? fd : -1;
 }
 
-int xdp_check_vacant(const char *interface)
+static uint32_t attached_id(int ifindex)
 {
 	uint32_t program_id = 0;
 
-	bpf_xdp_query_id((int)if_nametoindex(interface), 0, &program_id);
+	bpf_xdp_query_id(ifindex, 0, &program_id);
+	return program_id;
+}
+
+static bool is_ours(uint32_t program_id)
+{
+	int fd = bpf_prog_get_fd_by_id(program_id);
+	struct bpf_prog_info program = {0};
+
+	if (fd < 0)
+		return fd == -ENOENT; /* it has just gone */
+	bpf_obj_get_info_by_fd(fd, &program, &(uint32_t){sizeof(program)});
+	close(fd);
+	return !strcmp(program.name, "uroce_filter");
+}
+
+int xdp_make_room(const char *interface)
+{
+	uint64_t deadline_ns = clock_now_ns() + DEATH_WAIT_NS;
+	int ifindex = (int)if_nametoindex(interface);
+	uint32_t program_id;
+
+	/* The kernel refuses while a descriptor holds it. */
+	while ((program_id = attached_id(ifindex)) && is_ours(program_id) &&
+	       clock_now_ns() < deadline_ns) {
+		bpf_xdp_detach(ifindex, 0, NULL);
+		usleep(DEATH_POLL_US);
+	}
 	if (!program_id)
 		return 0;
 	return fail(-EBUSY,
@@ -63,12 +94,9 @@ static int open_map(int program_fd, const char *name)
 int xdp_adopt(const char *interface)
 {
 	int ifindex = (int)if_nametoindex(interface);
-	uint32_t program_id = 0;
-	int program_fd;
+	int program_fd = bpf_prog_get_fd_by_id(attached_id(ifindex));
 	int error;
 
-	bpf_xdp_query_id(ifindex, 0, &program_id);
-	program_fd = bpf_prog_get_fd_by_id(program_id);
 	addresses_fd = program_fd < 0 ? program_fd : open_map(program_fd, "addresses");
 	passed_fd = addresses_fd < 0 ? addresses_fd : open_map(program_fd, "passed");
 	error = passed_fd < 0 ? passed_fd : bpf_xdp_detach(ifindex, 0, NULL);

@@ -9,8 +9,11 @@
 /* A descriptor from which the driver can read the program, or -1. */
 int xdp_program_file(void);
 
-/* Fails if the interface has a program already: the driver would remove it. */
-int xdp_check_vacant(const char *interface);
+/*
+ * Fails if the interface has another's program: the driver would remove it. The caller has the
+ * port's name, so one of ours belongs to a holder that is dying, or was killed before xdp_adopt().
+ */
+int xdp_make_room(const char *interface);
 
 /*
  * The driver attaches the program for good. This attaches it through a descriptor instead, so that

@@ -197,10 +197,8 @@ def test_an_xdp_program_a_dead_link_and_a_small_mtu(pair):
     name = "a';b"
     host = replace(pair.server, options=("--iface", name, "--driver", "af_xdp"))
     host.ip(f"link set {INTERFACE} down", f"address flush dev {INTERFACE}")
-    program = host.folder / "filter.o"
-    program.write_bytes((product.BUILD / "drivers/ethdev/filter.o").read_bytes())
     host.run_plain(["ip", "link", "set", INTERFACE, "name", name])
-    host.run_plain(["ip", "link", "set", name, "xdp", "object", program, "section", "xdp"])
+    traffic.attach_xdp(host, name, "other_filter")
     apply(host, says(doctor(host, status=1), "FAIL", "stale state", "XDP program", "xdp off"))
 
     host = replace(host, options=("--iface", name, "--driver", "af_packet"))

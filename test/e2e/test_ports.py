@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """DPDK ports: choosing a driver, living beside the kernel, and following its changes."""
 
+import ctypes
+import os
 import re
 import signal
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from lab.process import Process, states, wait_until
 KERNEL_DRIVERS = ["udp", "af_packet", "af_xdp"]
 # An argument for DPDK asks for raw frames, and leaves the driver open.
 RAW = ("--eal=--no-telemetry",)
+PIDFD_GETFD = 438
 INJECT = """
 from scapy.all import ARP, IP, UDP, Dot1Q, Ether, IPOption_NOP, conf
 ether = Ether(src="02:00:00:00:00:02", dst="{mac}")
@@ -130,6 +134,32 @@ def test_raw_frames_take_af_xdp_when_the_mtu_allows_and_a_kill_leaves_nothing(pa
     pair.client.run_plain(f"ping -c 1 -w 10 {pair.server.address}")
     holder.stop(signal.SIGKILL)
     wait_until(lambda: traffic.describe(pair.server) == before, "the interface as it was")
+
+
+@pytest.mark.parametrize("link", ["af_xdp"])
+def test_af_xdp_waits_for_the_program_of_a_holder_that_is_dying(pair):
+    """A copy of the descriptor that attaches it draws out the last moments of a kill."""
+    holder = pair.server.start("stdbuf -oL ibv_asyncwatch")
+    holder.wait_for_output("async event FD")
+    descriptors = Path(f"/proc/{holder.pid}/fd").iterdir()
+    [number] = (int(fd.name) for fd in descriptors if re.search("bpf.link", str(fd.readlink())))
+    with os.fdopen(os.pidfd_open(holder.pid), "rb") as process:
+        copy = ctypes.CDLL(None).syscall(PIDFD_GETFD, process.fileno(), number, 0)
+    with os.fdopen(copy, "rb"):
+        holder.kill()
+        heir = pair.server.start("stdbuf -oL ibv_asyncwatch")
+        time.sleep(1)
+    heir.wait_for_output("async event FD")
+
+
+@pytest.mark.parametrize("link", ["af_xdp"])
+def test_af_xdp_replaces_only_its_own_program(pair):
+    """A holder that is killed as it opens the port leaves that attached."""
+    traffic.attach_xdp(pair.server, INTERFACE, "other_filter")
+    assert "has an XDP program" in pair.server.start("ibv_devinfo").wait(status=None).errors
+    pair.server.ip(f"link set {INTERFACE} xdp off")
+    traffic.attach_xdp(pair.server, INTERFACE, "uroce_filter")
+    pair.server.run("ibv_devinfo")
 
 
 @pytest.mark.parametrize("link", ["af_xdp"])

@@ -62,3 +62,11 @@ def frames_sent(host: Host, interface: str = INTERFACE) -> int:
 
 def bytes_sent(host: Host, interface: str = INTERFACE) -> int:
     return _statistic(host, interface, "tx_bytes")
+
+
+def attach_xdp(host: Host, interface: str, name: str) -> None:
+    """Leaves uroce's XDP program on the interface, under any name that is as long as its own."""
+    code = (product.BUILD / "drivers/ethdev/filter.o").read_bytes()
+    program = host.folder / "filter.o"
+    program.write_bytes(code.replace(b"uroce_filter", name.encode()))
+    host.run_plain(["ip", "link", "set", interface, "xdp", "object", program, "section", "xdp"])

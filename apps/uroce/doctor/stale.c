@@ -33,8 +33,8 @@ static bool has_xdp_program(const struct patient *patient)
 	    plan->settings->driver == IFACE_DRIVER_AF_PACKET)
 		return false;
 	finding(fails_if(plan->settings->driver == IFACE_DRIVER_AF_XDP), TOPIC,
-		"XDP program %u is on %s, which keeps af_xdp out", plan->iface.xdp_program,
-		plan->device);
+		"XDP program %u is on %s, and af_xdp replaces none but its own",
+		plan->iface.xdp_program, plan->device);
 	remedy("if nothing uses it: sudo ip link set dev %s xdp off", quoted(plan->device).text);
 	return true;
 }
