@@ -476,11 +476,18 @@ size_t tcp_sure_room(int fd)
 	return (size_t)tcp_option(fd, SOL_SOCKET, SO_RCVBUF) / RECEIVE_OVERHEAD_MAX;
 }
 
+/* Valgrind warns of SIOCOUTQNSD. */
+static size_t unsent(int fd)
+{
+	struct tcp_info info;
+
+	return read_info(fd, &info) ? info.tcpi_notsent_bytes : 0;
+}
+
 /* The window opens a step at a time, and a delayed ACK would hold up the next. */
 void tcp_hurry(int from, int to)
 {
-	for (size_t before = SIZE_MAX, left; (left = ask(from, SIOCOUTQNSD)) && left < before;
-	     before = left)
+	for (size_t before = SIZE_MAX, left; (left = unsent(from)) && left < before; before = left)
 		set_option(to, IPPROTO_TCP, TCP_QUICKACK, true);
 }
 
@@ -515,7 +522,7 @@ void tcp_flush(int fd)
 {
 	int no_delay;
 
-	if (!ask(fd, SIOCOUTQNSD))
+	if (!unsent(fd))
 		return;
 	no_delay = tcp_option(fd, IPPROTO_TCP, TCP_NODELAY);
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, true);
