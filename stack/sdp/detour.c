@@ -122,17 +122,12 @@ static void on_completion(struct member *member, const struct ibv_wc *completion
 	}
 }
 
-static void finish(struct detour *detour)
+/* From here on, the socket's other holders lose nothing if this process is killed. */
+static void hand_back(struct detour *detour)
 {
-	if (detour->state == DETOUR_OPEN)
-		count_shared(COUNTER_SDP_RETURNS, 1);
-	count_shared(COUNTER_SDP_UNPROVEN, detour->discredited);
-	detour->state = DETOUR_OVER;
-	detour->reason = detour->reason ?: "the other end took it back";
-	log_debug("SDP: the stream from port %u to %s port %u is on TCP: %s",
-		  detour->ends.local.port, gid_text(&detour->ends.remote.address).text,
-		  detour->ends.remote.port, detour->reason);
-	meeting_end(detour);
+	if (detour->is_handed_back)
+		return;
+	detour->is_handed_back = true;
 	/* The last bytes of a socket that closes must pass the sieve of a peer that is stopped. */
 	if (detour->departure != DEPARTURE_CLOSES || stream_heard(&detour->stream, NOTICE_HALT))
 		vouching_stop(detour);
@@ -148,10 +143,24 @@ static void finish(struct detour *detour)
 		tenure_note_beginning(detour->fd);
 	if (detour->discredited)
 		tenure_discredit(detour->fd);
-	if (detour->taken) {
+	if (detour->taken)
 		tenure_clear(detour->fd);
+}
+
+static void finish(struct detour *detour)
+{
+	if (detour->state == DETOUR_OPEN)
+		count_shared(COUNTER_SDP_RETURNS, 1);
+	count_shared(COUNTER_SDP_UNPROVEN, detour->discredited);
+	detour->state = DETOUR_OVER;
+	detour->reason = detour->reason ?: "the other end took it back";
+	log_debug("SDP: the stream from port %u to %s port %u is on TCP: %s",
+		  detour->ends.local.port, gid_text(&detour->ends.remote.address).text,
+		  detour->ends.remote.port, detour->reason);
+	meeting_end(detour);
+	hand_back(detour);
+	if (detour->taken)
 		tenure_leave(detour->fd);
-	}
 	near_end(detour);
 	list_remove(&detour->swept);
 	detour_tell(detour, EVENTS_ALL);
@@ -181,10 +190,15 @@ void detour_advance(struct detour *detour)
 	input_advance(detour, false);
 	output_advance(detour);
 	if (unlikely(detour->output == OUTPUT_DONE && detour->input == INPUT_DONE) &&
-	    peer_is_back(detour) && sifting_make_good(detour))
-		finish(detour);
-	else
-		detour_transmit(detour);
+	    peer_is_back(detour)) {
+		if (sifting_make_good(detour)) {
+			finish(detour);
+			return;
+		}
+		if (!detour->has_left)
+			hand_back(detour);
+	}
+	detour_transmit(detour);
 }
 
 static void run(struct member *member)

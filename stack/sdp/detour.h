@@ -105,6 +105,7 @@ struct detour {
 	struct tcp_view view; /* as last seen */
 	bool near;	      /* the other end is on this host */
 	bool taken;	      /* see tenure.h */
+	bool is_handed_back;
 
 	/* Output. */
 	struct ledger *ledger;

@@ -408,6 +408,21 @@ def test_reset_reaches_an_end_that_was_stopped_while_it_sifted(lab: Lab, how: st
     assert client.wait(8).output == "reset 0\n"
 
 
+def test_child_keeps_a_stream_whose_killed_parent_had_sifted_a_packet_out(lab: Lab) -> None:
+    """No other comes before the kill, so the parent has yet to rule out a reset."""
+    pair = lab.pair("udp").with_options("--sdp")
+    server = pair.server.start(python("peers", "aborter", PORT, "asks")).wait_for_port(PORT)
+    client = pair.client.start(python("peers", "sifter", pair.server.address, PORT, "forks"))
+    client.wait_for(lambda: states(client) == {"T"}, "it stopped")
+    (pair.server.folder / "enough").touch()
+    server.wait_for_output("asked")
+    add_rules(pair.client, "input", "meta l4proto tcp drop")
+    client.send_signal(signal.SIGCONT)
+    client.wait(status=-signal.SIGKILL)
+    replace(pair.client, unprivileged=False).run_plain("nft flush ruleset")
+    server.wait()
+
+
 @pytest.mark.parametrize(("stopped", "passed"), [(1, 0), (0, 1)])
 def test_end_that_was_stopped_in_the_proof_finds_a_plain_close(
     lab: Lab, stopped: int, passed: int

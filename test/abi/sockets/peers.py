@@ -418,8 +418,11 @@ def is_sifting(sock: socket.socket) -> bool:
     return least.value > 0
 
 
-def sifter(address: str, port: str) -> None:
-    """Stops itself while it takes only vouched packets, and then says how the stream ended."""
+def sifter(address: str, port: str, then: str = "reads") -> None:
+    """Stops itself while it takes only vouched packets, and then says how the stream ended.
+
+    If it "forks", it is killed instead, and its child answers "!" with "?".
+    """
     with socket.create_connection((address, int(port))) as sock:
         for turn in itertools.count(1):
             sock.send(b".") if turn % 2 else sock.recv(1)
@@ -428,6 +431,12 @@ def sifter(address: str, port: str) -> None:
             if turn % 10_000 == 0:
                 subprocess.run("/bin/true", stdin=sock, check=True)
         signal.raise_signal(signal.SIGSTOP)
+        if then == "forks":
+            if os.fork():
+                signal.raise_signal(signal.SIGKILL)
+            while sock.recv(1) == b".":
+                continue
+            sock.send(b"?")
         try:
             print(list(iter(read_by("seen", sock), b"")))
         except ConnectionResetError:
@@ -441,8 +450,14 @@ def aborter(port: str, how: str) -> None:
         while not Path("enough").exists():
             if select.select([sock], [], [], 0.01)[0]:
                 sock.send(sock.recv(1))
-        if how == "lends":
+        if how in ("lends", "asks"):
             subprocess.run("/bin/true", stdin=sock, check=True)
+        if how == "asks":
+            sock.send(b"!")
+            print("asked", flush=True)
+            while (answer := sock.recv(1)) == b".":
+                continue
+            assert answer == b"?"
 
 
 def idle(sock: socket.socket, until: str) -> None:
