@@ -41,7 +41,7 @@ static bool is_dpdks(const char *task)
 	return thread_name_is_dpdks(name);
 }
 
-void last_thread_count_dpdks(void)
+static void count_dpdks(void)
 {
 	DIR *tasks = opendir("/proc/self/task");
 	const struct dirent *task;
@@ -53,6 +53,13 @@ void last_thread_count_dpdks(void)
 		count += task->d_name[0] != '.' && is_dpdks(task->d_name);
 	closedir(tasks);
 	dpdk_threads = count;
+}
+
+/* With no /proc to list them, only the one for interrupts is sure. We ask for no other. */
+void last_thread_note_dpdk(void)
+{
+	dpdk_threads = dpdk_threads ?: 1;
+	count_dpdks();
 }
 
 /* The program may yet leave /proc behind, or run out of descriptors. */
@@ -111,7 +118,7 @@ static void await_last_thread(void *argument UNUSED)
 
 		nanosleep(&pause, NULL);
 		if (dpdk_threads)
-			last_thread_count_dpdks();
+			count_dpdks();
 		if (!program_has_more_threads(gettid() == getpid()))
 			break;
 	}

@@ -11,7 +11,7 @@
 void last_thread_note_start(void);
 void last_thread_note_end(void);
 /* After DPDK has started its control threads, which exist only for the port. */
-void last_thread_count_dpdks(void);
+void last_thread_note_dpdk(void);
 
 /* Whether the caller is known to be the program's only thread. */
 bool last_thread_is_caller(void);

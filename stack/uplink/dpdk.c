@@ -97,6 +97,15 @@ static struct ethdev_request request_for(const struct plan *plan, unsigned int q
 	};
 }
 
+static int start_eal(const struct ethdev_request *request)
+{
+	int error = module->prepare(request);
+
+	if (!error)
+		last_thread_note_dpdk();
+	return error;
+}
+
 void dpdk_prepare(const struct plan *plan)
 {
 	struct ethdev_request request = request_for(plan, 1);
@@ -104,11 +113,11 @@ void dpdk_prepare(const struct plan *plan)
 	heir = true;
 	if (load())
 		return;
-	module->prepare(&request);
+	start_eal(&request);
 	/* Either driver may be chosen, by when the program may have left its files behind. */
 	request.kind = ETHDEV_AF_XDP;
 	if (plan->settings->driver != IFACE_DRIVER_AF_PACKET)
-		module->prepare(&request);
+		start_eal(&request);
 }
 
 static int open_with(const struct ethdev_request *request, struct ethdev_port *port,
@@ -121,8 +130,7 @@ static int open_with(const struct ethdev_request *request, struct ethdev_port *p
 	if (ignore_leaks)
 		ignore_leaks();
 	module_files_expect(&numbers);
-	error = module->open(request, port);
-	last_thread_count_dpdks();
+	error = start_eal(request) ?: module->open(request, port);
 	module_files_adopt(&numbers);
 	priority_restore(lifted);
 	if (heed_leaks)

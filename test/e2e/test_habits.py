@@ -133,6 +133,15 @@ def test_a_process_ends_with_its_last_thread(pair: Pair, options: str) -> None:
     run(pair, "habits", "pthread-exit-without-proc", options=options)
 
 
+@pytest.mark.parametrize("link", ["af_packet"])
+def test_a_guest_that_could_inherit_the_port_ends_with_its_last_thread(pair: Pair) -> None:
+    """It has started DPDK, which has a thread of its own."""
+    for host in pair.server, pair.client:
+        host.start("stdbuf -oL ibv_asyncwatch").wait_for_output("async event FD")
+    run(pair, "habits", "pthread-exit")
+    run(pair, "habits", "pthread-exit-without-proc")
+
+
 @pytest.mark.parametrize("habit", ["closefrom", "deadline"])
 @pytest.mark.parametrize("link", ["shm", "udp", "af_packet", "af_xdp"])
 def test_a_port_is_had_and_kept(pair: Pair, habit: str) -> None:
