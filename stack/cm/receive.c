@@ -55,8 +55,11 @@ static bool ends_stale(const struct cm_arrival *arrival, uint32_t qpn)
 
 	if (!old)
 		return false;
-	note(arrival, COUNTER_CM_STALE);
 	unlist_peer_qpn(old);
+	/* We have asked it to, and only its answer is missing. */
+	if (old->state == CONNECTION_AWAITS_DREP)
+		return false;
+	note(arrival, COUNTER_CM_STALE);
 	if (old->state == CONNECTION_AWAITS_ACCEPT || old->state == CONNECTION_AWAITS_ESTABLISH) {
 		connection_reject(old, CM_REASON_STALE, NULL, 0, arrival->now_ns);
 		report(old, CM_EVENT_REJECTED, CM_REASON_STALE, NULL);

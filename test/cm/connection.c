@@ -269,6 +269,30 @@ SCENARIO(a_queue_pair_offered_again_ends_the_stale_connection)
 	cr_assert_eq(second->connection->state, CONNECTION_ESTABLISHED);
 }
 
+static enum fault lose_the_first_drep(unsigned int number)
+{
+	return number == 4 ? FAULT_LOSE : FAULT_NONE;
+}
+
+SCENARIO(a_queue_pair_may_be_offered_again_before_its_drep_arrives)
+{
+	struct end *first = connect_and_run(IBV_QPT_RC, 1, NEVER);
+	struct cm_parameters same = {.qpn = server->connection->qpn};
+	struct end *second;
+
+	fabric.fault = lose_the_first_drep;
+	fabric.server.script.on_offer = DO_NOTHING;
+	end_do(first, DO_DISCONNECT);
+	fabric_run(MILLISECOND);
+	second = connect_and_run(IBV_QPT_RC, 2, MILLISECOND);
+	cr_assert_eq(connection_accept(server[1].connection, &same, fabric.now_ns), 0);
+	fabric_run(MILLISECOND);
+	cr_assert_eq(first->connection->state, CONNECTION_AWAITS_DREP);
+	cr_assert_eq(second->connection->state, CONNECTION_ESTABLISHED);
+	fabric_run(NEVER);
+	cr_assert(end_saw(first, CM_EVENT_DISCONNECTED) && !first->status);
+}
+
 SCENARIO(the_smaller_mtu_is_agreed)
 {
 	fabric.server.mtu = IBV_MTU_1024;
