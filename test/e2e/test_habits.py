@@ -137,7 +137,7 @@ def test_a_process_ends_with_its_last_thread(pair: Pair, options: str) -> None:
 def test_a_guest_that_could_inherit_the_port_ends_with_its_last_thread(pair: Pair) -> None:
     """It has started DPDK, which has a thread of its own."""
     for host in pair.server, pair.client:
-        host.start("stdbuf -oL ibv_asyncwatch").wait_for_output("async event FD")
+        traffic.watch_events(host)
     run(pair, "habits", "pthread-exit")
     run(pair, "habits", "pthread-exit-without-proc")
 

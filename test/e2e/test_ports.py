@@ -139,8 +139,7 @@ def test_raw_frames_take_af_xdp_when_the_mtu_allows_and_a_kill_leaves_nothing(pa
 @pytest.mark.parametrize("link", ["af_xdp"])
 def test_af_xdp_waits_for_the_program_of_a_holder_that_is_dying(pair):
     """A copy of the descriptor that attaches it draws out the last moments of a kill."""
-    holder = pair.server.start("stdbuf -oL ibv_asyncwatch")
-    holder.wait_for_output("async event FD")
+    holder = traffic.watch_events(pair.server)
     descriptors = Path(f"/proc/{holder.pid}/fd").iterdir()
     [number] = (int(fd.name) for fd in descriptors if re.search("bpf.link", str(fd.readlink())))
     with os.fdopen(os.pidfd_open(holder.pid), "rb") as process:
@@ -183,8 +182,7 @@ def test_af_packet_stands_in_when_af_xdp_is_not_allowed(pair):
 @pytest.mark.parametrize("link", KERNEL_DRIVERS)
 def test_link_address_and_mtu_changes_are_followed(pair):
     host = pair.server
-    watch = host.start("stdbuf -oL ibv_asyncwatch")
-    watch.wait_for_output("async event FD")
+    watch = traffic.watch_events(host)
     host.ip(f"link set {INTERFACE} down")
     watch.wait_for_output("PORT_ERR")
     host.ip(f"link set {INTERFACE} mtu 1500 up")
@@ -244,8 +242,7 @@ def test_frames_that_come_to_a_full_queue_are_counted(pair):
 @pytest.mark.parametrize("link", ["af_xdp", pytest.param("af_packet", marks=pytest.mark.full)])
 def test_a_guests_own_socket_follows_its_blocks_tags_and_losses(pair):
     """The holder is stopped throughout. A tag with no VLAN is as good as none."""
-    holder = pair.server.start("stdbuf -oL ibv_asyncwatch")
-    holder.wait_for_output("async event FD")
+    holder = traffic.watch_events(pair.server)
     holder.send_signal(signal.SIGSTOP)
     guest = pair.server.start(["/usr/bin/python3", "-c", CROWDED])
     qpn = int(guest.wait_for_output(r"^qpn (\d+)")[1])

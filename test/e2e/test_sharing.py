@@ -53,12 +53,6 @@ def guests(pair: Pair) -> Pair:
     return Pair(pair.link, server, client).unprivileged()
 
 
-def watch_events(host):
-    watch = host.start("stdbuf -oL ibv_asyncwatch")
-    watch.wait_for_output("async event FD")
-    return watch
-
-
 @pytest.mark.parametrize(
     "link", ["udp", "af_packet", pytest.param("af_xdp", marks=pytest.mark.full)]
 )
@@ -83,8 +77,8 @@ def test_eight_processes_talk_to_eight_and_to_each_other(pair):
 
 @pytest.mark.parametrize("link", ["af_packet", "af_xdp"])
 def test_a_borrower_takes_over_from_a_killed_holder(pair):
-    holder = watch_events(pair.server)
-    heirs = [watch_events(pair.server)]
+    holder = traffic.watch_events(pair.server)
+    heirs = [traffic.watch_events(pair.server)]
     server, client = traffic.start_stream(pair)
     heirs.append(server)
     holder.stop(signal.SIGKILL)
@@ -149,7 +143,7 @@ def test_a_user_who_is_not_named_is_told_what_to_ask_for(pair):
 @pytest.mark.parametrize("link", ["udp", "af_packet", "memif"])
 def test_guests_get_port_events_when_serve_is_killed_and_comes_back(pair):
     holder = traffic.serve(pair.server, "--allow nobody")
-    watch = watch_events(guests(pair).server)
+    watch = traffic.watch_events(guests(pair).server)
     holder.kill()  # and its standby
     watch.wait_for_output("PORT_ERR")
     traffic.serve(pair.server, "--allow nobody")

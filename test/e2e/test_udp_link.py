@@ -184,20 +184,14 @@ def test_it_works_without_the_offloads(pair: Pair, gid: int) -> None:
 
 
 def test_root_gets_it_too_and_no_dpdk(pair: Pair) -> None:
-    watch = bystander(as_root(pair.server))
+    watch = traffic.watch_events(as_root(pair.server))
     assert "librte_" not in Path(f"/proc/{watch.pid}/maps").read_text()
     assert ":4791" in pair.server.run_plain("ss -uan").output
 
 
 def test_with_no_option_nothing_is_open_to_the_network(pair: Pair) -> None:
-    bystander(replace(pair.server, options=()))
+    traffic.watch_events(replace(pair.server, options=()))
     assert pair.server.run_plain("ss -Hutan").output == ""
-
-
-def bystander(host: Host) -> Process:
-    watch = host.start("stdbuf -oL ibv_asyncwatch")
-    watch.wait_for_output("async event FD")
-    return watch
 
 
 def forwarded(host: Host, *processes: Process) -> int:
@@ -208,7 +202,7 @@ def forwarded(host: Host, *processes: Process) -> int:
 def test_the_kernel_steers_to_each_owner_while_others_stop_and_die(pair: Pair) -> None:
     """Each death moves the socket that is last, which is the stream's."""
     host = pair.server
-    doomed, *others = (bystander(host) for _ in range(4))
+    doomed, *others = (traffic.watch_events(host) for _ in range(4))
     server, client = traffic.start_stream(pair)
     assert forwarded(as_root(host), doomed, *others) == 0
     for other in others:
@@ -229,7 +223,7 @@ def test_the_kernel_steers_to_each_owner_while_others_stop_and_die(pair: Pair) -
 
 def test_listeners_on_one_port_of_two_addresses_get_their_own_requests(pair: Pair) -> None:
     host = pair.server
-    others = [bystander(host) for _ in range(3)]
+    others = [traffic.watch_events(host) for _ in range(3)]
     addresses = host.address, host.address6
     listeners = []
     # The one that ends first must have the last socket, or another's would move.
@@ -244,7 +238,7 @@ def test_listeners_on_one_port_of_two_addresses_get_their_own_requests(pair: Pai
 
 def test_with_loopback_down_a_wrong_guess_is_passed_on(pair: Pair) -> None:
     pair.server.ip("link set lo down")
-    first, _, _ = (bystander(pair.server) for _ in range(3))
+    first, _, _ = (traffic.watch_events(pair.server) for _ in range(3))
     server, client = traffic.start_stream(pair)
     first.kill()
     traffic.wait_for_flow(as_root(pair.client), client)
@@ -291,7 +285,7 @@ def test_serve_joins_its_users_programs_and_they_trust_its_guests(pair: Pair) ->
 def test_the_first_process_speaks_for_one_that_is_killed(pair: Pair) -> None:
     """There is no lifeline, as with Linux's CM. The first has taken over from an earlier one."""
     add_rules(pair.client, "input", "meta l4proto tcp drop")
-    earlier, first = bystander(pair.client), bystander(pair.client)
+    earlier, first = traffic.watch_events(pair.client), traffic.watch_events(pair.client)
     earlier.kill()
     first.wait_for(lambda: "uplink/udp" in pair.client.run_plain("ss -xl").output, "the door")
     server = services.wait_for_listener(pair.server, pair.server.start("rping -s"))
@@ -311,8 +305,8 @@ def test_a_raw_driver_and_the_udp_link_share_a_host(lab: Lab, pair: Pair) -> Non
     """On one interface the first to come decides. On two, neither takes the other's frames."""
     root = as_root(pair.server)
     root.ip("link add other up type veth")
-    first = bystander(root)
-    raw = bystander(replace(root, options=("--iface", "other", "--driver", "af_packet")))
+    first = traffic.watch_events(root)
+    raw = traffic.watch_events(replace(root, options=("--iface", "other", "--driver", "af_packet")))
     named = root.with_options("--driver af_packet")
     server, _ = pingpong.run(Pair("udp", named, pair.client), "ibv_rc_pingpong -c -n 10")
     assert server.errors == first.errors == raw.errors == ""
@@ -334,7 +328,7 @@ def test_other_interfaces_stay_closed(lab: Lab, pair: Pair) -> None:
     configure(replace(host, address="198.51.100.1", address6="2001:db8:1::1"), "side")
     configure(stranger)
     wait_for_carrier(stranger)
-    watch = bystander(host)
+    watch = traffic.watch_events(host)
     stranger.ip("route add default via 198.51.100.1")
     for sender, address in product([stranger, host], ["198.51.100.1", host.address]):
         sender.run_plain(["bash", "-c", f"printf %032d 0 >/dev/udp/{address}/4791"])
@@ -358,7 +352,7 @@ def test_what_this_host_sends_does_not_pass_for_the_wire(
     """The kernel says that each came over the interface, and they never reach the ICRC's check."""
     host = pair.server
     host.ip("address add 192.0.2.9/32 dev lo", "address add 2001:db8::9/128 dev lo")
-    watch = bystander(host)
+    watch = traffic.watch_events(host)
     host.run_plain(["/usr/bin/python3", "-c", NOISE, source, destination, "1"])
     traffic.wait_for_count(as_root(host), watch, "rx_bad_length")
     assert traffic.counters_now(as_root(host), watch)["rx_icrc_encapsulated"] == 0
@@ -401,7 +395,7 @@ def test_a_slow_link_fills_the_send_buffer_and_loses_nothing(pair: Pair) -> None
 
 
 def test_datagrams_that_find_the_socket_full_are_counted(pair: Pair) -> None:
-    watch = bystander(pair.server.with_options("--socket-buffer 65536"))
+    watch = traffic.watch_events(pair.server.with_options("--socket-buffer 65536"))
     watch.send_signal(signal.SIGSTOP)
     flood = f"for i in $(seq 500); do echo >/dev/udp/{pair.server.address}/4791; done"
     pair.client.run_plain(["bash", "-c", flood])

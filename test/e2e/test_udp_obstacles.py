@@ -130,8 +130,7 @@ def test_a_port_that_is_taken(
 def test_a_second_user_is_sent_to_serve(pair: Pair) -> None:
     user = pair.unprivileged().server
     for first, second in (user, pair.server), (pair.server, user):
-        watch = first.start("stdbuf -oL ibv_asyncwatch")
-        watch.wait_for_output("async event FD")
+        watch = traffic.watch_events(first)
         refused = second.start("ibv_devinfo").wait(status=None)
         only_line(refused, f"held by pid {watch.pid}, .*`uroce serve --allow USER`")
         watch.kill()

@@ -64,6 +64,13 @@ def bytes_sent(host: Host, interface: str = INTERFACE) -> int:
     return _statistic(host, interface, "tx_bytes")
 
 
+def watch_events(host: Host) -> Process:
+    """Starts a program that prints asynchronous events, and returns once it has the device."""
+    watch = host.start("stdbuf -oL ibv_asyncwatch")
+    watch.wait_for_output("async event FD")
+    return watch
+
+
 def attach_xdp(host: Host, interface: str, name: str) -> None:
     """Leaves uroce's XDP program on the interface, under any name that is as long as its own."""
     code = (product.BUILD / "drivers/ethdev/filter.o").read_bytes()
