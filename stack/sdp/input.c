@@ -297,7 +297,7 @@ static void await_repeat(struct detour *detour)
 {
 	struct tcp_view view;
 
-	if (tcp_events(detour->fd, POLLRDHUP) || !tcp_look(detour->fd, &view) ||
+	if (tcp_events(detour->fd, POLLRDHUP) || !tcp_glance(detour->fd, &view) ||
 	    view.received >= detour->position + promised(detour))
 		leave_to_tcp(detour);
 }

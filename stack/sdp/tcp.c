@@ -311,7 +311,7 @@ bool tcp_written(int fd, enum tcp_role role, uint64_t *written)
 	uint64_t queued = tcp_queued(fd);
 	struct tcp_view view;
 
-	if (!tcp_look(fd, &view))
+	if (!tcp_glance(fd, &view))
 		return false;
 	if (view.written == queued || view.written == queued - 1)
 		*written = view.written;
